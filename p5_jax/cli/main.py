@@ -1,0 +1,41 @@
+"""The `p5` command. It imports only the command that is run, so that help is instant."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from p5_jax.errors import P5Error
+
+COMMANDS = {
+    "demo": "train and evaluate on a small synthetic shop",
+    "prepare": "turn a log or a published data set into a prepared data set",
+    "inspect": "show a data set's tasks, token lengths and sample prompts",
+    "train": "train a model, or resume its training",
+    "eval": "evaluate a run beside baselines",
+    "infer": "write every user's top items",
+    "ask": "put one question to a run",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="p5",
+        description="Train and run P5 recommenders.",
+        epilog="commands:\n" + "\n".join(f"  {name:<9}{text}" for name, text in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="see `p5 COMMAND --help`")
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    name = parser.parse_args(arguments[:1]).command
+    command = importlib.import_module(f"p5_jax.cli.{name}")
+    parser = argparse.ArgumentParser(prog=f"p5 {name}", description=command.__doc__, allow_abbrev=False)
+    command.add_arguments(parser)
+    try:
+        command.run(parser.parse_args(arguments[1:]))
+    except (P5Error, OSError) as error:
+        print(f"p5 {name}: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,121 @@
+"""A prepared data set, opened for reading. docs/data.md describes the files."""
+
+import dataclasses
+import json
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from p5_jax.errors import P5Error, unknown
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+INTERACTIONS, ITEMS, USERS = "interactions.parquet", "items.parquet", "users.parquet"
+SPLITS = ("train", "valid", "test")
+TRAIN, VALID, TEST = range(3)
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    """What a prepared data set says of itself."""
+
+    fingerprint: str  # a hash of the three tables' contents, whatever files they came from
+    split: str  # leave-one-out, last-basket, time or none
+    counts: dict[str, int]  # users, items, train, valid, test
+    words: dict[str, str]  # for prompts: item ("product"), items ("products"), verb ("bought")
+    format_version: int = FORMAT_VERSION
+
+
+class Dataset:
+    """Interactions as arrays, one entry per row.
+
+    Rows are sorted by user, then by position, and each user's splits run train, valid, test.
+    Users and items are numbered by their row in their table, and the tables are in the order
+    of a hash of the ID, so a number says nothing of time or of the source file.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        if not (self.path / MANIFEST).is_file():
+            raise P5Error(f"{self.path} is not a prepared data set. Make one with `p5 prepare`.")
+        stored = json.loads((self.path / MANIFEST).read_text("utf-8"))
+        if stored["format_version"] > FORMAT_VERSION:
+            raise P5Error(f"{self.path} has data format {stored['format_version']}. Upgrade p5-jax to read it.")
+        for name in (INTERACTIONS, ITEMS, USERS):
+            if not (self.path / name).is_file():
+                raise P5Error(f"{self.path / name} is missing. Prepare the data set again.")
+        self.manifest = Manifest(**stored)
+        self.num_users = self.manifest.counts["users"]
+        self.num_items = self.manifest.counts["items"]
+        self.columns: list[str] = pq.read_schema(self.path / INTERACTIONS).names
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        """Reads one column of the interactions."""
+        return pq.ParquetFile(self.path / INTERACTIONS).read([name])[name]
+
+    @cached_property
+    def users(self) -> pa.Table:
+        return pq.ParquetFile(self.path / USERS).read()
+
+    @cached_property
+    def items(self) -> pa.Table:
+        return pq.ParquetFile(self.path / ITEMS).read()
+
+    @cached_property
+    def user(self) -> np.ndarray:
+        return self.column("user").to_numpy()
+
+    @cached_property
+    def item(self) -> np.ndarray:
+        return self.column("item").to_numpy()
+
+    @cached_property
+    def split(self) -> np.ndarray:
+        """TRAIN, VALID or TEST for each row."""
+        return pc.index_in(self.column("split"), pa.array(SPLITS)).cast(pa.int8()).to_numpy()
+
+    @cached_property
+    def rating(self) -> np.ndarray:
+        """NaN where unknown."""
+        if "rating" not in self.columns:
+            return np.full(len(self.user), np.nan)
+        return self.column("rating").to_numpy()
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """User u owns rows offsets[u] to offsets[u + 1]."""
+        return np.concatenate([[0], np.cumsum(np.bincount(self.user, minlength=self.num_users))])
+
+    @cached_property
+    def train_end(self) -> np.ndarray:
+        """For each user, the row after their last training row."""
+        return self.offsets[:-1] + np.bincount(self.user[self.split == TRAIN], minlength=self.num_users)
+
+    @cached_property
+    def ties_previous(self) -> np.ndarray:
+        """Whether a row has the same time as the user's row before it."""
+        tied = np.zeros(len(self.user), bool)
+        if "timestamp" in self.columns:
+            time = self.column("timestamp").to_numpy()
+            tied[1:] = (time[1:] == time[:-1]) & (self.user[1:] == self.user[:-1])
+        return tied
+
+    @cached_property
+    def history_end(self) -> np.ndarray:
+        """For each row, the row at which the history that may predict it stops.
+
+        A held-out row sees earlier splits only. Under last-basket, no row sees its own basket.
+        """
+        joined = self.ties_previous.copy() if self.manifest.split == "last-basket" else self.split < 0
+        same = (self.user[1:] == self.user[:-1]) & (self.split[1:] == self.split[:-1])
+        joined[1:] |= same & (self.split[1:] != TRAIN)
+        return np.maximum.accumulate(np.where(joined, 0, np.arange(len(joined))))
+
+    def rows(self, split: str) -> np.ndarray:
+        if split not in SPLITS:
+            raise unknown("split", split, SPLITS)
+        return np.flatnonzero(self.split == SPLITS.index(split))

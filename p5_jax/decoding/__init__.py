@@ -1,0 +1,1 @@
+"""Greedy text, trie search and the batch job."""

@@ -1,0 +1,1 @@
+"""T5 with word and item embeddings."""

@@ -1,0 +1,1 @@
+"""Item neighbours by transitions and by text."""

@@ -1,0 +1,1 @@
+"""Templates, item IDs, sampling, tokens and packing."""
