@@ -1,0 +1,63 @@
+"""Turn a log or a published data set into a prepared data set. docs/data.md is the manual."""
+
+import argparse
+import signal
+import sys
+
+from p5_jax.data.options import DATE_ORDERS, SPLIT_RULES, Options
+
+
+def _field_and_column(text: str) -> tuple[str, str]:
+    field, equals, column = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"write FIELD=NAME, as in user=customer_no, not {text!r}")
+    return field, column
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help="a file, a folder, or a name such as amazon2014:Beauty or tfds:NAME")
+    add("--out", required=True, metavar="DATA", help="the folder to make")
+    add("--items", metavar="FILE", help="a table of titles, brands, prices and categories")
+    add("--users", metavar="FILE", help="a table of users' names")
+    add("--min-count", type=int, default=0, metavar="N", help="drop users and items with fewer than N rows")
+
+    add = parser.add_argument_group("splitting").add_argument
+    add("--split", choices=SPLIT_RULES, help="default: leave-one-out for published sets, else last-basket")
+    add("--valid-from", metavar="DATE", help="with --split time; default: after 80%% of the rows")
+    add("--test-from", metavar="DATE", help="with --split time; default: after 90%% of the rows")
+
+    add = parser.add_argument_group("reading").add_argument
+    add(
+        "--column",
+        dest="columns",
+        action="append",
+        default=[],
+        type=_field_and_column,
+        metavar="FIELD=NAME",
+        help="the column for user, item, time, rating, review, summary, explanation, feature, name, title, "
+        "brand, price or categories; FIELD= means none; may be repeated",
+    )
+    add(
+        "--header", type=lambda text: text.split(","), default=(), metavar="A,B,C", help="for a log with none"
+    )
+    add("--date-order", choices=DATE_ORDERS, help="how to read 03/04/2024")
+    add("--time-format", metavar="FORMAT", help="a strptime format, for an unusual spelling of times")
+    add("--encoding", default=Options.encoding, help="of text files; default: UTF-8")
+    add("--no-quotes", dest="quotes", action="store_false", help="quotes in CSV or TSV files are plain text")
+    add("--skip-bad-rows", action="store_true", help="count malformed rows and go on")
+    add("--tfds_data_dir", "--tfds-data-dir", metavar="FOLDER", help="where a tfds:NAME source is built")
+    add("--download-dir", metavar="FOLDER", help="where downloads are kept; default: ~/.cache/p5-jax")
+    add("--memory-gb", type=float, default=Options.memory_gb, metavar="GB", help="default: %(default)s")
+
+
+def run(args: argparse.Namespace) -> None:
+    from p5_jax.data.prepare import prepare
+
+    # A scheduler's SIGTERM then clears the scratch folder, as Ctrl-C does.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        summary = prepare(**vars(args) | {"columns": dict(args.columns)})
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    print(summary)

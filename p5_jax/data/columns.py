@@ -1,0 +1,138 @@
+"""Which column is which, and which published format a table is in."""
+
+import dataclasses
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+from p5_jax.errors import P5Error
+
+TEXTS = ("review", "summary", "explanation", "feature")
+ITEM_FIELDS = ("title", "brand", "price", "categories")
+
+
+def _ids(nouns: str) -> str:
+    return " ".join(f"{noun}id {noun}no {noun}number {noun}code" for noun in nouns.split())
+
+
+_USER_NOUNS = "user customer reviewer client member visitor shopper buyer account"
+_ITEM_NOUNS = "item product movie business article book track song game video"
+_TITLES = "itemtitle producttitle movietitle booktitle itemname productname"
+# Usual names in lower case without punctuation, the likeliest first.
+_USUAL = {
+    "user": f"{_ids(_USER_NOUNS)} uid {_USER_NOUNS} sessionid username",
+    "item": f"parentasin {_ids(_ITEM_NOUNS)} asin sku stockcode isbn iid {_ITEM_NOUNS}",
+    "time": "timestamp unixreviewtime datetime eventtime time date ts createdat orderdate purchasedate",
+    "rating": "rating overall stars starrating userrating bookrating score",
+    "review": "review reviewtext reviewbody text comment",
+    "summary": "summary reviewsummary reviewtitle reviewheadline headline",
+    "explanation": "explanation",
+    "feature": "feature",
+    "name": "reviewername username customername displayname profilename",
+    "title": f"{_TITLES} title",
+    "brand": "brand brandname manufacturer",
+    "price": "price unitprice",
+    "categories": "categories category productcategory genres genre moviegenres",
+}
+LOG = {field: names.split() for field, names in _USUAL.items()}
+ITEMS = {field: LOG[field] for field in ("item", *ITEM_FIELDS)}
+ITEMS |= {
+    "item": [*LOG["item"], "id"],
+    "title": [*LOG["title"], "name"],
+    "brand": [*LOG["brand"], "store"],
+    "categories": [*LOG["categories"], "class"],
+}
+USERS = {"user": [*LOG["user"], "id"], "name": ["name", *LOG["name"], "fullname", "firstname"]}
+RESERVED = {*LOG, "user_id", "item_id", "position", "split", "timestamp", "given_id", "negatives"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Format:
+    """A kind of log. A published one is split as papers split it, and gives only the standard fields."""
+
+    name: str
+    words: tuple[str, str, str] = ("item", "items", "chose")
+    published: bool = True
+    columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+
+_PRODUCTS, _MOVIES = ("product", "products", "bought"), ("movie", "movies", "watched")
+AMAZON = Format("Amazon reviews", _PRODUCTS)
+AMAZON_2023 = Format("Amazon 2023 reviews", _PRODUCTS, columns={"summary": "title"})
+YELP = Format("Yelp reviews", ("business", "businesses", "visited"))
+MOVIELENS = Format("MovieLens", _MOVIES)
+RECBOLE = Format("RecBole atomic files")
+TABLE = Format("table", published=False)
+
+
+def key(name: str) -> str:
+    """A header as it is matched: `User ID`, `userId` and RecBole's `user_id:token` are all `userid`."""
+    return re.sub(r"[\W_]", "", snake_case(name)) or name
+
+
+def snake_case(name: str) -> str:
+    name = re.sub(r":(token|float)(_seq)?\s*$", "", name)
+    return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name)).strip("_").lower()
+
+
+def recognise(header: Collection[str]) -> Format:
+    keys = {key(name) for name in header}
+    if {"reviewerid", "asin"} <= keys:
+        return AMAZON
+    if {"userid", "parentasin"} <= keys:
+        return AMAZON_2023 if "title" in keys else AMAZON
+    if {"userid", "businessid", "stars"} <= keys:
+        return YELP
+    if keys == {"userid", "movieid", "rating", "timestamp"}:
+        return MOVIELENS
+    if all(re.search(r":(token|float)(_seq)?$", name) for name in header):
+        return RECBOLE
+    return dataclasses.replace(TABLE, words=_MOVIES) if "movieid" in keys else TABLE
+
+
+def match(header: Sequence[str], usual: Mapping[str, list[str]], named: Mapping[str, str]) -> dict[str, str]:
+    """Field -> column. What the user named comes first, and a column fills one field at most."""
+    free = {key(name): name for name in header}
+    found = {
+        field: free.pop(key(named[field]))
+        for field in usual
+        if key(named.get(field, "")) in free.keys() - {""}
+    }
+    for field, names in usual.items():
+        if field not in found and named.get(field) != "":
+            found |= {field: free.pop(name) for name in [name for name in names if name in free][:1]}
+    return {field: found[field] for field in usual if field in found}
+
+
+def match_log(header: Sequence[str], kind: Format, named: Mapping[str, str]) -> dict[str, str]:
+    """As `match`, with the guesses that only a log needs."""
+    found = match(header, LOG, {**kind.columns, **named})
+    if "time" not in found and "time" not in named:
+        rest = [name for name in header if name not in found.values()]
+        dated = [
+            n
+            for n in rest
+            if re.search(r"(date|(^|_)(time|timestamp|datetime)|ed_at|ed_on)($|_)", snake_case(n))
+        ]
+        if len(dated) > 1:
+            raise P5Error(f"The time could be {' or '.join(dated)}. Choose with --column time=NAME.")
+        found |= {"time": name for name in dated}
+    unsure = key(found.get("title", "")) == "title" and "title" not in named
+    if unsure and "review" in found and "summary" not in found:
+        name = found["title"]
+        raise P5Error(
+            f"Column {name} could head the review or name the item. "
+            f"Pass --column summary={name} or --column title={name}."
+        )
+    return found
+
+
+def other_names(header: Sequence[str], used: Collection[str], prefix: str) -> dict[str, str]:
+    """Snake-case name -> column, for the unmatched columns. A name already taken gets the prefix."""
+    names: dict[str, str] = {}
+    for column in header:
+        if column not in used:
+            name = snake_case(column) or "column"
+            while name in RESERVED or name in names:
+                name = f"{prefix}_{name}"
+            names[name] = column
+    return dict(sorted(names.items()))

@@ -1,0 +1,87 @@
+"""From a table of text to the table `log`: typed, checked, without duplicates, filtered if asked.
+
+Its columns are `seq` (file order), `user_id`, `item_id`, `time` (nanoseconds), `rating`, and the
+source table's other cells under their own SQL names.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from p5_jax.data import values
+from p5_jax.data.columns import key
+from p5_jax.data.readers import Table
+from p5_jax.data.workspace import Workspace, literal
+from p5_jax.errors import P5Error
+
+MAX_ID = 1000  # bytes
+_HINTS = {"time": " (--time-format names a spelling, and --column time=NAME another column)"}
+
+
+def build(ws: Workspace, table: Table, fields: Mapping[str, str]) -> None:
+    cells = {
+        field: table.cell(fields[field]) for field in ("user", "item", "time", "rating") if field in fields
+    }
+    text = {field: values.present(cells[field]) for field in ("time", "rating") if field in cells}
+    if key(fields.get("time", "")) == "time" and "date" in map(key, table.header):
+        date, clock = table.cell("date"), text["time"]
+        text["time"] = rf"""if(regexp_matches(coalesce({clock}, '0:00'), '^\d\d?:\d\d'),
+                               rtrim({date} || ' ' || coalesce({clock}, '')), {clock})"""
+    time = values.time(ws, table, text["time"]) if "time" in text else "NULL"
+    rating = values.rating(text["rating"]) if "rating" in text else "NULL"
+    everything = [table.cell(name) for name in table.header]
+    others = "".join(f", {cell}" for cell in everything if cell not in cells.values())
+    heading = " AND ".join(f"{cells[field]} = {literal(fields[field].strip())}" for field in ("user", "item"))
+    faults = {
+        "empty": f"coalesce({', '.join(everything)}) IS NULL",
+        "repeated header": heading,
+        **{field: f"coalesce(strlen({cells[field]}) > {MAX_ID}, true)" for field in ("user", "item")},
+        **{field: f"parsed_{field} IS NULL AND {sql} IS NOT NULL" for field, sql in text.items()},
+    }
+    fault = " ".join(f"WHEN {test} THEN {number}" for number, test in enumerate(faults.values()))
+    ws.run(f"""CREATE TABLE log AS
+        SELECT seq, {cells["user"]} AS user_id, {cells["item"]} AS item_id, parsed_time AS time,
+               parsed_rating AS rating, (CASE {fault} END)::TINYINT AS fault {others}
+        FROM (SELECT rowid AS seq, *, ({time})::BIGINT AS parsed_time, ({rating})::DOUBLE AS parsed_rating
+              FROM {table.name})""")
+    found = "SELECT fault, count(*), min(seq) FROM log WHERE fault IS NOT NULL GROUP BY 1 ORDER BY 3"
+    for number, count, row in ws.rows(found):
+        name = list(faults)[number]
+        if name in cells:
+            value = ws.value(f"SELECT {text.get(name, cells[name])} FROM {table.name} WHERE rowid = {row}")
+            ws.reject(table.dropped, table.where(row), _describe(name, value), count)
+        else:
+            table.dropped[name] += count
+    ws.run(f"DELETE FROM log WHERE fault IS NOT NULL; ALTER TABLE log DROP fault; DROP TABLE {table.name}")
+
+
+def _describe(field: str, value: str | None) -> str:
+    if value is None:
+        return f"the {field} is missing"
+    if field in ("user", "item"):
+        return f"the {field} ID is longer than the limit of {MAX_ID:,} bytes"
+    return f"cannot read {value[:40]!r} as a {field}{_HINTS.get(field, '')}"
+
+
+def drop_duplicates(ws: Workspace, dropped: Counter[str]) -> None:
+    """Keeps the first of the rows that have a time and match in every column."""
+    every = ", ".join(column for column in ws.columns("log") if column != "seq")
+    # A hash narrows the search cheaply; the cells themselves decide.
+    mark = "hash(user_id, item_id, time)"
+    ws.run(f"""CREATE TABLE suspects AS
+               SELECT {mark} AS mark FROM log WHERE time IS NOT NULL GROUP BY 1 HAVING count(*) > 1""")
+    dropped["duplicate"] += ws.value(f"""DELETE FROM log WHERE seq IN (
+        SELECT seq FROM log WHERE time IS NOT NULL AND {mark} IN (FROM suspects)
+        QUALIFY row_number() OVER (PARTITION BY {every} ORDER BY seq) > 1)""")
+
+
+def drop_rare(ws: Workspace, min_count: int, dropped: Counter[str]) -> None:
+    """Drops users and items with too few rows, until none is left: the k-core."""
+    rare = " OR ".join(
+        f"{column} IN (SELECT {column} FROM log GROUP BY 1 HAVING count(*) < {min_count:d})"
+        for column in ("user_id", "item_id")
+    )
+    while min_count > 1 and (count := ws.value(f"DELETE FROM log WHERE {rare}")):
+        dropped["below --min-count"] += count
+    if not ws.value("SELECT count(*) FROM log"):
+        causes = ", ".join(f"{count:,} {cause}" for cause, count in dropped.items() if count)
+        raise P5Error(f"No rows are left: {causes}.")

@@ -1,0 +1,62 @@
+"""Writing a data set: whole or not at all, with a hash of its contents."""
+
+import contextlib
+import hashlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from p5_jax.errors import P5Error
+
+
+@contextlib.contextmanager
+def staged(out: Path) -> Iterator[tuple[Path, Path]]:
+    """A folder that becomes `out` if the block ends well, and a scratch folder that always goes."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise P5Error(f"{out} already exists and is not an empty folder. Choose another --out, or remove it.")
+    out = out.resolve()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{out.name[:100]}.partial-", dir=out.parent) as scratch:
+        folder = Path(scratch) / "data"
+        folder.mkdir()
+        yield folder, Path(scratch)
+        with contextlib.suppress(FileNotFoundError):
+            out.rmdir()  # fails if something filled it meanwhile
+        folder.rename(out)
+
+
+def write_table(batches: pa.RecordBatchReader, path: Path) -> bytes:
+    """Writes a Parquet file and returns a hash of its cells, which batch sizes and encodings do not affect."""
+    zoned = pa.timestamp("ns", "UTC")
+    schema = pa.schema(
+        field.with_type(zoned) if field.name == "timestamp" else field for field in batches.schema
+    )
+    hashes = {name: (hashlib.sha256(name.encode()), hashlib.sha256()) for name in schema.names}
+    with pq.ParquetWriter(path, schema, compression="zstd") as writer:
+        for batch in batches:
+            for name, (of_sizes, of_values) in hashes.items():
+                sizes, cells = _contents(batch[name])
+                of_sizes.update(sizes)
+                of_values.update(cells)
+            writer.write_batch(batch.cast(schema))
+    return b"".join(part.digest() for pair in hashes.values() for part in pair)
+
+
+def _contents(column: pa.Array) -> tuple[bytes, bytes]:
+    """Each cell's size, or a mark if it is null, and the cells end to end."""
+    cells = column.drop_null()
+    if pa.types.is_string(column.type):
+        whole = pa.ListArray.from_arrays([0, len(cells)], cells.cast(pa.binary()))
+        return _bytes(pc.binary_length(column).fill_null(-1)), pc.binary_join(whole, b"")[0].as_py()
+    if pa.types.is_list(column.type):
+        return _bytes(pc.list_value_length(column).fill_null(-1)), _bytes(cells.flatten())
+    return _bytes(column.is_valid()), _bytes(cells)
+
+
+def _bytes(numbers: pa.Array) -> bytes:
+    return np.asarray(numbers).tobytes()

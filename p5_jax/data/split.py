@@ -1,0 +1,92 @@
+"""Numbers users and items, orders each history and splits it.
+
+Makes the tables `users` and `items` (`id`, `n`) and `placed` (`seq`, `u`, `i`, `position`, `part`,
+`time`, `rating`), where `part` is TRAIN, VALID or TEST.
+"""
+
+from collections.abc import Sequence
+
+from p5_jax.data import values
+from p5_jax.data.dataset import TEST, TRAIN, VALID
+from p5_jax.data.workspace import Workspace, literal
+from p5_jax.errors import P5Error
+
+MIN_HISTORY = 3  # one row or basket each to train, validate and test
+_CUTS = {"valid_from": 0.8, "test_from": 0.9}  # the share of rows before each cut, unless the user sets it
+
+
+def place(ws: Workspace, rule: str, *, in_order: bool, details: Sequence[str]) -> None:
+    """`in_order` says that the file's order is the history's. `details` are the log's other kept cells."""
+    for kind in ("user", "item"):
+        ws.run(f"""CREATE TABLE {kind}s AS
+            SELECT id, (row_number() OVER (ORDER BY md5('p5:' || id), id) - 1)::INT AS n
+            FROM (SELECT DISTINCT {kind}_id AS id FROM log)""")
+    untimed = ws.value("SELECT count(*) - count(time) FROM log")
+    timed = ws.value("SELECT count(time) FROM log")
+    if not timed and not in_order:
+        ws.notes.append("The log has no times, so each user's rows are taken to be oldest first.")
+    elif timed and untimed:
+        ws.notes.append(f"{untimed:,} rows have no time. They open their users' histories, in file order.")
+
+    order, content = "seq" if in_order else "time NULLS FIRST, seq", "0"
+    step = "position"
+    if rule == "last-basket":
+        # Each row with no time is a basket of its own. Within a basket only the rows' contents set the order.
+        order = "time NULLS FIRST, if(time IS NULL, seq, i), rating, content"
+        content = f"md5_number(to_json([{', '.join(details)}]))" if details else "0"
+        step = "dense_rank() OVER (PARTITION BY u ORDER BY time NULLS FIRST, if(time IS NULL, seq, 0)) - 1"
+    ws.run(f"""CREATE TABLE ordered AS
+        SELECT seq, u, i, time, rating,
+               (row_number() OVER (PARTITION BY u ORDER BY {order}) - 1)::INT AS position, ({step})::INT AS step
+        FROM (SELECT seq, users.n AS u, items.n AS i, time, rating, {content} AS content
+              FROM log JOIN users ON user_id = users.id JOIN items ON item_id = items.id)""")
+    ws.run("CREATE TABLE lengths AS SELECT u, max(step) + 1 AS steps FROM ordered GROUP BY u")
+    ws.run(f"CREATE VIEW placed AS SELECT *, {_part(ws, rule)} AS part FROM ordered JOIN lengths USING (u)")
+    _note_unevaluated(ws, rule)
+
+
+def _part(ws: Workspace, rule: str) -> str:
+    if rule == "none":
+        return str(TRAIN)
+    if rule == "time":
+        valid, test = _cuts(ws)
+        # The running maximum matters only where a published order disagrees with its times.
+        reached = "max(time) OVER (PARTITION BY u ORDER BY position)"
+        return f"CASE WHEN {reached} >= {test} THEN {TEST} WHEN {reached} >= {valid} THEN {VALID} ELSE {TRAIN} END"
+    return f"""CASE WHEN steps < {MIN_HISTORY} THEN {TRAIN} WHEN step = steps - 1 THEN {TEST}
+                    WHEN step = steps - 2 THEN {VALID} ELSE {TRAIN} END"""
+
+
+def _cuts(ws: Workspace) -> tuple[int, int]:
+    first = ws.value("SELECT min(time) FROM ordered")
+    if first is None:
+        raise P5Error("--split time needs times, and the log has none. Name them with --column time=NAME.")
+    cuts = []
+    for name, share in _CUTS.items():
+        given = getattr(ws.options, name)
+        sql = values.iso_time(literal(given)) if given else f"quantile_disc(time, {share}) FROM ordered"
+        if (given and not given[:4].isdigit()) or (cut := ws.value(f"SELECT {sql}")) is None:
+            raise P5Error(f"--{name.replace('_', '-')} takes an ISO date such as 2024-03-31, not {given!r}.")
+        cuts.append(cut)
+    valid, test = cuts
+    start, valid_text, test_text = (
+        ws.value(f"SELECT make_timestamp_ns({t})::VARCHAR") for t in (first, *cuts)
+    )
+    if not first < valid < test:
+        raise P5Error(
+            f"The log's start ({start}), validation ({valid_text}) and test ({test_text}) must come in that "
+            "order. Set --valid-from and --test-from."
+        )
+    ws.notes.append(f"Validation starts at {valid_text} and test at {test_text}, UTC.")
+    return valid, test
+
+
+def _note_unevaluated(ws: Workspace, rule: str) -> None:
+    if rule == "time":
+        if new := ws.value(f"SELECT count(*) FROM placed WHERE position = 0 AND part <> {TRAIN}"):
+            ws.notes.append(f"{new:,} users first appear after the cut and have no training rows.")
+    elif rule != "none" and (short := ws.value(f"SELECT count(*) FROM lengths WHERE steps < {MIN_HISTORY}")):
+        unit = "baskets (distinct times)" if rule == "last-basket" else "rows"
+        ws.notes.append(
+            f"{short:,} users have fewer than {MIN_HISTORY} {unit}. They train, but are not evaluated."
+        )
