@@ -2,9 +2,11 @@
 
 import argparse
 import importlib
+import re
 import sys
 from collections.abc import Sequence
 
+from p5_jax.cli import process
 from p5_jax.errors import P5Error
 
 COMMANDS = {
@@ -26,8 +28,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="see `p5 COMMAND --help`")
-    arguments = list(sys.argv[1:] if argv is None else argv)
+    arguments = [re.sub(r"^--gin\.", "--gin=", word) for word in (sys.argv[1:] if argv is None else argv)]
     name = parser.parse_args(arguments[:1]).command
+    process.set_up()
     command = importlib.import_module(f"p5_jax.cli.{name}")
     parser = argparse.ArgumentParser(prog=f"p5 {name}", description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)

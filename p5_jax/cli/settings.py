@@ -1,0 +1,112 @@
+"""T5X's gin flags, turned into the checked arguments of plain functions and dataclasses."""
+
+import argparse
+import ast
+import importlib.util  # noqa: F401  (gin uses it without importing it)
+import inspect
+import logging
+import re
+import tokenize
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import gin
+
+from p5_jax.errors import P5Error, unknown
+
+SHIPPED = Path(__file__).parent.parent / "configs"
+_PATHS = re.compile(r"(_DIR|_PATH|_dir)$")
+_registered: set[Callable[..., Any]] = set()
+
+
+def add_gin_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--gin_file", action="append", default=[], metavar="FILE", help="may be repeated; later files win")
+    add("--gin_bindings", action="append", default=[], metavar="TEXT", help="a line of gin")
+    add("--gin_search_paths", default="", metavar="A,B", help="more folders to look for gin files in")
+    add("--gin", action="append", default=[], metavar="NAME=VALUE", help="usually written --gin.NAME=VALUE")
+
+
+def configure(args: argparse.Namespace, base: str, *targets: Callable[..., Any]) -> list[dict[str, Any]]:
+    """Parses the command's `base` file, then the user's files and flags. Returns each target's arguments."""
+    gin.clear_config()
+    for target in targets:
+        if target not in _registered:
+            gin.external_configurable(target, module="p5")
+            _registered.add(target)
+    for folder in [*filter(None, args.gin_search_paths.split(",")), str(SHIPPED)]:
+        gin.add_config_file_search_path(folder)
+    logging.disable(logging.ERROR)  # gin logs an error for each folder that it tries in vain
+    try:
+        for file in [str(SHIPPED / base), *args.gin_file]:
+            gin.parse_config_file(file)
+        gin.parse_config([*args.gin_bindings, *map(_binding, args.gin)])
+        _check_macros()
+        bindings = [gin.get_bindings(f"p5.{target.__name__}") for target in targets]
+    except (OSError, ValueError, SyntaxError, ImportError, TypeError, tokenize.TokenError) as error:
+        raise P5Error(f"Bad gin settings: {' '.join(str(error).split())}") from None
+    finally:
+        logging.disable(logging.NOTSET)
+    return [_checked(target, found) for target, found in zip(targets, bindings, strict=True)]
+
+
+def text() -> str:
+    """The settings in force, as gin."""
+    return gin.config_str()
+
+
+def _binding(flag: str) -> str:
+    """A path or a word needs no quotes of its own, and stays text whatever it holds."""
+    name, equals, value = flag.partition("=")
+    if not equals:
+        raise P5Error(f"Write --gin.{name}=VALUE, with the equals sign.")
+    try:
+        parsed = ast.literal_eval(value)
+    except (ValueError, SyntaxError):
+        return f"{name} = {value if re.fullmatch(r'%[A-Z_]+', value) else repr(value)}"
+    return f"{name} = {value if _PATHS.search(name) and not isinstance(parsed, str) else parsed!r}"
+
+
+def _check_macros() -> None:
+    """Gin accepts a macro that nothing reads, so a misspelt one would be ignored in silence."""
+    plain = re.sub(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\"""", "''", text())
+    used, defined = set(re.findall(r"%(\w+)", plain)), set(re.findall(r"^(\w+) =", plain, re.MULTILINE))
+    for name in sorted(used ^ defined):
+        raise unknown("gin macro", name, sorted(used & defined))
+
+
+def _checked(target: Callable[..., Any], bindings: dict[str, Any]) -> dict[str, Any]:
+    checked = {}
+    for name, value in bindings.items():
+        macro = re.search(rf"^{target.__name__}\.{name} = %(\w+)", text(), re.MULTILINE)
+        label = macro[1] if macro else f"{target.__name__}.{name}"
+        kind = inspect.signature(target).parameters[name].annotation
+        # Lists of names may be typed as one word: --gin.PROMPTS=2-3,2-13
+        if isinstance(value, str) and not _fits(value, kind) and _fits([value], kind):
+            value = value.split(",")
+        if value is None and not _fits(value, kind):
+            raise P5Error(f"{label} is required. Add --gin.{label}=...")
+        if not _fits(value, kind):
+            raise P5Error(
+                f"{label} is {value!r}, but must be {inspect.formatannotation(kind).replace('collections.abc.', '')}."
+            )
+        checked[name] = value
+    return checked
+
+
+def _fits(value: object, kind: Any) -> bool:
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        return any(_fits(value, part) for part in parts)
+    if origin is typing.Literal:
+        return value in parts
+    if origin is Sequence:
+        return isinstance(value, list | tuple) and all(_fits(entry, parts[0]) for entry in value)
+    if origin is Mapping:
+        return isinstance(value, dict) and all(
+            _fits(k, parts[0]) and _fits(v, parts[1]) for k, v in value.items()
+        )
+    return type(value) is kind or (kind is float and type(value) is int)

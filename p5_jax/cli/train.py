@@ -1,0 +1,35 @@
+"""Train a model, or resume its training. gin/train.gin lists the macros; docs/training.md is the manual."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from p5_jax.cli import settings
+from p5_jax.errors import P5Error
+
+if TYPE_CHECKING:
+    from p5_jax.training.config import Recipe
+
+add_arguments = settings.add_gin_flags
+
+
+def read_recipe(args: argparse.Namespace) -> tuple["Recipe", dict[str, Any]]:
+    """The recipe that the flags give, and the other arguments of `train`."""
+    from p5_jax.api.train import train
+    from p5_jax.model.config import T5Config
+    from p5_jax.prompts.config import PromptConfig
+    from p5_jax.training.config import Recipe, TrainConfig
+
+    rest, model, prompts, training = settings.configure(
+        args, "train.gin", train, T5Config, PromptConfig, TrainConfig
+    )
+    return Recipe(T5Config(**model), PromptConfig(**prompts), TrainConfig(**training)), rest
+
+
+def run(args: argparse.Namespace) -> None:
+    from p5_jax.api.train import train
+
+    if not args.gin_file:
+        raise P5Error("Name a recipe, such as --gin_file=runs/compact.gin.")
+    recipe, rest = read_recipe(args)
+    trained = train(recipe=recipe, gin_text=settings.text(), **rest)
+    print(f"{trained.path} is trained. Next: p5 eval --gin.MODEL_DIR={trained.path}")

@@ -1,0 +1,51 @@
+"""Groups prompts of like length into batches of a few fixed shapes, so that little is padded or recompiled."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+
+from p5_jax.prompts import examples
+from p5_jax.prompts.examples import Examples
+from p5_jax.prompts.packing import Batch
+
+
+def round_up(size: int, least: int = 1) -> int:
+    """The next power of two."""
+    return max(least, 1 << (max(size, 1) - 1).bit_length())
+
+
+def _bucket(length: int) -> int:
+    """16, 24, 32, 48, 64, 96 ..."""
+    size = round_up(length, 16)
+    return size * 3 // 4 if size > 16 and length <= size * 3 // 4 else size
+
+
+def map_batches(
+    function: Callable[[Batch, np.ndarray], Sequence[jax.Array]],
+    prompts: Examples,
+    tokens: int,
+    most_rows: int,
+) -> list[np.ndarray]:
+    """Calls `function(batch, index)` on batches of about `tokens` tokens, and returns its outputs in order.
+
+    `index` says which prompt each row holds; a short batch repeats its last. The next batch is built
+    while the device works on this one.
+    """
+    lengths = prompts["inputs"].lengths
+    order = np.argsort(-lengths, kind="stable")
+    outputs = []
+    start = 0
+    while start < len(order):
+        length = _bucket(int(lengths[order[start]]))
+        rows = min(
+            round_up(tokens // length + 1) // 2 or 1, round_up(most_rows + 1) // 2, round_up(len(order))
+        )
+        index = order.take(np.arange(start, start + rows), mode="clip")
+        batch = {name: feature.padded(length) for name, feature in examples.take(prompts, index).items()}
+        batch["inputs_segments"] = (np.arange(length) < lengths[index, None]).astype(np.int32)
+        outputs.append(function(batch, index))
+        jax.block_until_ready(outputs[-3:-2])  # bounds what is queued on the device
+        start += rows
+    back = np.argsort(order)
+    return [np.concatenate(parts)[back] for parts in zip(*jax.device_get(outputs), strict=True)]

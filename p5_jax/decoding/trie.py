@@ -1,0 +1,76 @@
+"""The allowed answers as a tree of tokens, held in flat arrays with one set for each depth.
+
+The answers [5], [5 6] and [7 8] get an end mark E and are padded with 0 to one length:
+
+    root ─ 5 ─ E ─ 0
+         │   └ 6 ─ E
+         └ 7 ─ 8 ─ E
+
+A node with one child gives it probability 1. So the end mark counts only where one answer
+begins another, and the last depth here, where nothing branches, is never decoded.
+"""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from p5_jax.prompts.examples import with_end
+from p5_jax.prompts.ragged import Ragged
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Level:
+    """The step from one depth's nodes to the next's. A node's children are consecutive."""
+
+    first_child: jax.Array  # [parents]
+    child_count: jax.Array  # [parents]
+    token: jax.Array  # [children]
+    column: jax.Array  # [children], the token's place in `vocabulary`
+    vocabulary: jax.Array  # the distinct tokens at this depth: the only logits needed
+    widest: int = dataclasses.field(metadata={"static": True})
+    of_items: bool = dataclasses.field(metadata={"static": True})
+
+
+class Trie:
+    def __init__(self, answers: Ragged, first_item_token: int) -> None:
+        tokens = with_end([answers]).padded().astype(np.int64)
+        node = np.zeros(len(answers), np.int64)
+        levels, self._nodes, self._parents, self._slots = [], [], [], []
+        while not levels or node.max() + 1 < len(answers):
+            if len(levels) == tokens.shape[1]:
+                raise ValueError("Two answers are spelt with the same tokens.")
+            pairs, node = np.unique(node << 32 | tokens[:, len(levels)], return_inverse=True)
+            parent, token = pairs >> 32, pairs & 0xFFFFFFFF
+            count = np.bincount(parent)
+            first = np.cumsum(count) - count
+            vocabulary, column = np.unique(token, return_inverse=True)
+            arrays = jax.device_put([x.astype(np.int32) for x in (first, count, token, column, vocabulary)])
+            levels.append(
+                Level(*arrays, widest=int(count.max()), of_items=bool(token.min() >= first_item_token))
+            )  # type: ignore[misc]
+            self._nodes.append(node)
+            self._parents.append(parent)
+            self._slots.append(np.arange(len(parent)) - first[parent])
+        self.levels = tuple(levels)
+        self.answer_of_leaf = np.argsort(node)
+
+    def paths(self, answers: np.ndarray) -> np.ndarray:
+        """Answers [B, C] -> the node that each reaches at each depth, [depth, B, C]."""
+        return np.stack([nodes[answers] for nodes in self._nodes]).astype(np.int32)
+
+    def closed(self, excluded: Ragged, width: int) -> np.ndarray:
+        """The nodes with no answer left under them once each row's `excluded` are gone.
+
+        Returns [depth, 2, B, width]: each node's parent and its place among the children, padded with -1.
+        """
+        count = len(self.answer_of_leaf)
+        rows, answers = np.divmod(np.unique(excluded.row_numbers() * count + excluded.flat()), count)
+        closed = []
+        for nodes, parents, slots in zip(self._nodes, self._parents, self._slots, strict=True):
+            pairs, gone = np.unique(rows * count + nodes[answers], return_counts=True)
+            row, node = np.divmod(pairs[gone == np.bincount(nodes)[pairs % count]], count)
+            lengths = np.bincount(row, minlength=len(excluded))
+            closed.append([Ragged.of(x[node], lengths).padded(width, fill=-1) for x in (parents, slots)])
+        return np.array(closed, np.int32)

@@ -1,0 +1,48 @@
+"""The model's shape."""
+
+import dataclasses
+
+from p5_jax.errors import P5Error, unknown
+
+WORD_EMBEDDINGS = ("zeros", "normal", "off")
+
+
+@dataclasses.dataclass(frozen=True)
+class T5Config:
+    """The defaults are t5-small's. Pretrained weights bring their own sizes."""
+
+    width: int = 512
+    heads: int = 8
+    head_size: int = 64
+    mlp_size: int = 2048
+    encoder_layers: int = 6
+    decoder_layers: int = 6
+    gated: bool = False  # T5 1.1 and Flan: a gated GELU in place of ReLU
+    tied_head: bool = True
+    position_buckets: int = 32
+    max_distance: int = 128
+
+    dropout_rate: float = 0.1
+    input_dropout_rate: float | None = None  # on the encoder's embeddings; None is dropout_rate
+    attention_dropout: bool = True
+    dtype: str = "auto"  # of activations: bfloat16 on accelerators, else float32. Weights are float32.
+
+    word_embeddings: str = "zeros"  # how the whole-word table starts; "normal" is the paper's N(0, 1)
+    recency: bool = False  # embed each history item's age
+    item_text: bool = False  # compose item tokens' vectors from their text, as well as their own
+    item_temperature: float = 13.0  # an item's logit is this times a cosine
+
+    # These follow from the data and the pretrained weights, not from gin.
+    vocab_size: int = 32128
+    num_items: int = 0  # item tokens, whose ids follow the text vocabulary's
+    item_words: int = 0
+    embedding_gain: float = 1.0  # a token's vector is its stored row times this
+    embedding_rms: float = 1.0  # the size of token vectors, which added ones must match
+
+    def __post_init__(self) -> None:
+        if self.word_embeddings not in WORD_EMBEDDINGS:
+            raise unknown("word_embeddings", self.word_embeddings, WORD_EMBEDDINGS)
+        if self.dtype not in (dtypes := ("auto", "float32", "bfloat16")):
+            raise unknown("dtype", self.dtype, dtypes)
+        if not all(0 <= rate < 1 for rate in (self.dropout_rate, self.input_dropout_rate or 0)):
+            raise P5Error("A dropout rate must be at least 0 and below 1.")

@@ -1,0 +1,152 @@
+"""T5's layers.
+
+Axes: B batch, Q queries, S keys, D width, H heads, K head size. A parameter's `axes` are
+the logical names that sharding.py maps onto the mesh.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from p5_jax.model.config import T5Config
+from p5_jax.model.dropout import Dropout
+
+KeysValues = tuple[jax.Array, jax.Array]  # each [B, H, S, K]
+MASKED = -1e9
+
+
+def normal(rngs: nnx.Rngs, std: float, **axes: int) -> nnx.Param:
+    """A parameter with the given logical axes and sizes."""
+    shape = tuple(axes.values())
+    value = std * jax.random.normal(rngs.params(), shape) if std else jnp.zeros(shape)
+    return nnx.Param(value, axes=tuple(axes))
+
+
+def project(x: jax.Array, weight: nnx.Param) -> jax.Array:
+    return x @ weight[...].astype(x.dtype)
+
+
+def additive(mask: jax.Array) -> jax.Array:
+    """[B, Q, S] of what may be attended to -> a bias [B, 1, Q, S]."""
+    return jnp.where(mask, 0.0, MASKED)[:, None]
+
+
+class Norm(nnx.Module):
+    def __init__(self, config: T5Config) -> None:
+        self.scale = nnx.Param(jnp.ones(config.width), axes=(None,))
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        wide = x.astype(jnp.float32)
+        return (wide * jax.lax.rsqrt(jnp.mean(wide**2, -1, keepdims=True) + 1e-6) * self.scale[...]).astype(
+            x.dtype
+        )
+
+
+class PositionBias(nnx.Module):
+    """A learnt bias for each head by distance: exact when near, in logarithmic buckets when far."""
+
+    def __init__(self, config: T5Config, rngs: nnx.Rngs, bidirectional: bool) -> None:
+        self.table = normal(rngs, 0, bucket=config.position_buckets, bias_head=config.heads)
+        self.bidirectional = bidirectional
+        self.max_distance = config.max_distance
+
+    def __call__(self, queries: jax.Array, keys: jax.Array) -> jax.Array:
+        """Positions [Q] and [S] -> [H, Q, S]."""
+        buckets = self.table.shape[0] // (2 if self.bidirectional else 1)
+        ahead = keys[None, :] - queries[:, None]
+        distance = jnp.abs(ahead) if self.bidirectional else jnp.maximum(-ahead, 0)
+        # Where each bucket begins is worked out on the host, so that no device's logarithm moves an edge.
+        exact, far = buckets // 2, buckets - buckets // 2
+        edges = [
+            *range(1, exact),
+            *(math.ceil(exact * (self.max_distance / exact) ** (i / far) - 1e-6) for i in range(far)),
+        ]
+        bucket = (distance[..., None] >= jnp.array(edges)).sum(-1) + buckets * (
+            self.bidirectional & (ahead > 0)
+        )
+        one_hot = jax.nn.one_hot(bucket, self.table.shape[0])
+        return jnp.einsum("qsn,nh->hqs", one_hot, self.table[...], precision="highest")
+
+
+class Attention(nnx.Module):
+    """T5 does not scale its scores; the queries' small initial weights stand in for that."""
+
+    def __init__(self, config: T5Config, rngs: nnx.Rngs) -> None:
+        width, inner = config.width, config.heads * config.head_size
+        self.query = normal(rngs, (width * config.head_size) ** -0.5, embed=width, heads=inner)
+        self.key = normal(rngs, width**-0.5, embed=width, heads=inner)
+        self.value = normal(rngs, width**-0.5, embed=width, heads=inner)
+        self.out = normal(rngs, inner**-0.5, heads=inner, embed=width)
+        self.heads = config.heads
+        self.dropout_rate = None if config.attention_dropout else 0.0
+
+    def keys_values(self, x: jax.Array) -> KeysValues:
+        return self._split(project(x, self.key)), self._split(project(x, self.value))
+
+    def __call__(self, x: jax.Array, keys_values: KeysValues, bias: jax.Array, drop: Dropout) -> jax.Array:
+        keys, values = keys_values
+        queries = self._split(project(x, self.query))
+        scores = jnp.einsum("bhqk,bhsk->bhqs", queries, keys, preferred_element_type=jnp.float32)
+        weights = drop(jax.nn.softmax(scores + bias).astype(x.dtype), self.dropout_rate)
+        mixed = jnp.einsum("bhqs,bhsk->bhqk", weights, values).swapaxes(1, 2)
+        return project(mixed.reshape(*x.shape[:2], -1), self.out)
+
+    def _split(self, x: jax.Array) -> jax.Array:
+        return x.reshape(*x.shape[:2], self.heads, -1).swapaxes(1, 2)
+
+
+class Mlp(nnx.Module):
+    def __init__(self, config: T5Config, rngs: nnx.Rngs) -> None:
+        width, size = config.width, config.mlp_size
+        self.gate = normal(rngs, width**-0.5, embed=width, mlp=size) if config.gated else None
+        self.up = normal(rngs, width**-0.5, embed=width, mlp=size)
+        self.down = normal(rngs, size**-0.5, mlp=size, embed=width)
+
+    def __call__(self, x: jax.Array, drop: Dropout) -> jax.Array:
+        up = project(x, self.up)
+        hidden = jax.nn.relu(up) if self.gate is None else jax.nn.gelu(project(x, self.gate)) * up
+        return project(drop(hidden), self.down)
+
+
+class EncoderLayer(nnx.Module):
+    def __init__(self, config: T5Config, rngs: nnx.Rngs) -> None:
+        self.self_norm, self.self_attention = Norm(config), Attention(config, rngs)
+        self.mlp_norm, self.mlp = Norm(config), Mlp(config, rngs)
+
+    def __call__(self, x: jax.Array, bias: jax.Array, drop: Dropout) -> jax.Array:
+        normed = self.self_norm(x)
+        x += drop(self.self_attention(normed, self.self_attention.keys_values(normed), bias, drop))
+        return x + drop(self.mlp(self.mlp_norm(x), drop))
+
+
+class DecoderLayer(nnx.Module):
+    def __init__(self, config: T5Config, rngs: nnx.Rngs) -> None:
+        self.self_norm, self.self_attention = Norm(config), Attention(config, rngs)
+        self.cross_norm, self.cross_attention = Norm(config), Attention(config, rngs)
+        self.mlp_norm, self.mlp = Norm(config), Mlp(config, rngs)
+        # Starting near the identity lets a history's item vectors reach the item head from the first step.
+        self.cross_attention.out[...] = self.cross_attention.value[...].T
+
+    def __call__(
+        self,
+        x: jax.Array,
+        bias: jax.Array,
+        memory: KeysValues,
+        memory_bias: jax.Array,
+        drop: Dropout,
+        cache: KeysValues | None = None,
+        slot: jax.Array | int = 0,
+    ) -> tuple[jax.Array, KeysValues]:
+        """With a cache, writes these tokens' keys and values from `slot` on and attends to all of it."""
+        normed = self.self_norm(x)
+        own = self.self_attention.keys_values(normed)
+        if cache is not None:
+            keys, values = (
+                jax.lax.dynamic_update_slice_in_dim(c, o, slot, 2) for c, o in zip(cache, own, strict=True)
+            )
+            own = keys, values
+        x += drop(self.self_attention(normed, own, bias, drop))
+        x += drop(self.cross_attention(self.cross_norm(x), memory, memory_bias, drop))
+        return x + drop(self.mlp(self.mlp_norm(x), drop)), own

@@ -1,0 +1,40 @@
+"""Maps the model's logical axes onto a mesh of (data, fsdp, tensor) devices."""
+
+import math
+from collections.abc import Sequence
+
+import jax
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from p5_jax.errors import P5Error
+from p5_jax.model.weights import Skeleton
+
+MESH_AXES = ("data", "fsdp", "tensor")
+RULES = {"embed": "fsdp", "heads": "tensor", "mlp": "tensor", "vocab": "tensor"}
+ROWS = ("data", "fsdp")
+
+
+def make_mesh(sizes: Sequence[int]) -> Mesh:
+    """One size may be -1, for all the remaining devices."""
+    devices = jax.device_count()
+    valid = isinstance(sizes, Sequence) and len(sizes) == 3 and all(size == -1 or size > 0 for size in sizes)
+    shape = [devices // -math.prod(sizes) if size == -1 else size for size in sizes] if valid else []
+    if not valid or list(sizes).count(-1) > 1 or not 0 < math.prod(shape) <= devices:
+        raise P5Error(
+            f"MESH={sizes} must be (data, fsdp, tensor) sizes that fit the {devices} device(s) here."
+        )
+    return jax.make_mesh(shape, MESH_AXES, (AxisType.Auto,) * 3, devices=jax.devices()[: math.prod(shape)])
+
+
+def row_shards(mesh: Mesh) -> int:
+    return math.prod(mesh.shape[axis] for axis in ROWS)
+
+
+def weight_shardings(skeleton: Skeleton, mesh: Mesh) -> dict[str, NamedSharding]:
+    """An axis whose size the devices do not divide is replicated."""
+    shardings = {}
+    for name, logical in skeleton.axes.items():
+        axes = zip((RULES.get(axis or "") for axis in logical), skeleton.shapes[name].shape, strict=True)
+        spec = [axis if axis and size % mesh.shape[axis] == 0 else None for axis, size in axes]
+        shardings[name] = NamedSharding(mesh, PartitionSpec(*spec))
+    return shardings

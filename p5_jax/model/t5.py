@@ -1,0 +1,139 @@
+"""T5 with P5's whole-word embeddings, and item tokens beside the text vocabulary.
+
+Axes: B rows, S input tokens, T target tokens, D width, V text vocabulary.
+
+The text vocabulary's last id, a sentinel, means "an item comes here", and the item head says which.
+So the two softmaxes make one distribution, and each is computed only where it is needed.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from p5_jax.model.config import T5Config
+from p5_jax.model.dropout import Dropout
+from p5_jax.model.items import Items
+from p5_jax.model.layers import DecoderLayer, EncoderLayer, KeysValues, Norm, PositionBias, additive, normal
+
+WORD_POSITIONS = 512
+AGES = 64
+Features = Mapping[str, jax.Array]  # as prompts/packing.py names them
+
+
+class T5(nnx.Module):
+    def __init__(self, config: T5Config, rngs: nnx.Rngs) -> None:
+        self.config = config
+        width = config.width
+        self.embedding = normal(rngs, 1 / config.embedding_gain, vocab=config.vocab_size, embed=width)
+        self.head = (
+            None if config.tied_head else normal(rngs, width**-0.5, vocab=config.vocab_size, embed=width)
+        )
+        words = config.word_embeddings
+        self.words = (
+            None if words == "off" else normal(rngs, words == "normal", word=WORD_POSITIONS, embed=width)
+        )
+        self.ages = normal(rngs, 0, age=AGES, embed=width) if config.recency else None
+        self.items = Items(config, rngs) if config.num_items else None
+        self.encoder_bias = PositionBias(config, rngs, bidirectional=True)
+        self.encoder_layers = nnx.List([EncoderLayer(config, rngs) for _ in range(config.encoder_layers)])
+        self.encoder_norm = Norm(config)
+        self.decoder_bias = PositionBias(config, rngs, bidirectional=False)
+        self.decoder_layers = nnx.List([DecoderLayer(config, rngs) for _ in range(config.decoder_layers)])
+        self.decoder_norm = Norm(config)
+
+    @property
+    def dtype(self) -> jnp.dtype:
+        automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+        return jnp.dtype(automatic if self.config.dtype == "auto" else self.config.dtype)
+
+    @property
+    def item_marker(self) -> int:
+        return self.config.vocab_size - 1
+
+    def item_vectors(self) -> jax.Array | None:
+        return None if self.items is None else self.items.vectors()
+
+    def embed(self, tokens: jax.Array, items: jax.Array | None) -> jax.Array:
+        config = self.config
+        x = self.embedding[...].at[tokens].get(mode="clip") * config.embedding_gain
+        if items is not None:
+            item = tokens - config.vocab_size
+            vectors = items[jnp.maximum(item, 0)] * (config.embedding_rms * config.width**0.5)
+            x = jnp.where(item[..., None] >= 0, vectors, x)
+        return x
+
+    def encode(self, batch: Features, items: jax.Array | None, drop: Dropout) -> jax.Array:
+        """-> [B, S, D]"""
+        config = self.config
+        x = self.embed(batch["inputs"], items)
+        # Adam moves every weight at about the same speed, so a table that starts at zero is scaled
+        # to matter beside the token vectors.
+        gain = config.embedding_gain * config.embedding_rms
+        if self.words is not None:
+            word_gain = 1 if config.word_embeddings == "normal" else gain
+            x += word_gain * self.words[...].at[batch["inputs_word_ids"]].get(mode="clip")
+        if self.ages is not None:
+            x += gain * self.ages[...].at[batch["inputs_recency"]].get(mode="clip")
+        x = drop(x.astype(self.dtype), config.input_dropout_rate)
+        # Segments are contiguous, so distances within the row serve for every example in it.
+        places, segments = jnp.arange(x.shape[1]), batch["inputs_segments"]
+        bias = self.encoder_bias(places, places) + additive(segments[:, :, None] == segments[:, None, :])
+        for layer in self.encoder_layers:
+            x = layer(x, bias, drop)
+        return drop(self.encoder_norm(x))
+
+    def memory(self, encoded: jax.Array) -> list[KeysValues]:
+        """What each decoder layer reads of the prompt."""
+        return [layer.cross_attention.keys_values(encoded) for layer in self.decoder_layers]
+
+    def decode(
+        self,
+        x: jax.Array,
+        bias: jax.Array,
+        memory: Sequence[KeysValues],
+        memory_bias: jax.Array,
+        drop: Dropout,
+        caches: Sequence[KeysValues] | None = None,
+        slot: jax.Array | int = 0,
+    ) -> tuple[jax.Array, list[KeysValues]]:
+        """Embedded tokens [B, T, D] -> their final states, and each layer's updated cache."""
+        x = drop(x.astype(self.dtype))
+        updated = []
+        for index, layer in enumerate(self.decoder_layers):
+            x, cache = layer(
+                x, bias, memory[index], memory_bias, drop, caches[index] if caches else None, slot
+            )
+            updated.append(cache)
+        return drop(self.decoder_norm(x)), updated
+
+    def __call__(self, batch: Features, items: jax.Array | None, drop: Dropout) -> jax.Array:
+        """The state that predicts each target token of a packed batch, [B, T, D]."""
+        segments = batch["targets_segments"]
+        before, segments_before = (jnp.pad(x[:, :-1], ((0, 0), (1, 0))) for x in (batch["targets"], segments))
+        places = jnp.arange(segments.shape[1])
+        visible = (segments[:, :, None] == segments[:, None, :]) & (places[:, None] >= places)
+        return self.decode(
+            self.embed(jnp.where(segments == segments_before, before, 0), items),
+            self.decoder_bias(places, places) + additive(visible),
+            self.memory(self.encode(batch, items, drop)),
+            additive(segments[:, :, None] == batch["inputs_segments"][:, None, :]),
+            drop,
+        )[0]
+
+    def text_head(self, hidden: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Queries, and the table [V, D] whose products with them are the text logits."""
+        if self.head is not None:
+            return hidden, self.head[...]
+        return hidden * (self.config.embedding_gain * self.config.width**-0.5), self.embedding[...]
+
+    def item_head(self, hidden: jax.Array, items: jax.Array | None) -> tuple[jax.Array, jax.Array]:
+        assert self.items is not None and items is not None
+        return self.items.queries(hidden), items
+
+
+def logits(queries: jax.Array, table: jax.Array) -> jax.Array:
+    return jnp.einsum(
+        "...d,vd->...v", queries, table.astype(queries.dtype), preferred_element_type=jnp.float32
+    )

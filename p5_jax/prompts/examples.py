@@ -1,0 +1,40 @@
+"""A block of examples: named per-token features, a row per example."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from p5_jax.prompts.lexicon import Lexicon
+from p5_jax.prompts.ragged import Ragged
+from p5_jax.prompts.tokenizer import EOS
+
+# "inputs" and "targets", and any features named inputs_* or targets_* that run beside them.
+Examples = dict[str, Ragged]
+
+
+def take(examples: Examples, index: np.ndarray | slice) -> Examples:
+    return {name: feature.take(index) for name, feature in examples.items()}
+
+
+def stack(blocks: Sequence[Examples]) -> Examples:
+    return {name: Ragged.stack([block[name] for block in blocks]) for name in blocks[0]}
+
+
+def with_end(parts: Sequence[Ragged]) -> Ragged:
+    return Ragged.join([*parts, Ragged.repeat([EOS], len(parts[0]))])
+
+
+def encoder_features(lexicon: Lexicon, inputs: Ragged, ages: np.ndarray | None = None) -> Examples:
+    """Adds word ids and recency to finished inputs.
+
+        tokens    ▁user  _  7  ▁bought  ▁12  5  ▁9  </s>
+        word ids    1    1  1     2      3   3   4   5
+        recency     1    1  1     1      3   3   2   1      (1 + the history item's age)
+
+    Neither is ever 0, because SeqIO's packer reads a 0 as padding.
+    """
+    tokens = inputs.flat()
+    words = inputs.running_sum(lexicon.starts_word(tokens) | (inputs.positions() == 0))
+    recency = np.ones_like(tokens) if ages is None else ages + 1
+    features = {"inputs": tokens, "inputs_word_ids": words, "inputs_recency": recency}
+    return {name: Ragged.of(values.astype(np.int32), inputs.lengths) for name, values in features.items()}

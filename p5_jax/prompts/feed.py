@@ -1,0 +1,101 @@
+"""The direct feed: packed training batches with no TensorFlow."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from p5_jax.prompts import draws, examples, packing
+from p5_jax.prompts.examples import Examples
+from p5_jax.prompts.fill import Prompter
+from p5_jax.prompts.packing import Batch, RowShape
+from p5_jax.prompts.templates import Answer
+
+_CHUNK_ROWS = 512
+_MOST_LANES = 16
+_SAMPLE = 4096
+
+
+class ExampleStream:
+    """The endless mixture of a prompter's families, open at any place.
+
+    Each family goes through its records in a fresh order every epoch.
+    """
+
+    def __init__(self, prompter: Prompter, seed: int) -> None:
+        self.prompter, self.seed = prompter, seed
+        rates = prompter.plan.rates
+        self.shares = {family: rate / sum(rates.values()) for family, rate in rates.items()}
+        self._order = lru_cache(2 * len(rates))(self._permutation)
+
+    def between(self, start: int, stop: int) -> Examples:
+        """About stop - start examples, shuffled. Ranges that meet neither skip nor repeat a record."""
+        blocks = []
+        for family, share in self.shares.items():
+            size = len(self.prompter.plan.records(family, "train"))
+            epochs, places = np.divmod(np.arange(math.ceil(start * share), math.ceil(stop * share)), size)
+            if len(places):
+                records = np.concatenate(
+                    [self._order(family, e)[places[epochs == e]] for e in np.unique(epochs)]
+                )
+                blocks.append(self.prompter.fill(family, records, self.seed, epochs).examples)
+        mixed = examples.stack(blocks)
+        return examples.take(
+            mixed, draws.generator(self.seed, "mix", start).permutation(len(mixed["inputs"]))
+        )
+
+    def _permutation(self, family: str, epoch: int) -> np.ndarray:
+        size = len(self.prompter.plan.records(family, "train"))
+        return draws.generator(self.seed, "order", family, epoch).permutation(size)
+
+
+def longest_target(prompter: Prompter) -> int:
+    """A bound on the tokens of any trained prompt's answer, with its end mark."""
+    limit = prompter.config.lengths["targets"]
+    templates = prompter.plan.trained.values()
+    if any(template.answer is Answer.TEXT for template in templates):
+        return limit
+    return min(
+        limit, 1 + max(int(prompter.fields.table(t.target_fields[0]).lengths.max()) for t in templates)
+    )
+
+
+class DirectFeed:
+    """A batch depends only on the seed and the step.
+
+    Its rows come from fixed lanes, and a lane's rows from chunks that are packed one at a time. A chunk
+    takes a little fewer examples than its rows hold on average; the rare ones that overflow it wait
+    for the next epoch.
+    """
+
+    def __init__(self, prompter: Prompter, seed: int) -> None:
+        self.stream = ExampleStream(prompter, seed)
+        sample = self.stream.between(0, _SAMPLE)
+        self.shape: RowShape = packing.fit_shape(
+            sample, prompter.config.lengths["inputs"], longest_target(prompter)
+        )
+        self.examples_per_row = 0.99 * _SAMPLE / len(packing.pack(sample, self.shape)["inputs"])
+        self._chunk = lru_cache(2 * _MOST_LANES)(self._pack_chunk)
+
+    def batches(self, rows: int, step: int = 0) -> Iterator[Batch]:
+        return (self.batch(rows, number) for number in itertools.count(step))
+
+    def batch(self, rows: int, step: int) -> Batch:
+        lanes = math.gcd(rows, _MOST_LANES)
+        chunks, places = np.divmod(step * (rows // lanes) + np.arange(rows // lanes), _CHUNK_ROWS)
+        wanted = [(chunk, places[chunks == chunk]) for chunk in np.unique(chunks).tolist()]
+        return packing.stack_rows(
+            [
+                packing.take_rows(self._chunk(chunk * lanes + lane), part)
+                for lane in range(lanes)
+                for chunk, part in wanted
+            ]
+        )
+
+    def _pack_chunk(self, number: int) -> Batch:
+        size = int(self.examples_per_row * _CHUNK_ROWS)
+        packed = packing.pack(self.stream.between(number * size, (number + 1) * size), self.shape)
+        order = draws.generator(self.stream.seed, "rows", number).permutation(_CHUNK_ROWS)
+        return packing.take_rows(packing.resize(packed, _CHUNK_ROWS), order)

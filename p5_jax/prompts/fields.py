@@ -1,0 +1,153 @@
+"""Each field's tokens for a block of cases. A column is tokenised once, when first needed."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from p5_jax.data.dataset import Dataset
+from p5_jax.errors import P5Error
+from p5_jax.prompts import draws
+from p5_jax.prompts.config import PromptConfig
+from p5_jax.prompts.lexicon import CHOICES, Lexicon
+from p5_jax.prompts.ragged import Ragged
+from p5_jax.prompts.sampling import Cases
+from p5_jax.prompts.templates import RATING_FIELDS, TEXT_FIELDS, Template
+
+_CHARACTERS_PER_TOKEN = 16  # at most, so longer text cannot reach a prompt
+
+
+class Fields:
+    def __init__(self, data: Dataset, lexicon: Lexicon, config: PromptConfig) -> None:
+        self.data = data
+        self.lexicon = lexicon
+        self.config = config
+        self._tables: dict[str, Ragged] = {}
+        self._known: dict[str, np.ndarray] = {}
+        self._separators = lexicon.tokenizer.encode(list(config.separators) or [""])
+
+    def check(self, template: Template) -> None:
+        """Refuses a template that names a column which the data lacks."""
+        data = self.data
+        columns = {"user": data.users.column_names, "item": data.items.column_names, "event": data.columns}
+        for table, _, column in (name.partition(".") for name in sorted(template.fields) if "." in name):
+            if column not in columns[table]:
+                raise P5Error(
+                    f"{template.origin}: the data has no {table} column {column!r}, only {', '.join(columns[table])}."
+                )
+
+    def needs(self, template: Template) -> list[str]:
+        """What a record must have for this template. Other fields fall back to the ID or are left out."""
+        needed = [name for name in TEXT_FIELDS if name in template.fields]
+        needed += ["rating"] * bool(template.fields.intersection(RATING_FIELDS))
+        return needed + [part for part in template.target_fields if "." in part]
+
+    def known(self, name: str) -> np.ndarray:
+        """Which interactions have a value for one of `needs`."""
+        if name not in self._known:
+            data = self.data
+            if name == "rating":
+                known = ~np.isnan(data.rating) & bool(self.lexicon.scale.levels)
+            elif name in TEXT_FIELDS and name not in data.columns:
+                known = np.zeros(len(data.user), bool)
+            else:
+                known = pc.is_valid(self._column(name)).to_numpy()
+                if (owner := _owner(name)) != "row":
+                    known = known[getattr(data, owner)]
+            self._known[name] = known
+        return self._known[name]
+
+    def tokens(self, name: str, cases: Cases, training: bool) -> Ragged:
+        """Any field but the history."""
+        scale = self.lexicon.scale
+        if name == "candidates":
+            return self.listed(cases.candidates, np.zeros(len(cases), int))[0]
+        if name in CHOICES:
+            index = (scale.liked(cases.rating) if name == "liked" else cases.truth).astype(int)
+        elif name in ("rating", "noisy_rating"):
+            noisy = self.is_noisy(name)
+            index = scale.nearest(
+                scale.with_noise(cases.rating, cases.key) if noisy and training else cases.rating, noisy
+            )
+        else:
+            index = getattr(cases, _owner(name))
+        return self.table(name).take(index)
+
+    def is_noisy(self, name: str | None) -> bool:
+        return name == "noisy_rating" and self.config.rating_noise
+
+    def history(self, cases: Cases, room: np.ndarray) -> tuple[Ragged, Ragged, np.ndarray]:
+        """The newest whole items that fit in `room` tokens, each token's age in items, and which rows were cut."""
+        items = cases.history.tail(self.config.max_history)
+        style = draws.below(len(self._separators), cases.key, "separator")
+        gap = self._separators.lengths[style]
+        sizes = self.lexicon.bare_items.lengths[items.flat()] + items.spread(gap)
+        from_here = items.spread(items.row_sums(sizes) - gap) - items.running_sum(sizes) + sizes
+        kept = items.tail(np.maximum(items.row_sums(from_here <= items.spread(room)), 1))
+        return *self.listed(kept, style), kept.lengths < items.lengths
+
+    def listed(self, items: Ragged, style: np.ndarray) -> tuple[Ragged, Ragged]:
+        """Items with separators between them, and each token's item counted from the end, from 1."""
+        age = items.spread(items.lengths) - items.positions()
+        entries = self.lexicon.bare_items.take(items.flat())
+        if self.config.separators:
+            gaps = self._separators.take(items.spread(style))
+            entries = Ragged.join([entries, gaps.head(gaps.lengths * (age > 1))])
+        lengths = items.row_sums(entries.lengths)
+        return Ragged.of(entries.flat(), lengths), Ragged.of(entries.spread(age), lengths)
+
+    def table(self, name: str) -> Ragged:
+        """All that a field can say: a row for each user, item, interaction or possible answer."""
+        if name not in self._tables:
+            self._tables[name] = self._build(name)
+        return self._tables[name]
+
+    def texts(self, name: str, cases: Cases) -> list[str]:
+        """A text field as the data has it, whether or not the vocabulary can spell it."""
+        return [text or "" for text in self._column(name).take(getattr(cases, _owner(name))).to_pylist()]
+
+    def _build(self, name: str) -> Ragged:
+        lexicon, encode = self.lexicon, self.lexicon.tokenizer.encode
+        if name in CHOICES:
+            return encode(CHOICES[name])
+        if name in ("rating", "noisy_rating"):
+            return encode(lexicon.scale.answers(self.is_noisy(name))[1])
+        if name in ("item", "item_number"):
+            return lexicon.items if name == "item" else lexicon.bare_items
+        if name in ("user", "name") and not self.config.user_ids:
+            return Ragged.repeat(encode(["someone"]).tolist()[0], self.data.num_users)
+        if name == "user":
+            return lexicon.users
+        if name == "name":
+            return self._or_else(self.data.users, "user.name", lexicon.users)
+        if name == "title":
+            return self._or_else(self.data.items, "item.title", lexicon.items)
+        if name == "details":
+            parts = [self.table("title")]
+            for column in ("brand", "price"):
+                if column in self.data.items.column_names:
+                    values = self.data.items[column].to_pylist()
+                    parts.append(encode([f", {column} {value}" if value else "" for value in values]))
+            return Ragged.join(parts)
+        most = _CHARACTERS_PER_TOKEN * max(self.config.lengths.values())
+        return encode(pc.utf8_slice_codeunits(self._column(name).fill_null(""), 0, most).to_pylist())
+
+    def _or_else(self, table: pa.Table, name: str, fallback: Ragged) -> Ragged:
+        if name.partition(".")[2] not in table.column_names:
+            return fallback
+        # A name or title gets at most a quarter of a prompt, so that it cannot push the history out.
+        own = self.table(name).head(self.config.lengths["inputs"] // 4)
+        return Ragged.join([own, fallback.head(fallback.lengths * (own.lengths == 0))])
+
+    def _column(self, name: str) -> pa.ChunkedArray:
+        column = name.partition(".")[2] or name
+        owner = _owner(name)
+        values = self.data.column(column) if owner == "row" else getattr(self.data, f"{owner}s")[column]
+        return values.cast(pa.string())
+
+
+def _owner(name: str) -> str:
+    """Which of a case's numbers looks a field up."""
+    table = name.partition(".")[0]
+    if table in ("user", "name"):
+        return "user"
+    return "item" if table in ("item", "item_number", "title", "details") else "row"

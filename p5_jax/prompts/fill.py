@@ -1,0 +1,175 @@
+"""Turns records into token arrays. Training, evaluation, decoding and SeqIO all come through here."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+import numpy as np
+
+from p5_jax.data.dataset import SPLITS, TRAIN, Dataset
+from p5_jax.errors import P5Error, unknown
+from p5_jax.prompts import draws, examples
+from p5_jax.prompts.config import PromptConfig
+from p5_jax.prompts.examples import Examples
+from p5_jax.prompts.fields import Fields
+from p5_jax.prompts.lexicon import Lexicon, constants
+from p5_jax.prompts.plan import Plan
+from p5_jax.prompts.ragged import Ragged
+from p5_jax.prompts.sampling import EVAL_CANDIDATES, Cases, Sampler
+from p5_jax.prompts.templates import TEXT_FIELDS, Field, Part, Template, load_templates, parse
+from p5_jax.prompts.tokenizer import Tokenizer
+
+_EVAL_LIST_LENGTH = 1024  # evaluation lists may be longer than those trained on
+
+
+@dataclasses.dataclass(frozen=True)
+class Filled:
+    examples: Examples
+    prompts: np.ndarray  # each example's prompt ID
+    rows: np.ndarray  # the interaction that each is about
+    truncated: np.ndarray
+
+
+class Prompter:
+    """A data set, a lexicon and templates, ready to be filled."""
+
+    def __init__(
+        self, data: Dataset, lexicon: Lexicon, templates: Mapping[str, Template], config: PromptConfig
+    ) -> None:
+        self.data, self.lexicon, self.templates, self.config = data, lexicon, templates, config
+        self.fields = Fields(data, lexicon, config)
+        self.sampler = Sampler(data, lexicon.scale)
+        self.plan = Plan(self.fields, templates)
+        self.constants = constants(data, lexicon.scale)
+        self._words = cache(lambda text: lexicon.tokenizer.encode(text.split()))
+        self._list_length = max(_EVAL_LIST_LENGTH, config.lengths["inputs"])
+
+    @staticmethod
+    def build(data: Dataset, config: PromptConfig, tokenizer: Tokenizer | None = None) -> "Prompter":
+        """With no tokenizer, one is learnt from the data."""
+        templates = load_templates(config.templates)
+        return Prompter(data, Lexicon.build(data, config, templates.values(), tokenizer), templates, config)
+
+    def within(self, lengths: Mapping[str, int]) -> "Prompter":
+        """The same prompts, with none longer than `lengths`, not even a list in evaluation."""
+        other = Prompter(
+            self.data, self.lexicon, self.templates, dataclasses.replace(self.config, lengths=lengths)
+        )
+        other._list_length = lengths["inputs"]
+        return other
+
+    def template(self, prompt: str) -> Template:
+        if prompt not in self.templates:
+            raise unknown("prompt", prompt, self.templates)
+        return self.templates[prompt]
+
+    def fill(
+        self, family: str, records: np.ndarray, seed: int, epoch: np.ndarray | int, split: str = "train"
+    ) -> Filled:
+        """One example for each record number, which depends on nothing else in the block."""
+        training = SPLITS.index(split) == TRAIN
+        rows = self.plan.records(family, split)[records]
+        keys = draws.fold(seed, family, epoch, records)
+        if self.plan.draws_per_user(family, split):
+            cases = self.sampler.paper_draw(family, rows, keys)
+        else:
+            cases = self.sampler.plain(rows, keys if training else None)
+        templates = self.plan.prompts(family)
+        weights = np.cumsum(
+            [self.plan.weight(t) * self.plan.suits(t, cases.row, split) for t in templates], axis=0
+        )
+        chosen = (weights <= draws.uniform(keys, "prompt") * weights[-1]).sum(0) % len(templates)
+        count = self.config.train_candidates if training else EVAL_CANDIDATES
+        blocks, cuts = [], []
+        for number in np.unique(chosen):
+            template = templates[number]
+            part = self.sampler.for_template(
+                cases.take(chosen == number), template, SPLITS.index(split), count
+            )
+            inputs, cut = self.inputs(template, part, training)
+            targets, target_cut = self.targets(template, part, training)
+            blocks.append({**inputs, "targets": targets})
+            cuts.append(cut | target_cut)
+        back = np.argsort(np.argsort(chosen, kind="stable"))
+        prompts = np.array([template.id for template in templates])[chosen]
+        return Filled(
+            examples.take(examples.stack(blocks), back), prompts, cases.row, np.concatenate(cuts)[back]
+        )
+
+    def inputs(self, template: Template, cases: Cases, training: bool = False) -> tuple[Examples, np.ndarray]:
+        """The encoder's features, and which examples were cut to fit.
+
+        A long prompt loses its oldest history, then its review's tail, then the tails of other texts.
+        """
+        limit = (
+            self._list_length
+            if "candidates" in template.fields and not training
+            else self.config.lengths["inputs"]
+        )
+        parts = parse(template.input, self.constants)
+        dropout = self.config.word_dropout if training else 0.0
+        pieces = self._pieces(parts, cases, training, dropout)
+        ages = [Ragged.repeat([0] * limit, len(cases)) for _ in parts]
+        excess = np.sum([piece.lengths for piece in pieces], axis=0) + 1 - limit
+        truncated = np.zeros(len(cases), bool)
+        for index, part in enumerate(parts):
+            if part == Field("history"):
+                pieces[index], ages[index], truncated = self.fields.history(cases, -excess)
+                excess += pieces[index].lengths
+        truncated |= excess > 0
+        for index in _cutting_order(parts):
+            kept = pieces[index].head(pieces[index].lengths - np.maximum(excess, 0))
+            excess -= pieces[index].lengths - kept.lengths
+            pieces[index] = kept
+        if excess.max(initial=0) > 0:
+            raise P5Error(
+                f"Prompt {template.id} needs {limit + excess.max()} tokens and has {limit}. "
+                "Raise the inputs of TASK_FEATURE_LENGTHS, or lower PromptConfig.train_candidates."
+            )
+        tokens = examples.with_end(pieces)
+        if "history" not in template.fields:
+            return examples.encoder_features(self.lexicon, tokens), truncated
+        ages = [age.head(piece.lengths) for age, piece in zip(ages, pieces, strict=True)]
+        age = Ragged.join([*ages, Ragged.repeat([0], len(cases))]).values
+        return examples.encoder_features(self.lexicon, tokens, age), truncated
+
+    def targets(self, template: Template, cases: Cases, training: bool = False) -> tuple[Ragged, np.ndarray]:
+        tokens = Ragged.join(self._pieces(parse(template.target, self.constants), cases, training))
+        room = self.config.lengths["targets"] - 1
+        return examples.with_end([tokens.head(room)]), tokens.lengths > room
+
+    def references(self, template: Template, cases: Cases) -> list[str]:
+        """Targets as text, uncut and in the data's own spelling."""
+        columns = []
+        for part in parse(template.target, self.constants):
+            if isinstance(part, str):
+                columns.append([part.strip()] * len(cases))
+            elif part.name in TEXT_FIELDS or "." in part.name:
+                columns.append(self.fields.texts(part.name, cases))
+            else:
+                columns.append(
+                    list(map(self.lexicon.decode, self.fields.tokens(part.name, cases, False).tolist()))
+                )
+        return [" ".join(words) for words in zip(*columns, strict=True)]
+
+    def _pieces(
+        self, parts: Sequence[Part], cases: Cases, training: bool, dropout: float = 0.0
+    ) -> list[Ragged]:
+        """Each part's tokens. The history is left empty, since it takes what room remains."""
+        pieces = []
+        for index, part in enumerate(parts):
+            if isinstance(part, str):
+                words = self._words(part)
+                keep = draws.uniform(draws.fold(cases.key, index)[:, None], words.row_numbers()) >= dropout
+                pieces.append(Ragged.from_matrix(np.broadcast_to(words.values, keep.shape), keep))
+            elif part.name == "history":
+                pieces.append(Ragged.repeat([], len(cases)))
+            else:
+                pieces.append(self.fields.tokens(part.name, cases, training))
+        return pieces
+
+
+def _cutting_order(parts: Sequence[Part]) -> list[int]:
+    names = {index: part.name for index, part in enumerate(parts) if isinstance(part, Field)}
+    texts = [i for i, name in names.items() if name in (*TEXT_FIELDS, "details", "title") or "." in name]
+    return sorted(texts, key=lambda index: names[index] != "review")

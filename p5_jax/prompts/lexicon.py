@@ -1,0 +1,155 @@
+"""How one run spells things: its tokenizer, its rating scale and its tables of item and user IDs."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from p5_jax.data.dataset import TRAIN, Dataset
+from p5_jax.errors import P5Error
+from p5_jax.prompts import draws
+from p5_jax.prompts.config import PromptConfig
+from p5_jax.prompts.ragged import Ragged
+from p5_jax.prompts.scale import Scale
+from p5_jax.prompts.templates import TEXT_FIELDS, Template, parse
+from p5_jax.prompts.tokenizer import Tokenizer
+
+TOKENIZER_FILE = "spiece.model"
+CHOICES = {"is_item": ("no", "yes"), "is_rating": ("no", "yes"), "liked": ("dislike", "like")}
+MOST_ITEM_TOKENS = 100_000  # above this, one softmax over all items costs more than the rest of the model
+_CORPUS_ROWS = 20_000  # of each column
+
+
+@dataclasses.dataclass(frozen=True)
+class Lexicon:
+    tokenizer: Tokenizer
+    scheme: str  # digits, given or tokens
+    scale: Scale
+    item_numbers: np.ndarray  # the N of item_N, for each row of the item table
+    user_numbers: np.ndarray
+
+    @staticmethod
+    def build(
+        data: Dataset, config: PromptConfig, templates: Iterable[Template], tokenizer: Tokenizer | None
+    ) -> "Lexicon":
+        """Numbers everything from training rows alone, and learns a tokenizer from them if none is given."""
+        scheme = config.item_ids
+        if scheme == "auto":
+            scheme = "tokens" if data.num_items <= MOST_ITEM_TOKENS else "digits"
+        if scheme != "given":
+            items, users = _first_seen_numbers(data), np.arange(1, data.num_users + 1)
+        elif "given_id" in data.items.column_names:
+            items, users = data.items["given_id"].to_numpy(), data.users["given_id"].to_numpy()
+        else:
+            raise P5Error(f"ITEM_IDS=given needs a P5 folder's own numbers, and {data.path} has none.")
+        scale = Scale.of(data.rating[data.split == TRAIN])
+        if tokenizer is None:
+            numbers = items[:0] if scheme == "tokens" else items
+            corpus = _corpus(data, templates, constants(data, scale), numbers, users)
+            tokenizer = Tokenizer.learn(corpus, config.vocabulary_size)
+        return Lexicon(tokenizer, scheme, scale, items, users)
+
+    def save(self, folder: Path, data: Dataset) -> None:
+        (folder / TOKENIZER_FILE).write_bytes(self.tokenizer.model)
+        stored = {"item_ids": self.scheme, "ratings": self.scale.levels}
+        (folder / "lexicon.json").write_text(json.dumps(stored), "utf-8")
+        items = pa.table({"item_id": data.items["item_id"], "number": self.item_numbers})
+        users = pa.table({"user_id": data.users["user_id"], "number": self.user_numbers})
+        pq.write_table(items, folder / "item_ids.parquet")
+        pq.write_table(users, folder / "user_ids.parquet")
+
+    @staticmethod
+    def load(folder: Path) -> "Lexicon":
+        stored = json.loads((folder / "lexicon.json").read_text("utf-8"))
+        items, users = (
+            pq.ParquetFile(folder / name).read(["number"])["number"].to_numpy()
+            for name in ("item_ids.parquet", "user_ids.parquet")
+        )
+        tokenizer = Tokenizer((folder / TOKENIZER_FILE).read_bytes())
+        return Lexicon(tokenizer, stored["item_ids"], Scale(tuple(stored["ratings"])), items, users)
+
+    @property
+    def item_token_count(self) -> int:
+        return len(self.item_numbers) if self.scheme == "tokens" else 0
+
+    @cached_property
+    def bare_items(self) -> Ragged:
+        """The ID table: each item's tokens, as histories, lists and answers spell it."""
+        return self._items("")
+
+    @cached_property
+    def items(self) -> Ragged:
+        return self._items("item_")
+
+    @cached_property
+    def users(self) -> Ragged:
+        return self.tokenizer.encode([f"user_{number}" for number in self.user_numbers.tolist()])
+
+    def _items(self, prefix: str) -> Ragged:
+        if self.scheme == "tokens":
+            tokens = self.tokenizer.size + np.arange(self.item_token_count, dtype=np.int32)
+            return Ragged.from_matrix(tokens[:, None])
+        return self.tokenizer.encode([f"{prefix}{number}" for number in self.item_numbers.tolist()])
+
+    def starts_word(self, tokens: np.ndarray) -> np.ndarray:
+        # Item tokens lie past the table, whose last entry is a sentinel's: true.
+        return self.tokenizer.starts_word.take(tokens, mode="clip")
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """Text, with an item's token shown as <item_N>."""
+        size = self.tokenizer.size
+        words = []
+        for are_items, run in groupby(tokens, lambda token: token >= size):
+            if are_items:
+                words += [f"<item_{self.item_numbers[token - size]}>" for token in run]
+            else:
+                words.append(self.tokenizer.decode(list(run)))
+        return " ".join(" ".join(words).split())
+
+
+def constants(data: Dataset, scale: Scale) -> dict[str, str]:
+    """The words that a data set lends to templates."""
+    words = data.manifest.words
+    levels = scale.answers()[1] or ["1", "5"]
+    return {
+        **{"noun": words["item"], "nouns": words["items"], "verb": words["verb"]},
+        **{"low": levels[0], "high": levels[-1], "scale": " ".join(levels)},
+    }
+
+
+def _first_seen_numbers(data: Dataset) -> np.ndarray:
+    """Numbers items as training histories meet them, so that neighbours share leading digits.
+
+    Items that training never meets come last, in the table's hashed order.
+    """
+    walk = np.concatenate([data.item[data.split == TRAIN], np.arange(data.num_items)])
+    first = np.full(data.num_items, len(walk))
+    np.minimum.at(first, walk, np.arange(len(walk)))
+    return np.argsort(np.argsort(first)) + 1
+
+
+def _corpus(
+    data: Dataset, templates: Iterable[Template], words: dict[str, str], items: np.ndarray, users: np.ndarray
+) -> Iterator[str]:
+    def some(rows: np.ndarray) -> np.ndarray:
+        return draws.generator(0, "corpus").choice(rows, min(len(rows), _CORPUS_ROWS), replace=False)
+
+    texts = [text for t in templates if not t.held_out for text in (t.input, t.target)]
+    plain = [part for text in texts for part in parse(text, words) if isinstance(part, str)]
+    plain += [" ".join(pair) for pair in CHOICES.values()]
+    yield from plain * 200  # often enough that each word becomes one piece
+    yield from (f"user_{number}" for number in some(users))
+    yield from (f"item_{number} {number}" for number in some(items))
+    train = some(data.rows("train"))
+    columns = [data.column(name).take(train) for name in TEXT_FIELDS if name in data.columns]
+    for table, name in ((data.items, "title"), (data.items, "brand"), (data.users, "name")):
+        if name in table.column_names:
+            columns.append(table[name].take(some(np.arange(len(table)))))
+    for column in columns:
+        yield from (text[:1000] for text in column.to_pylist() if text)

@@ -1,0 +1,140 @@
+"""Which prompts and families a data set supports, their records, and their shares of training."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from p5_jax.errors import P5Error, unknown
+from p5_jax.prompts.fields import Fields
+from p5_jax.prompts.sampling import PAPER_DRAWS_PER_USER
+from p5_jax.prompts.templates import Template
+
+_PLURALS = {"summary": "summaries", "feature": "feature words"}
+
+
+class Plan:
+    def __init__(self, fields: Fields, templates: Mapping[str, Template]) -> None:
+        self.fields, self.data, self.config = fields, fields.data, fields.config
+        self.templates = templates
+        self._records: dict[tuple[str, str], np.ndarray] = {}
+        families = dict.fromkeys(template.family for template in templates.values())
+        for name in [*(self.config.families or ()), *self.config.rates]:
+            if name not in families:
+                raise unknown("family", name, families)
+        for name in [*(self.config.prompts or ()), *self.config.weights]:
+            if name not in templates:
+                raise unknown("prompt", name, templates)
+            if templates[name].held_out:
+                raise P5Error(f"Prompt {name} is held out, so it cannot be trained on.")
+        for template in templates.values():
+            fields.check(template)
+
+    def weight(self, template: Template) -> float:
+        return self.config.weights.get(template.id, template.weight)
+
+    def suits(self, template: Template, rows: np.ndarray, split: str) -> np.ndarray:
+        """Which rows can fill a template. A held-out row is scored even where no history comes before it."""
+        suits = np.ones(len(rows), bool)
+        for name in self.fields.needs(template):
+            suits &= self.fields.known(name)[rows]
+        if "history" in template.fields and split == "train":
+            suits &= self._has_history[rows]
+        return suits
+
+    @cached_property
+    def _has_history(self) -> np.ndarray:
+        return self.data.history_end > self.data.offsets[self.data.user]
+
+    @cached_property
+    def unsupported(self) -> dict[str, str]:
+        """Why the training data cannot fill a prompt, by prompt ID."""
+        rows = self.data.rows("train")
+        reasons: dict[tuple[object, ...], str] = {}
+        found = {}
+        for template in self.templates.values():
+            needs = self.fields.needs(template)
+            kind = (*needs, "history" in template.fields)
+            if kind not in reasons:
+                absent = [_PLURALS.get(n, f"{n}s") for n in needs if not self.fields.known(n)[rows].any()]
+                if absent:
+                    reasons[kind] = f"the data has no {' or '.join(absent)}"
+                elif not self.suits(template, rows, "train").any():
+                    reasons[kind] = f"no training record has {' and '.join(needs) or 'a history before it'}"
+                else:
+                    reasons[kind] = ""
+            if reasons[kind]:
+                found[template.id] = reasons[kind]
+        return found
+
+    def left_out(self) -> list[str]:
+        """A line for each family, or group of prompts, that the data cannot support."""
+        lines = []
+        for family in dict.fromkeys(template.family for template in self.templates.values()):
+            members = [template.id for template in self.templates.values() if template.family == family]
+            groups: dict[str, list[str]] = {}
+            for prompt in filter(self.unsupported.__contains__, members):
+                groups.setdefault(self.unsupported[prompt], []).append(prompt)
+            if sum(map(len, groups.values())) == len(members):
+                lines.append(f"Leaving out the {family} family: {min(groups, key=len)}.")
+            else:
+                lines += [f"Leaving out {', '.join(group)}: {reason}." for reason, group in groups.items()]
+        return lines
+
+    @cached_property
+    def trained(self) -> dict[str, Template]:
+        config = self.config
+        return {
+            template.id: template
+            for template in self.templates.values()
+            if not template.held_out
+            and template.id not in self.unsupported
+            and self.weight(template) * config.rates.get(template.family, 1) > 0
+            and (config.families is None or template.family in config.families)
+            and (config.prompts is None or template.id in config.prompts)
+        }
+
+    def prompts(self, family: str) -> list[Template]:
+        """What a family's task draws from: its trained prompts, or all, if all are held out."""
+        members = [template for template in self.templates.values() if template.family == family]
+        if all(template.held_out for template in members):
+            return [template for template in members if template.id not in self.unsupported]
+        return [template for template in members if template.id in self.trained]
+
+    def draws_per_user(self, family: str, split: str) -> int:
+        """Not 0 where a record is a draw from a user, as in the paper, and not one interaction."""
+        return 0 if self.config.every_prefix or split != "train" else PAPER_DRAWS_PER_USER.get(family, 0)
+
+    def records(self, family: str, split: str) -> np.ndarray:
+        """The interaction behind each of a family's record numbers."""
+        if (family, split) not in self._records:
+            rows, repeats = self.data.rows(split), self.draws_per_user(family, split)
+            if repeats:
+                rows = np.repeat(rows[rows == self.data.train_end[self.data.user[rows]] - 1], repeats)
+            kinds = {(*self.fields.needs(t), "history" in t.fields): t for t in self.prompts(family)}
+            usable = np.zeros(len(rows), bool)
+            for template in kinds.values():
+                if not (template.held_out and split == "train"):
+                    usable |= self.suits(template, rows, split)
+            self._records[family, split] = rows[usable]
+        return self._records[family, split]
+
+    @cached_property
+    def rates(self) -> dict[str, float]:
+        """Each trained family's examples in one epoch."""
+        families = dict.fromkeys(template.family for template in self.trained.values())
+        if not families:
+            raise P5Error(f"The chosen prompts leave nothing to train on. {' '.join(self.left_out())}")
+        return {name: self.config.rates.get(name, 1) * len(self.records(name, "train")) for name in families}
+
+    def ranking_prompt(self) -> Template | None:
+        """The trained prompt that ranks all items: P5's 2-3, or else the first that can."""
+        able = [t for t in self.trained.values() if t.ranks_all_items]
+        return min(able, key=lambda template: template.id != "2-3", default=None)
+
+    def most_target_items(self) -> int:
+        """The most item tokens in one trained answer. A title can be one, since it falls back to the ID."""
+        names = ("item", "item_number", "title", "details")
+        return max(
+            sum(name in names for name in template.target_fields) for template in self.trained.values()
+        )

@@ -1,0 +1,163 @@
+"""Prompt templates: rows of a tab-separated file, with {fields} in their text."""
+
+import csv
+import dataclasses
+import enum
+import math
+import re
+import string
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from p5_jax.errors import P5Error, unknown
+
+SHIPPED = Path(__file__).parent
+CONSTANTS = ("noun", "nouns", "verb", "low", "high", "scale")
+RATING_FIELDS = ("rating", "noisy_rating", "liked", "is_rating")
+TEXT_FIELDS = ("review", "summary", "explanation", "feature")
+FIELDS = (
+    *("user", "name", "item", "item_number", "title", "details", "history", "candidates", "is_item"),
+    *RATING_FIELDS,
+    *TEXT_FIELDS,
+)
+TABLES = ("user", "item", "event")  # {user.age} is the column `age` of the user table
+_COLUMNS = ("id", "family", "input", "target", "held_out", "weight")
+
+
+class Answer(enum.Enum):
+    """What a template asks for. It settles the decoding and the metrics."""
+
+    ITEM = "item"
+    RATING = "rating"
+    CHOICE = "choice"
+    TEXT = "text"
+
+
+_ANSWERS = {
+    **dict.fromkeys(("item", "item_number"), Answer.ITEM),
+    **dict.fromkeys(("rating", "noisy_rating"), Answer.RATING),
+    **dict.fromkeys(("is_item", "is_rating", "liked"), Answer.CHOICE),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    name: str
+
+
+Part = str | Field
+
+
+@dataclasses.dataclass(frozen=True)
+class Template:
+    id: str
+    family: str
+    input: str
+    target: str
+    held_out: bool = False
+    weight: float = 1.0
+    origin: str = dataclasses.field(default="", compare=False)  # file and line, for errors
+
+    @cached_property
+    def fields(self) -> frozenset[str]:
+        return frozenset(part.name for part in parse(self.input) if isinstance(part, Field)).union(
+            self.target_fields
+        )
+
+    @cached_property
+    def target_fields(self) -> list[str]:
+        return [part.name for part in parse(self.target) if isinstance(part, Field)]
+
+    @cached_property
+    def answer_field(self) -> str | None:
+        """The field that is the whole target, if one is."""
+        return self.target_fields[0] if len(parse(self.target)) == len(self.target_fields) == 1 else None
+
+    @property
+    def answer(self) -> Answer:
+        return _ANSWERS.get(self.answer_field or "", Answer.TEXT)
+
+    @property
+    def ranks_all_items(self) -> bool:
+        """Whether it asks for an item knowing only the user and their history."""
+        shown = {part.name for part in parse(self.input) if isinstance(part, Field)} - {*CONSTANTS, "history"}
+        return self.answer is Answer.ITEM and all(name.split(".")[0] in ("user", "name") for name in shown)
+
+
+def parse(text: str, constants: Mapping[str, str] | None = None) -> list[Part]:
+    """Splits a template into fields and runs of plain text, writing in any constants as plain text."""
+    parts: list[Part] = []
+    plain = ""
+    for literal, name, _, _ in string.Formatter().parse(text):
+        plain += literal
+        if constants is not None and name in constants:
+            plain += constants[name]
+        elif name is not None:
+            parts += [plain, Field(name)]
+            plain = ""
+    return [part for part in [*parts, plain] if isinstance(part, Field) or part.strip()]
+
+
+def load_templates(files: Iterable[str]) -> dict[str, Template]:
+    """Reads template files. A bare name that is no file here is looked for among the shipped ones."""
+    templates: dict[str, Template] = {}
+    for name in files:
+        path = SHIPPED / name if not Path(name).is_file() and (SHIPPED / name).is_file() else Path(name)
+        for template in _read(path):
+            if template.id in templates:
+                raise P5Error(
+                    f"{template.origin}: {templates[template.id].origin} has prompt {template.id} too."
+                )
+            templates[template.id] = template
+    return templates
+
+
+def _read(path: Path) -> list[Template]:
+    try:
+        lines = path.read_text("utf-8-sig").splitlines()
+    except UnicodeDecodeError as error:
+        raise P5Error(f"{path} is not UTF-8 text: {error}") from None
+    header: list[str] = []
+    templates = []
+    for number, line in enumerate(lines, 1):
+        cells = [cell.strip() for cell in next(csv.reader([line], delimiter="\t"))]
+        if not any(cells) or cells[0].startswith("#"):
+            continue
+        if header:
+            origin = f"{path.name}, line {number}"
+            try:
+                templates.append(_template(header, cells, origin))
+            except (P5Error, ValueError) as error:
+                raise P5Error(f"{origin}: {error}") from None
+        elif set(_COLUMNS[:4]) <= set(names := [re.sub(r"[ -]", "_", cell.lower()) for cell in cells]):
+            header = names
+            if extra := sorted(set(header) - {*_COLUMNS, ""}):
+                raise P5Error(f"{path.name}, line {number}: {unknown('column', extra[0], _COLUMNS)}")
+    if not templates:
+        raise P5Error(f"{path} has no prompts under a tab-separated header: {', '.join(_COLUMNS[:4])}.")
+    return templates
+
+
+def _template(header: list[str], cells: list[str], origin: str) -> Template:
+    row = dict(zip(header, cells, strict=False))
+    if any(cells[len(header) :]) or not all(row.get(name) for name in _COLUMNS[:4]):
+        raise P5Error("a row needs an id, a family, an input and a target, with one tab between cells.")
+    if not re.fullmatch(r"\w+", row["family"], re.ASCII):
+        raise P5Error("a family's name may hold letters, digits and underscores only.")
+    flags = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False, "": False}
+    held_out = row.get("held_out", "").lower()
+    if held_out not in flags:
+        raise P5Error(f"held_out is {held_out!r}; write yes or no.")
+    weight = float(row.get("weight") or 1)
+    if not 0 <= weight < math.inf:
+        raise P5Error("a weight must be 0 or more.")
+    template = Template(
+        row["id"], row["family"], row["input"], row["target"], flags[held_out], weight, origin
+    )
+    for name in sorted(template.fields):
+        if name not in (*FIELDS, *CONSTANTS) and not ("." in name and name.split(".")[0] in TABLES):
+            raise unknown("field", name, (*FIELDS, *CONSTANTS))
+    if {"history", "candidates"}.intersection(template.target_fields):
+        raise P5Error("a history or a candidate list can stand in an input only.")
+    return template

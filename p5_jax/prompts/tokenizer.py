@@ -1,0 +1,62 @@
+"""A SentencePiece tokenizer, either T5's or one learnt from the data."""
+
+import io
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+import sentencepiece as spm
+
+from p5_jax.prompts.ragged import Ragged
+
+PAD, EOS, UNK = 0, 1, 2
+SENTINELS = 100  # T5 keeps this many ids after its pieces
+_BLOCK = 1 << 16
+
+
+class Tokenizer:
+    """Text is only ever text here: no string encodes to an end mark, a sentinel or an item's token."""
+
+    def __init__(self, model: bytes) -> None:
+        self.model = model
+        self._processor = spm.SentencePieceProcessor(model_proto=model)
+        self.pieces: int = self._processor.get_piece_size()
+        self.size = self.pieces + SENTINELS
+
+    @staticmethod
+    def learn(sentences: Iterable[str], size: int) -> "Tokenizer":
+        """Learns at most `size` pieces. Bytes spell whatever the pieces cannot, so no text is lost."""
+        model = io.BytesIO()
+        spm.SentencePieceTrainer.train(
+            sentence_iterator=iter(sentences),
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=size,
+            hard_vocab_limit=False,
+            byte_fallback=True,
+            normalization_rule_name="identity",
+            split_by_unicode_script=False,
+            pad_id=PAD,
+            eos_id=EOS,
+            unk_id=UNK,
+            bos_id=-1,
+            num_threads=1,
+            minloglevel=2,
+        )
+        return Tokenizer(model.getvalue())
+
+    def encode(self, texts: Sequence[str]) -> Ragged:
+        blocks = (texts[start : start + _BLOCK] for start in range(0, max(len(texts), 1), _BLOCK))
+        spaced = ([" ".join(text.split()) for text in block] for block in blocks)
+        return Ragged.stack([Ragged.from_lists(self._processor.encode(block)) for block in spaced])
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return self._processor.decode([token for token in tokens if token < self.pieces])
+
+    @cached_property
+    def starts_word(self) -> np.ndarray:
+        """For each id, whether it begins a word. The end mark and the sentinels are words of their own."""
+        pieces = self._processor.id_to_piece(list(range(self.pieces)))
+        starts = np.array([piece.startswith("▁") for piece in pieces] + [True] * SENTINELS)
+        starts[EOS] = True
+        return starts

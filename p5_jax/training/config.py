@@ -1,0 +1,73 @@
+"""Settings for training."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from p5_jax.errors import P5Error, unknown
+from p5_jax.model.config import T5Config
+from p5_jax.prompts.config import PromptConfig
+
+FEEDS = ("direct", "seqio")
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainConfig:
+    """docs/training.md explains each; the optimiser's defaults are the paper's."""
+
+    steps: int | None = None  # None: as many as `epochs` take, and at least `min_steps`
+    epochs: float = 10
+    min_steps: int = 1
+    batch_size: int | None = None  # packed rows in a step; None follows the data's size
+    microbatches: int = 1
+    learning_rate: float = 1e-3
+    warmup: float = 0.05  # a share of the steps; the rate then falls in a line to 0
+    weight_decay: float = 0.01
+    adam_epsilon: float = 1e-6
+    clip_norm: float = 1.0
+    seed: int = 0
+    mesh: Sequence[int] = (-1, 1, 1)  # data, fsdp, tensor
+
+    pretrained: str | None = None  # a hub name or folder, which gives the sizes, tokenizer and weights
+    pretrained_weights: bool = True  # False keeps its sizes and tokenizer only
+    feed: str = "direct"
+    mixture: str = "p5"  # the SeqIO feed's task or mixture
+    mixture_module: str | None = None  # imported once our own tasks are registered
+
+    eval_period: int | None = None  # steps between validations, each with a checkpoint; None is a tenth
+    validation_users: int = 2000
+    log_period: int = 20
+
+    def __post_init__(self) -> None:
+        if self.feed not in FEEDS:
+            raise unknown("feed", self.feed, FEEDS)
+        if self.feed == "direct" and (self.mixture != "p5" or self.mixture_module):
+            raise P5Error("MIXTURE_OR_TASK_NAME and MIXTURE_OR_TASK_MODULE need FEED=seqio.")
+        counts = (
+            "steps",
+            "min_steps",
+            "batch_size",
+            "microbatches",
+            "eval_period",
+            "validation_users",
+            "log_period",
+        )
+        for name in (*counts, "epochs", "learning_rate", "clip_norm"):
+            if (value := getattr(self, name)) is not None and value <= 0:
+                raise P5Error(f"TrainConfig.{name} is {value}; it must be above 0.")
+        if not 0 <= self.warmup < 1 or not 0 <= self.seed < 2**31:
+            raise P5Error(
+                "TrainConfig.warmup must be from 0 to below 1, and RANDOM_SEED from 0 to below 2**31."
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """Everything that settles a run, given its data."""
+
+    model: T5Config = dataclasses.field(default_factory=T5Config)
+    prompts: PromptConfig = dataclasses.field(default_factory=PromptConfig)
+    training: TrainConfig = dataclasses.field(default_factory=TrainConfig)
+
+    def with_templates(self, files: Sequence[str]) -> "Recipe":
+        prompts = dataclasses.replace(self.prompts, templates=(*self.prompts.templates, *files))
+        return dataclasses.replace(self, prompts=prompts)

@@ -1,0 +1,99 @@
+"""A run's folder, which holds all that is needed to use the model. docs/training.md lists its files."""
+
+import contextlib
+import dataclasses
+import fcntl
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from p5_jax.data.dataset import INTERACTIONS, ITEMS, MANIFEST, USERS, Dataset
+from p5_jax.errors import P5Error
+from p5_jax.folders import new_folder
+from p5_jax.model.config import T5Config
+from p5_jax.prompts.config import PromptConfig
+from p5_jax.prompts.fill import Prompter
+from p5_jax.prompts.lexicon import Lexicon
+from p5_jax.prompts.templates import Template
+from p5_jax.training.config import Recipe, TrainConfig
+
+FORMAT_VERSION = 1
+RUN_FILE = "run.json"
+# Settings that may differ when a run is resumed.
+_FREE = ("steps", "microbatches", "mesh", "eval_period", "log_period")
+
+
+class Run:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        if not (self.path / RUN_FILE).is_file():
+            raise P5Error(f"{self.path} is not a run's folder. Make one with `p5 train`.")
+        self.stored: dict[str, Any] = json.loads((self.path / RUN_FILE).read_text("utf-8"))
+        if self.stored["format_version"] > FORMAT_VERSION:
+            raise P5Error(
+                f"{self.path} has run format {self.stored['format_version']}. Upgrade p5-jax to read it."
+            )
+        recipe = self.stored["recipe"]
+        self.recipe = Recipe(
+            T5Config(**recipe["model"]), PromptConfig(**recipe["prompts"]), TrainConfig(**recipe["training"])
+        )
+        self.model_config = T5Config(**self.stored["model"])
+        self.checkpoint_folder = self.path / "checkpoints"
+
+    @staticmethod
+    def create(path: Path, recipe: Recipe, model: T5Config, prompter: Prompter, gin_text: str) -> "Run":
+        data = prompter.data
+        stored = {
+            "format_version": FORMAT_VERSION,
+            "data_fingerprint": data.manifest.fingerprint,
+            "recipe": dataclasses.asdict(recipe),
+            "model": dataclasses.asdict(model),
+            "templates": [dataclasses.asdict(template) for template in prompter.templates.values()],
+        }
+        with new_folder(path) as folder:
+            (folder / "checkpoints").mkdir()
+            (folder / "data").mkdir()
+            for name in (MANIFEST, INTERACTIONS, ITEMS, USERS):
+                shutil.copyfile(data.path / name, folder / "data" / name)
+            prompter.lexicon.save(folder, data)
+            (folder / RUN_FILE).write_text(json.dumps(stored, indent=1), "utf-8")
+            if gin_text:
+                (folder / "config.gin").write_text(gin_text, "utf-8")
+        return Run(path)
+
+    @cached_property
+    def prompter(self) -> Prompter:
+        templates = {row["id"]: Template(**row) for row in self.stored["templates"]}
+        return Prompter(Dataset(self.path / "data"), Lexicon.load(self.path), templates, self.recipe.prompts)
+
+    def check_data(self, data: Dataset) -> None:
+        if data.manifest.fingerprint != self.stored["data_fingerprint"]:
+            raise P5Error(
+                f"{self.path} was trained on other data than {data.path}: their fingerprints differ."
+            )
+
+    def check_resumable(self, recipe: Recipe, templates: Mapping[str, Template]) -> None:
+        """Refuses to go on with settings that would make this another run."""
+        advice = "Repeat its settings to resume it, or choose another MODEL_DIR."
+        stored = dataclasses.asdict(self.recipe)
+        for section, settings in json.loads(json.dumps(dataclasses.asdict(recipe))).items():
+            for name, value in settings.items():
+                if name not in _FREE and value != (old := json.loads(json.dumps(stored[section][name]))):
+                    raise P5Error(
+                        f"{self.path} holds another run: its {name} is {old!r}, not {value!r}. {advice}"
+                    )
+        if list(templates.values()) != list(self.prompter.templates.values()):
+            raise P5Error(f"{self.path} holds another run: its templates differ. {advice}")
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Keeps out a second trainer, with a lock that ends with its process."""
+        with (self.path / ".lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise P5Error(f"Another process is training in {self.path}.") from None
+            yield

@@ -1,0 +1,39 @@
+"""What a new run starts from: its prompter, the model's sizes and any weights that are not random."""
+
+import dataclasses
+
+import numpy as np
+
+from p5_jax.data.dataset import Dataset
+from p5_jax.model.config import T5Config
+from p5_jax.model.items import heaviest_words
+from p5_jax.model.pretrained import Pretrained
+from p5_jax.priors.text import item_tfidf
+from p5_jax.prompts.fill import Prompter
+from p5_jax.training.config import Recipe
+
+
+def new_prompter(data: Dataset, recipe: Recipe) -> Prompter:
+    source = recipe.training.pretrained
+    return Prompter.build(data, recipe.prompts, Pretrained(source).tokenizer() if source else None)
+
+
+def starting_model(recipe: Recipe, prompter: Prompter) -> tuple[T5Config, dict[str, np.ndarray]]:
+    config, training, lexicon = recipe.model, recipe.training, prompter.lexicon
+    pretrained = Pretrained(training.pretrained) if training.pretrained else None
+    if pretrained:
+        config = pretrained.config(config)
+    config = dataclasses.replace(
+        config, vocab_size=lexicon.tokenizer.size, num_items=lexicon.item_token_count
+    )
+    if pretrained and training.pretrained_weights:
+        weights = pretrained.weights(config)
+    else:
+        # Adam moves small stored rows faster, for their size, than T5's usual rows of unit variance.
+        config, weights = dataclasses.replace(config, embedding_gain=config.width**0.5, embedding_rms=1.0), {}
+    if config.num_items and config.item_text:
+        tfidf = item_tfidf(prompter.data, min_items=2)
+        if tfidf.nnz:
+            config = dataclasses.replace(config, item_words=tfidf.shape[1])
+            weights |= {f"items.{name}": table for name, table in heaviest_words(tfidf).items()}
+    return config, weights
