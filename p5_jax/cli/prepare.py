@@ -48,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--skip-bad-rows", action="store_true", help="count malformed rows and go on")
     add("--tfds_data_dir", "--tfds-data-dir", metavar="FOLDER", help="where a tfds:NAME source is built")
     add("--download-dir", metavar="FOLDER", help="where downloads are kept; default: ~/.cache/p5-jax")
+    add("--mirror", metavar="URL", help="download from here, not from the publisher")
     add("--memory-gb", type=float, default=Options.memory_gb, metavar="GB", help="default: %(default)s")
 
 

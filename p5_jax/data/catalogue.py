@@ -4,10 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from p5_jax.data import columns, values
 from p5_jax.data.dataset import TRAIN
-from p5_jax.data.readers import Table
+from p5_jax.data.table import Table
 from p5_jax.data.workspace import Workspace, quoted
-
-USUAL = {"item": columns.ITEMS, "user": columns.USERS}
 
 
 def describe(
@@ -17,10 +15,10 @@ def describe(
 
     `in_log` maps fields to the log's cells. Earlier tables win, then the log. Returns name -> SQL column.
     """
-    found: dict[str, list[str]] = {field: [] for field in USUAL[kind] if field != kind}
+    found: dict[str, list[str]] = {field: [] for field in columns.SIDES[kind] if field != kind}
     joins = []
     for table in tables:
-        fields = columns.match(table.header, USUAL[kind], named)
+        fields = columns.match(table.header, columns.SIDES[kind], named)
         others = columns.other_names(table.header, fields.values(), kind)
         joins.append(_first_of_each(ws, kind, table, table.cell(fields.pop(kind))))
         for name, column in (fields | others).items():
@@ -51,8 +49,7 @@ def query(kind: str, known: Mapping[str, str], given: str | None) -> str:
 
 def _cleaned(field: str, cell: str) -> str:
     if field == "price":  # Amazon 2018 has scraps of web pages here
-        usable = rf"regexp_matches({cell}, '\d') AND NOT contains({cell}, '{{')"
-        return f"if({usable}, clean({values.decimal_point(cell)}), NULL)"
+        return f"if(contains({cell}, '{{'), NULL, clean({values.decimal_point(values.present(cell))}))"
     if field == "categories":
         return f"clean_categories({cell})"
     return f"clean({cell})" if field in ("title", "brand", "name") else cell
@@ -92,5 +89,6 @@ def _from_log(ws: Workspace, kind: str, cell: str) -> str:
     ws.run(f"""CREATE TABLE {name} AS
         SELECT {number} AS n, {cell} AS value FROM placed JOIN log USING (seq)
         WHERE {cell} IS NOT NULL AND {allowed} GROUP BY 1, 2
-        QUALIFY row_number() OVER (PARTITION BY n ORDER BY count(*) FILTER (part = {TRAIN}) DESC, value) = 1""")
+        QUALIFY row_number() OVER (
+            PARTITION BY n ORDER BY count(*) FILTER (part = {TRAIN}) DESC, value) = 1""")
     return name

@@ -42,6 +42,8 @@ ITEMS |= {
     "categories": [*LOG["categories"], "class"],
 }
 USERS = {"user": [*LOG["user"], "id"], "name": ["name", *LOG["name"], "fullname", "firstname"]}
+_ATOMIC_TYPE = re.compile(r":(token|float)(_seq)?\s*$", re.I)  # as in RecBole's `rating:float`
+SIDES = {"item": ITEMS, "user": USERS}
 RESERVED = {*LOG, "user_id", "item_id", "position", "split", "timestamp", "given_id", "negatives"}
 
 
@@ -70,7 +72,7 @@ def key(name: str) -> str:
 
 
 def snake_case(name: str) -> str:
-    name = re.sub(r":(token|float)(_seq)?\s*$", "", name)
+    name = _ATOMIC_TYPE.sub("", name)
     return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name)).strip("_").lower()
 
 
@@ -84,7 +86,7 @@ def recognise(header: Collection[str]) -> Format:
         return YELP
     if keys == {"userid", "movieid", "rating", "timestamp"}:
         return MOVIELENS
-    if all(re.search(r":(token|float)(_seq)?$", name) for name in header):
+    if all(_ATOMIC_TYPE.search(name) for name in header):
         return RECBOLE
     return dataclasses.replace(TABLE, words=_MOVIES) if "movieid" in keys else TABLE
 
@@ -98,14 +100,17 @@ def match(header: Sequence[str], usual: Mapping[str, list[str]], named: Mapping[
         if key(named.get(field, "")) in free.keys() - {""}
     }
     for field, names in usual.items():
-        if field not in found and named.get(field) != "":
-            found |= {field: free.pop(name) for name in [name for name in names if name in free][:1]}
+        name = next((name for name in names if name in free), None)
+        if name and field not in found and named.get(field) != "":
+            found[field] = free.pop(name)
     return {field: found[field] for field in usual if field in found}
 
 
 def match_log(header: Sequence[str], kind: Format, named: Mapping[str, str]) -> dict[str, str]:
     """As `match`, with the guesses that only a log needs."""
     found = match(header, LOG, {**kind.columns, **named})
+    if "explanation" not in found:  # then the feature word is extracted too, and this column is another thing
+        found.pop("feature", None)
     if "time" not in found and "time" not in named:
         rest = [name for name in header if name not in found.values()]
         dated = [
@@ -115,7 +120,8 @@ def match_log(header: Sequence[str], kind: Format, named: Mapping[str, str]) -> 
         ]
         if len(dated) > 1:
             raise P5Error(f"The time could be {' or '.join(dated)}. Choose with --column time=NAME.")
-        found |= {"time": name for name in dated}
+        if dated:
+            found["time"] = dated[0]
     unsure = key(found.get("title", "")) == "title" and "title" not in named
     if unsure and "review" in found and "summary" not in found:
         name = found["title"]

@@ -68,7 +68,7 @@ def learn_features(reviews: Iterable[str]) -> frozenset[str]:
 
 
 def extract(review: str, features: Set[str]) -> tuple[str, str] | None:
-    """The best (feature, explanation) of a review. A judged subject beats an adjective; then the first wins."""
+    """The best (feature, explanation) of a review. A judged subject beats an adjective; else the first."""
     fallback = None
     for clause, words in _clauses(review):
         if not MIN_WORDS <= len(words) <= MAX_WORDS or not _LISTS["hypothetical"].isdisjoint(words):

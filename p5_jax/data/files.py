@@ -106,3 +106,12 @@ def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, each with its number from 1."""
     lines = (line for block in utf8_blocks(path, encoding) for line in block.splitlines())
     return ((number, line.decode()) for number, line in enumerate(lines, 1) if line.strip())
+
+
+def copy_as_utf8(path: Path, copy: Path, encoding: str, skip: int = 0) -> None:
+    """Writes the file's text, less its first `skip` lines."""
+    with copy.open("wb") as out:
+        for block in utf8_blocks(path, encoding):
+            pieces = block.split(b"\n", skip)
+            skip -= len(pieces) - 1
+            out.write(b"" if skip else pieces[-1])

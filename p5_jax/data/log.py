@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from p5_jax.data import values
 from p5_jax.data.columns import key
-from p5_jax.data.readers import Table
+from p5_jax.data.table import Table
 from p5_jax.data.workspace import Workspace, literal
 from p5_jax.errors import P5Error
 
@@ -31,7 +31,7 @@ def build(ws: Workspace, table: Table, fields: Mapping[str, str]) -> None:
     everything = [table.cell(name) for name in table.header]
     others = "".join(f", {cell}" for cell in everything if cell not in cells.values())
     heading = " AND ".join(f"{cells[field]} = {literal(fields[field].strip())}" for field in ("user", "item"))
-    faults = {
+    faults: dict[str, str] = {
         "empty": f"coalesce({', '.join(everything)}) IS NULL",
         "repeated header": heading,
         **{field: f"coalesce(strlen({cells[field]}) > {MAX_ID}, true)" for field in ("user", "item")},

@@ -23,4 +23,5 @@ class Options:
     skip_bad_rows: bool = False
     tfds_data_dir: str | Path | None = None
     download_dir: str | Path | None = None
+    mirror: str | None = None
     memory_gb: float = 2.5

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -31,19 +32,22 @@ def staged(out: Path) -> Iterator[tuple[Path, Path]]:
 
 
 def write_table(batches: pa.RecordBatchReader, path: Path) -> bytes:
-    """Writes a Parquet file and returns a hash of its cells, which batch sizes and encodings do not affect."""
+    """Writes a Parquet file and returns a hash of its cells, whatever the batch sizes and encodings."""
     zoned = pa.timestamp("ns", "UTC")
     schema = pa.schema(
         field.with_type(zoned) if field.name == "timestamp" else field for field in batches.schema
     )
     hashes = {name: (hashlib.sha256(name.encode()), hashlib.sha256()) for name in schema.names}
-    with pq.ParquetWriter(path, schema, compression="zstd") as writer:
+    # Dictionaries and statistics cost more time than they save for files that are always read whole.
+    settings = {"compression": "zstd", "use_dictionary": ["split", "rating"], "write_statistics": False}
+    with pq.ParquetWriter(path, schema, **settings) as writer, ThreadPoolExecutor(1) as pool:
         for batch in batches:
+            written = pool.submit(writer.write_batch, batch.cast(schema))
             for name, (of_sizes, of_values) in hashes.items():
                 sizes, cells = _contents(batch[name])
                 of_sizes.update(sizes)
                 of_values.update(cells)
-            writer.write_batch(batch.cast(schema))
+            written.result()
     return b"".join(part.digest() for pair in hashes.values() for part in pair)
 
 

@@ -52,6 +52,10 @@ def prepare(
             raise P5Error(f"{options.memory_gb} GB of memory is not enough. Raise --memory-gb.") from None
         except (duckdb.IOException, duckdb.InvalidInputException) as error:
             raise P5Error(str(error).splitlines()[0]) from None
+        except RuntimeError as error:
+            if "Query interrupted" in str(error):  # how DuckDB reports Ctrl-C
+                raise KeyboardInterrupt from None
+            raise
     return dataclasses.replace(summary, path=Path(out))
 
 
@@ -76,6 +80,8 @@ def _check(options: Options, split: str | None, sides: Mapping[str, Path]) -> No
 
 def _open(ws: Workspace, name: str) -> sources.Source:
     path = Path(name)
+    if not path.exists():
+        return sources.open_named(ws, name)
     if file := sequences.find(path):
         return sequences.open_sequences(ws, file)
     return sources.open_tables(ws, path)
@@ -101,10 +107,12 @@ class _Job:
             ]
             names = columns.other_names(table.header, used, "row")
             self.others = {name: table.cell(column) for name, column in names.items()}
+        elif unused := [column for column in table.header if column not in self.fields.values()]:
+            ws.notes.append(f"Columns not kept: {', '.join(unused)}.")
 
     def _check_named(self) -> None:
         for field, name in self.ws.options.columns.items():
-            kinds = [kind for kind, usual in catalogue.USUAL.items() if field in usual]
+            kinds = [kind for kind, usual in columns.SIDES.items() if field in usual]
             tables = [self.source.log, *(table for kind in kinds for table in self.source.sides[kind])]
             header = [column for table in tables for column in table.header]
             if name and columns.key(name) not in map(columns.key, header):
@@ -152,9 +160,8 @@ class _Job:
         ws = self.ws
         optional = {"timestamp": ("placed", "time"), "rating": ("placed", "rating")}
         cells = [f"clean({cell}) AS {field}" for field, cell in texts.items()] + list(self.others.values())
-        ws.run(
-            f"CREATE TABLE details AS SELECT {', '.join(['seq', *cells])} FROM log {'' if cells else 'LIMIT 0'}"
-        )
+        if cells:
+            ws.run(f"CREATE TABLE details AS SELECT seq, {', '.join(cells)} FROM log")
         ws.run("DROP TABLE log")
         optional |= {field: ("details", field) for field in texts}
         if "review" in texts and "explanation" not in texts and "explanation" not in ws.options.columns:

@@ -11,8 +11,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from p5_jax.data import columns, files, pickles, readers
+from p5_jax.data import columns, files, pickles
 from p5_jax.data.sources import Source, read_side
+from p5_jax.data.table import Table, from_arrow
 from p5_jax.data.workspace import Workspace
 from p5_jax.errors import P5Error
 
@@ -71,14 +72,14 @@ def _read_lines(ws: Workspace, path: Path) -> dict[str, tuple[str, list[str]]]:
     return found
 
 
-def _table(ws: Workspace, rows: Sequence[Record], names: Iterable[str], label: Path) -> readers.Table:
+def _table(ws: Workspace, rows: Sequence[Record], names: Iterable[str], label: Path) -> Table:
     cells = {name: [None if row.get(name) is None else str(row[name]) for row in rows] for name in names}
     texts = {
         name: pa.array(column, pa.string())
         for name, column in cells.items()
         if any(column) or name in ("user", "item")
     }
-    return readers.from_arrow(ws, pa.table(texts), str(label))
+    return from_arrow(ws, pa.table(texts), label)
 
 
 @contextlib.contextmanager
@@ -146,7 +147,7 @@ class _Folder:
         return rows
 
     def _reviews(self) -> dict[tuple[str, str], list[dict[str, Any]]]:
-        """Each pair's reviews, oldest first. P5's own split of them is set aside: it overlaps the test items."""
+        """Each pair's reviews, oldest first. P5's split of them is set aside: it leaks test items."""
         found: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
         for name in ("review_splits.pkl", "exp_splits.pkl"):
             if not (path := self.path / name).exists():

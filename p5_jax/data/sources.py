@@ -1,13 +1,14 @@
 """From what the user named to tables of text: a log, and any item and user tables."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Mapping
 from pathlib import Path
 
-from p5_jax.data import columns, files, readers
-from p5_jax.data.catalogue import USUAL
-from p5_jax.data.readers import Table
+from p5_jax.data import columns, download, files, readers, tfds
+from p5_jax.data.table import Lacks, Table, require
 from p5_jax.data.workspace import Workspace
+from p5_jax.errors import P5Error, unknown
 
 # The log, item and user files of folders as their publishers ship them.
 _LAYOUTS = (
@@ -32,15 +33,32 @@ class Source:
     given: dict[str, str] = dataclasses.field(default_factory=dict)  # item or user -> table of own numbers
 
 
+def open_named(ws: Workspace, name: str) -> Source:
+    """A published set or a TFDS data set, named by something that is not a path here."""
+    collection, colon, rest = name.partition(":")
+    if colon and collection in download.COLLECTIONS:
+        return _open_files(ws, *download.fetch_set(collection, rest, ws.options), None)
+    if collection == "tfds" or ws.options.tfds_data_dir:
+        table = tfds.read(ws, name.removeprefix("tfds:"))
+        require(name, table.header, _lacks(columns.LOG, ws.options.columns, "user", "item"))
+        # TFDS shuffles what it stores, so file order cannot break ties as it does in a published file.
+        return Source(table, dataclasses.replace(columns.recognise(table.header), published=False))
+    if collection.lower() == "yelp":
+        raise P5Error(
+            "Yelp gives its data only under an agreement. Download it yourself and name its folder."
+        )
+    if colon and re.fullmatch(r"\w{2,}:\w+", name):
+        raise unknown("collection", collection, [*download.COLLECTIONS, "tfds"])
+    raise P5Error(f"{name} does not exist.")
+
+
 def open_tables(ws: Workspace, path: Path) -> Source:
     """A log in one file, a folder of its parts, or a publisher's folder."""
-    log, items, users = _layout(path)
+    return _open_files(ws, *_layout(path))
 
-    def lacks(header: Sequence[str]) -> list[str]:
-        found = columns.match(header, columns.LOG, ws.options.columns)
-        return [field for field in ("user", "item") if field not in found]
 
-    table = readers.read(ws, log, lacks, ws.options.header)
+def _open_files(ws: Workspace, log: Path, items: Path | None, users: Path | None) -> Source:
+    table = readers.read(ws, log, _lacks(columns.LOG, ws.options.columns, "user", "item"), ws.options.header)
     source = Source(table, columns.recognise(table.header))
     for kind, side in (("item", items), ("user", users)):
         if side:
@@ -50,9 +68,11 @@ def open_tables(ws: Workspace, path: Path) -> Source:
 
 def read_side(ws: Workspace, path: Path, kind: str, named: Mapping[str, str]) -> Table:
     """An item or user table."""
-    return readers.read(
-        ws, path, lambda header: [] if kind in columns.match(header, USUAL[kind], named) else [kind]
-    )
+    return readers.read(ws, path, _lacks(columns.SIDES[kind], named, kind))
+
+
+def _lacks(usual: Mapping[str, list[str]], named: Mapping[str, str], *required: str) -> Lacks:
+    return lambda header: [field for field in required if field not in columns.match(header, usual, named)]
 
 
 def _layout(path: Path) -> tuple[Path, Path | None, Path | None]:

@@ -12,6 +12,7 @@ from p5_jax.data.workspace import Workspace, literal
 from p5_jax.errors import P5Error
 
 MIN_HISTORY = 3  # one row or basket each to train, validate and test
+_FIRST_YEAR = 365 * 86_400 * 10**9
 _CUTS = {"valid_from": 0.8, "test_from": 0.9}  # the share of rows before each cut, unless the user sets it
 
 
@@ -21,12 +22,8 @@ def place(ws: Workspace, rule: str, *, in_order: bool, details: Sequence[str]) -
         ws.run(f"""CREATE TABLE {kind}s AS
             SELECT id, (row_number() OVER (ORDER BY md5('p5:' || id), id) - 1)::INT AS n
             FROM (SELECT DISTINCT {kind}_id AS id FROM log)""")
-    untimed = ws.value("SELECT count(*) - count(time) FROM log")
-    timed = ws.value("SELECT count(time) FROM log")
-    if not timed and not in_order:
-        ws.notes.append("The log has no times, so each user's rows are taken to be oldest first.")
-    elif timed and untimed:
-        ws.notes.append(f"{untimed:,} rows have no time. They open their users' histories, in file order.")
+    if not in_order:
+        _note_times(ws)
 
     order, content = "seq" if in_order else "time NULLS FIRST, seq", "0"
     step = "position"
@@ -37,12 +34,26 @@ def place(ws: Workspace, rule: str, *, in_order: bool, details: Sequence[str]) -
         step = "dense_rank() OVER (PARTITION BY u ORDER BY time NULLS FIRST, if(time IS NULL, seq, 0)) - 1"
     ws.run(f"""CREATE TABLE ordered AS
         SELECT seq, u, i, time, rating,
-               (row_number() OVER (PARTITION BY u ORDER BY {order}) - 1)::INT AS position, ({step})::INT AS step
+               (row_number() OVER (PARTITION BY u ORDER BY {order}) - 1)::INT AS position,
+               ({step})::INT AS step
         FROM (SELECT seq, users.n AS u, items.n AS i, time, rating, {content} AS content
               FROM log JOIN users ON user_id = users.id JOIN items ON item_id = items.id)""")
     ws.run("CREATE TABLE lengths AS SELECT u, max(step) + 1 AS steps FROM ordered GROUP BY u")
     ws.run(f"CREATE VIEW placed AS SELECT *, {_part(ws, rule)} AS part FROM ordered JOIN lengths USING (u)")
     _note_unevaluated(ws, rule)
+
+
+def _note_times(ws: Workspace) -> None:
+    [(untimed, first, last)] = ws.rows("SELECT count(*) - count(time), min(time), max(time) FROM log")
+    if last is None:
+        ws.notes.append("The log has no times, so each user's rows are taken to be oldest first.")
+        return
+    if untimed:
+        ws.notes.append(f"{untimed:,} rows have no time. They open their users' histories, in file order.")
+    if first >= 0 and last < _FIRST_YEAR:
+        ws.notes.append(
+            "The times are small numbers, not dates. They set the order and are stored as seconds."
+        )
 
 
 def _part(ws: Workspace, rule: str) -> str:
@@ -52,7 +63,7 @@ def _part(ws: Workspace, rule: str) -> str:
         valid, test = _cuts(ws)
         # The running maximum matters only where a published order disagrees with its times.
         reached = "max(time) OVER (PARTITION BY u ORDER BY position)"
-        return f"CASE WHEN {reached} >= {test} THEN {TEST} WHEN {reached} >= {valid} THEN {VALID} ELSE {TRAIN} END"
+        return f"if({reached} >= {test}, {TEST}, if({reached} >= {valid}, {VALID}, {TRAIN}))"
     return f"""CASE WHEN steps < {MIN_HISTORY} THEN {TRAIN} WHEN step = steps - 1 THEN {TEST}
                     WHEN step = steps - 2 THEN {VALID} ELSE {TRAIN} END"""
 

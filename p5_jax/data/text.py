@@ -41,7 +41,7 @@ def join_categories(text: str) -> str:
 
 
 def register(ws: Workspace) -> None:
-    """Defines the SQL macros `clean(text)` and `clean_categories(text)`. Python sees only the cells it must."""
+    """Defines `clean(text)` and `clean_categories(text)` in SQL. Python sees only the cells it must."""
     for function in (strip_markup, join_categories):
         text = duckdb.sqltypes.VARCHAR
         ws.db.create_function(function.__name__, _over_array(function), [text], text, type="arrow")  # type: ignore

@@ -1,16 +1,15 @@
 """SQL that reads times and ratings from text. An expression gives NULL for what it cannot read."""
 
-from p5_jax.data.readers import Table
+from p5_jax.data.table import Table
 from p5_jax.data.workspace import Workspace, literal
 from p5_jax.errors import P5Error
 
 _MISSING = "('na', 'n/a', '#n/a', 'nan', 'nat', 'null', 'none', '\\n', '-')"
 _DAY_AND_MONTH = r"^(\d{1,2})[-/. ](\d{1,2}),?[-/. ]+(\d{4}|\d{2})(\D|$)"
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S %z")
+# No %z here: with it, DuckDB reads 30 February as 1 March.
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _NAMED_MONTHS = [
-    date.replace("%b", month)
-    for date in ("%d %b %y", "%d %b %Y", "%b %d %Y", "%a %d %b %Y")
-    for month in ("%b", "%B")
+    date.replace("%b", month) for date in ("%d %b %y", "%d %b %Y", "%b %d %Y") for month in ("%b", "%B")
 ]
 _SECOND = 10**9
 
@@ -22,7 +21,8 @@ def present(cell: str) -> str:
 
 def decimal_point(cell: str) -> str:
     """`4,5` as `4.5`. `1,234` is left alone, since its comma could mark thousands."""
-    return rf"if(contains({cell}, ','), regexp_replace({cell}, '^(-?\d+),(\d{{1,2}}|\d{{4,}})$', '\1.\2'), {cell})"
+    pointed = rf"regexp_replace({cell}, '^(-?\d+),(\d{{1,2}}|\d{{4,}})$', '\1.\2')"
+    return f"if(contains({cell}, ','), {pointed}, {cell})"
 
 
 def rating(cell: str) -> str:
@@ -49,12 +49,24 @@ def time(ws: Workspace, table: Table, cell: str) -> str:
         return f"try(epoch_ns(try_strptime(rpad({cell}, 14, '0'), '%Y%m%d%H%M%S')))"
     if not has_words:
         return _epoch(cell)
-    dates = ["%Y %m %d", *_NAMED_MONTHS, *_day_and_month(ws, table, cell)]
-    forms = ", ".join(literal(date + clock) for date in dates for clock in _CLOCKS)
-    spaced = rf"regexp_replace({cell}, '^(\w+)[-/., ]+(\w+)[-/., ]+(\w+)[,T]?', '\1 \2 \3 ')"
-    spelt = f"try(epoch_ns(try_strptime(trim({spaced}), [{forms}])))"
-    return rf"""CASE WHEN regexp_matches({cell}, '^\d{{4}}[-/]') THEN coalesce({iso_time(cell)}, {spelt})
-                     WHEN {number} THEN {_epoch(cell)} ELSE {spelt} END"""
+    year_first = f"coalesce({iso_time(cell)}, {_spelt(ws, table, cell, ['%Y %m %d'])})"
+    year_last = _spelt(ws, table, cell, [*_NAMED_MONTHS, *_day_and_month(ws, table, cell)])
+    return rf"""CASE WHEN regexp_matches({cell}, '^\d{{4}}[-/]|^\d{{4}}\.\d+\.') THEN {year_first}
+                     WHEN {number} THEN {_epoch(cell)} ELSE {year_last} END"""
+
+
+def _spelt(ws: Workspace, table: Table, cell: str, dates: list[str]) -> str:
+    """A date in one of these formats, whatever its separators, with or without a time of day."""
+    forms = [date + clock for date in dates for clock in _CLOCKS]
+    spaced = rf"trim(regexp_replace({cell}, '^(\w+)[-/., ]+(\w+)[-/., ]+(\w+),?', '\1 \2 \3 '))"
+
+    def parse(text: str, *forms: str) -> str:
+        return f"try(epoch_ns(try_strptime({text}, [{', '.join(map(literal, forms))}])))"
+
+    # A format that fails is slow, so the one that fits the first rows best is tried alone before the rest.
+    counts = ", ".join(f"count({parse('text', form)})" for form in forms)
+    [fits] = ws.rows(f"SELECT {counts} FROM (SELECT {spaced} AS text FROM {table.name} LIMIT 50)")
+    return f"coalesce({parse(spaced, forms[fits.index(max(fits))])}, {parse(spaced, *forms)})"
 
 
 def _epoch(cell: str) -> str:

@@ -1,5 +1,6 @@
 """One run's DuckDB connection, scratch folder and account of rows."""
 
+import glob
 import itertools
 import os
 from collections import Counter
@@ -21,6 +22,11 @@ def literal(text: object) -> str:
     return "'" + str(text).replace("'", "''") + "'"
 
 
+def file_literal(path: Path) -> str:
+    """A path as an SQL string. DuckDB would take `[`, `*` and `?` in it for a pattern."""
+    return literal(glob.escape(str(path)))
+
+
 def quoted(name: str) -> str:
     """A name as an SQL identifier, whatever it holds."""
     return '"' + name.replace('"', '""') + '"'
@@ -30,7 +36,8 @@ class Workspace:
     """Tables live in DuckDB, which spills to the scratch folder when they outgrow `memory_gb`."""
 
     def __init__(self, scratch: Path, options: Options) -> None:
-        self.scratch, self.options = scratch, options
+        self.options = options
+        self.copy = scratch / "part"  # the plain copy of the file being read
         self.notes: list[str] = []
         self._names = itertools.count()
         self.db = duckdb.connect(

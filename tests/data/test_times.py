@@ -1,0 +1,83 @@
+from datetime import UTC, datetime
+
+import pytest
+
+SECOND = 10**9
+NOON = int(datetime(2024, 3, 25, 12, tzinfo=UTC).timestamp()) * SECOND
+MIDNIGHT = NOON - 12 * 3600 * SECOND
+
+
+def log(*times):
+    return "user;item;time\n" + "".join(f"u;i{n};{time}\n" for n, time in enumerate(times))
+
+
+SPELLINGS = {
+    "1711368000": NOON,
+    "1711368000001": NOON + 10**6,
+    "1711368000000001": NOON + 1000,
+    "1711368000000000001": NOON + 1,
+    "1711368000.25": NOON + SECOND // 4,
+    "1711368000,25": NOON + SECOND // 4,
+    "1711368000001.0": NOON + 10**6,
+    "2024-03-25": MIDNIGHT,
+    "2024/3/25 12:00": NOON,
+    "2024.03.25": MIDNIGHT,
+    "2024-03-25T12:00:00Z": NOON,
+    "2024-03-25T14:00:00.001+02:00": NOON + 10**6,
+    "2024-03-25 07:00:00-0500": NOON,
+    "2024-03-25 13:00:00 Europe/Paris": NOON,
+    "2024-03-25 12:00:00 UTC": NOON,
+    "2024-03-25 12:00:00.000000007": NOON + 7,
+    "2024-03-25 01:00:00 PM": NOON + 3600 * SECOND,
+    "25/03/2024": MIDNIGHT,
+    "25.03.24 12:00": NOON,
+    "25/03/2024 12:00:00.5": NOON + SECOND // 2,
+    "25 Mar 2024": MIDNIGHT,
+    "25-Mar-24": MIDNIGHT,
+    "March 25, 2024 1:00 PM": NOON + 3600 * SECOND,
+    "n/a": None,
+}
+
+
+def test_spellings_of_a_time(bench):
+    data = bench.log(log(*SPELLINGS))
+    found = dict(zip(data.history("u"), data.history("u", "timestamp"), strict=True))
+    assert {text: found[f"i{n}"] for n, text in enumerate(SPELLINGS)} == SPELLINGS
+
+
+@pytest.mark.parametrize(
+    ("text", "time"), [("20240325", MIDNIGHT), ("20240325120000", NOON), ("3/25/24", MIDNIGHT)]
+)
+def test_spellings_that_a_whole_column_settles(bench, text, time):
+    assert bench.log(log(text)).history("u", "timestamp") == [time]
+
+
+@pytest.mark.parametrize("text", ["soon", "1.71137E+12", "2024-02-30", "12:30", "0001-01-01", "infinity"])
+def test_an_unreadable_time_is_refused(bench, text):
+    assert f"line 3: cannot read {text!r} as a time" in bench.refusal(log("2024-01-01", text))
+
+
+def test_ambiguous_dates_need_the_flag(bench):
+    text = log("01/02/2024", "02/01/2024")
+    assert "line 2: dates like '01/02/2024'" in bench.refusal(text) and "--date-order" in bench.refusal(text)
+    assert bench.log(text, date_order="day-first").history("u") == ["i1", "i0"]
+    assert bench.log(text, date_order="month-first").history("u") == ["i0", "i1"]
+    assert "--date-order" in bench.refusal(log("13/02/2024", "02/13/2024"))
+
+
+def test_a_format_can_be_given(bench):
+    assert bench.log(log("2024年03月25日"), time_format="%Y年%m月%d日").history("u", "timestamp") == [
+        MIDNIGHT
+    ]
+    assert "%Q" in bench.refusal(log("2024"), time_format="%Q")
+
+
+def test_separate_date_and_time_columns_are_joined(bench):
+    data = bench.log("user,item,Date,Time\nu,b,2024-03-25,12:00:00\nu,a,2024-03-25,\n")
+    assert data.history("u", "timestamp") == [MIDNIGHT, NOON]
+
+
+def test_the_time_column_is_guessed_only_when_there_is_one_candidate(bench):
+    assert bench.log("user,item,viewed_at\nu,b,2\nu,a,1\n").history("u") == ["a", "b"]
+    assert "--column time=" in bench.refusal("user,item,ship_date,InvoiceDate\nu,a,1,2\n")
+    assert "no times" in bench.log("user,item\nu,a\n").notes
