@@ -43,6 +43,10 @@ ITEMS |= {
 }
 USERS = {"user": [*LOG["user"], "id"], "name": ["name", *LOG["name"], "fullname", "firstname"]}
 _ATOMIC_TYPE = re.compile(r":(token|float)(_seq)?\s*$", re.I)  # as in RecBole's `rating:float`
+_DATED = re.compile(r"((^|_)(date|time|timestamp|datetime)|ed_at|ed_on)($|_)")
+_OTHER_DATES = re.compile(
+    "birth|signup|join|regist|release|publish|expir|zone|watchtime|playtime|dwell|spent"
+)
 SIDES = {"item": ITEMS, "user": USERS}
 RESERVED = {*LOG, "user_id", "item_id", "position", "split", "timestamp", "given_id", "negatives"}
 
@@ -113,11 +117,7 @@ def match_log(header: Sequence[str], kind: Format, named: Mapping[str, str]) -> 
         found.pop("feature", None)
     if "time" not in found and "time" not in named:
         rest = [name for name in header if name not in found.values()]
-        dated = [
-            n
-            for n in rest
-            if re.search(r"(date|(^|_)(time|timestamp|datetime)|ed_at|ed_on)($|_)", snake_case(n))
-        ]
+        dated = [n for n in rest if _DATED.search(snake_case(n)) and not _OTHER_DATES.search(key(n))]
         if len(dated) > 1:
             raise P5Error(f"The time could be {' or '.join(dated)}. Choose with --column time=NAME.")
         if dated:

@@ -22,10 +22,8 @@ def build(ws: Workspace, table: Table, fields: Mapping[str, str]) -> None:
         field: table.cell(fields[field]) for field in ("user", "item", "time", "rating") if field in fields
     }
     text = {field: values.present(cells[field]) for field in ("time", "rating") if field in cells}
-    if key(fields.get("time", "")) == "time" and "date" in map(key, table.header):
-        date, clock = table.cell("date"), text["time"]
-        text["time"] = rf"""if(regexp_matches(coalesce({clock}, '0:00'), '^\d\d?:\d\d'),
-                               rtrim({date} || ' ' || coalesce({clock}, '')), {clock})"""
+    if key(fields.get("time", "")) == "time":
+        text["time"] = _with_date(ws, table, text["time"])
     time = values.time(ws, table, text["time"]) if "time" in text else "NULL"
     rating = values.rating(text["rating"]) if "rating" in text else "NULL"
     everything = [table.cell(name) for name in table.header]
@@ -34,7 +32,7 @@ def build(ws: Workspace, table: Table, fields: Mapping[str, str]) -> None:
     faults: dict[str, str] = {
         "empty": f"coalesce({', '.join(everything)}) IS NULL",
         "repeated header": heading,
-        **{field: f"coalesce(strlen({cells[field]}) > {MAX_ID}, true)" for field in ("user", "item")},
+        **{field: _is_no_id(cells[field]) for field in ("user", "item")},
         **{field: f"parsed_{field} IS NULL AND {sql} IS NOT NULL" for field, sql in text.items()},
     }
     fault = " ".join(f"WHEN {test} THEN {number}" for number, test in enumerate(faults.values()))
@@ -54,9 +52,29 @@ def build(ws: Workspace, table: Table, fields: Mapping[str, str]) -> None:
     ws.run(f"DELETE FROM log WHERE fault IS NOT NULL; ALTER TABLE log DROP fault; DROP TABLE {table.name}")
 
 
+def _with_date(ws: Workspace, table: Table, time: str) -> str:
+    """Puts the date column, if there is one, before a time that is only a time of day."""
+    dates = [name for name in table.header if key(name).endswith("date")]
+    dates = [name for name in dates if key(name) == "date"] or dates
+    if len(dates) != 1:
+        return time
+    # A short number beside a date (930, or a duration) is joined too, and so refused: alone it would
+    # order the rows wrongly. Naming the column says that it is the whole time.
+    partial = r"^\d\d?:\d\d|^$" + ("" if "time" in ws.options.columns else "|^.{1,7}$")
+    joined = f"nullif(concat_ws(' ', {values.present(table.cell(dates[0]))}, {time}), '')"
+    return f"if(regexp_matches(coalesce({time}, ''), '{partial}'), {joined}, {time})"
+
+
+def _is_no_id(cell: str) -> str:
+    is_list = f"starts_with({cell}, '[') AND ends_with({cell}, ']')"
+    return f"coalesce(strlen({cell}) > {MAX_ID} OR {is_list}, true)"
+
+
 def _describe(field: str, value: str | None) -> str:
     if value is None:
         return f"the {field} is missing"
+    if field in ("user", "item") and value.startswith("["):
+        return f"the {field} is a list, and each {field} needs a row of its own"
     if field in ("user", "item"):
         return f"the {field} ID is longer than the limit of {MAX_ID:,} bytes"
     return f"cannot read {value[:40]!r} as a {field}{_HINTS.get(field, '')}"

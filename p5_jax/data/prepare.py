@@ -1,6 +1,5 @@
 """Raw files to a prepared data set. docs/data.md describes both."""
 
-import codecs
 import contextlib
 import dataclasses
 import hashlib
@@ -70,7 +69,7 @@ def _check(options: Options, split: str | None, sides: Mapping[str, Path]) -> No
     if options.memory_gb < 0.5:
         raise P5Error("--memory-gb must be at least 0.5.")
     try:
-        codecs.lookup(options.encoding)
+        "a".encode(options.encoding)
     except LookupError:
         raise P5Error(f"Unknown encoding {options.encoding!r}.") from None
     for path in sides.values():

@@ -50,6 +50,8 @@ def _add_file(
     ws: Workspace, table: Table, path: Path, lacks: Lacks, header: Sequence[str], steps: dict[str, str]
 ) -> None:
     def add(rows: Rows) -> int:
+        if not rows.cells:
+            return 0
         own = {key(name) for name, _ in rows.cells}
         rows.cells += [(name, literal(unquote(text))) for name, text in steps.items() if key(name) not in own]
         require(path, [name for name, _ in rows.cells], lacks)

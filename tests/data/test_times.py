@@ -75,9 +75,11 @@ def test_a_format_can_be_given(bench):
 def test_separate_date_and_time_columns_are_joined(bench):
     data = bench.log("user,item,Date,Time\nu,b,2024-03-25,12:00:00\nu,a,2024-03-25,\n")
     assert data.history("u", "timestamp") == [MIDNIGHT, NOON]
+    assert bench.log("user,item,order_date,time\nu,a,25/03/2024,12:00\n").history("u", "timestamp") == [NOON]
+    assert "'2024-03-25 930' as a time" in bench.refusal("user,item,date,time\nu,a,2024-03-25,930\n")
 
 
 def test_the_time_column_is_guessed_only_when_there_is_one_candidate(bench):
     assert bench.log("user,item,viewed_at\nu,b,2\nu,a,1\n").history("u") == ["a", "b"]
     assert "--column time=" in bench.refusal("user,item,ship_date,InvoiceDate\nu,a,1,2\n")
-    assert "no times" in bench.log("user,item\nu,a\n").notes
+    assert "no times" in bench.log("user,item,birth_date\nu,a,1990-01-01\n").notes
