@@ -48,7 +48,7 @@ def train(
     run = run or Run.create(path, recipe, start()[0], prompter, gin_text)
 
     skeleton = Skeleton(run.model_config)
-    for line in prompter.plan.left_out():
+    for line in [*prompter.plan.left_out(), *prompter.fields.unspellable()]:
         _log.info(line)
     size = sum(skeleton.shapes[name].size for name in skeleton.trainable)
     _log.info(

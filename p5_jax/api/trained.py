@@ -6,6 +6,7 @@ from pathlib import Path
 from p5_jax.data.dataset import Dataset
 from p5_jax.decoding.predictor import Predictor
 from p5_jax.errors import P5Error
+from p5_jax.model.t5 import T5
 from p5_jax.model.weights import Skeleton
 from p5_jax.training.checkpoints import Checkpoints, merit
 from p5_jax.training.run import Run
@@ -37,7 +38,11 @@ class Trained:
             self.hide_seen = not self.prompter.sampler.users_repeat()
 
     @cached_property
-    def predictor(self) -> Predictor:
+    def model(self) -> T5:
         skeleton = Skeleton(self.run.model_config)
         with Checkpoints(self.run.checkpoint_folder) as checkpoints:
-            return Predictor(skeleton.model(checkpoints.weights(self.step, skeleton)), self.prompter)
+            return skeleton.model(checkpoints.weights(self.step, skeleton))
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self.model, self.prompter)

@@ -17,6 +17,9 @@ COMMANDS = {
     "eval": "evaluate a run beside baselines",
     "infer": "write every user's top items",
     "ask": "put one question to a run",
+    "score": "grade any system's predictions on a split",
+    "compare": "compare evaluated runs, with paired intervals",
+    "export": "write a split as RecBole's files",
 }
 
 
@@ -31,6 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = [re.sub(r"^--gin\.", "--gin=", word) for word in (sys.argv[1:] if argv is None else argv)]
     name = parser.parse_args(arguments[:1]).command
     process.set_up()
+    if name in ("demo", "train", "eval", "infer"):
+        process.reuse_memory()
     command = importlib.import_module(f"p5_jax.cli.{name}")
     parser = argparse.ArgumentParser(prog=f"p5 {name}", description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)

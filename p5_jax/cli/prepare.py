@@ -3,8 +3,12 @@
 import argparse
 import signal
 import sys
+from typing import TYPE_CHECKING
 
 from p5_jax.data.options import DATE_ORDERS, SPLIT_RULES, Options
+
+if TYPE_CHECKING:
+    from p5_jax.data.summary import Summary
 
 
 def _field_and_column(text: str) -> tuple[str, str]:
@@ -61,4 +65,18 @@ def run(args: argparse.Namespace) -> None:
         summary = prepare(**vars(args) | {"columns": dict(args.columns)})
     finally:
         signal.signal(signal.SIGTERM, previous)
-    print(summary)
+    print(f"{summary}\nFamilies {_families(summary)}")
+
+
+def _families(summary: "Summary") -> str:
+    from p5_jax.prompts.templates import load_templates
+
+    templates = [template for template in load_templates(["p5.tsv"]).values() if not template.held_out]
+    lacking: dict[str, list[list[str]]] = {}
+    for template in templates:
+        absent = [name for name in template.needs if name not in summary.filled]
+        absent += ["history"] * ("history" in template.fields and summary.manifest.split == "random")
+        lacking.setdefault(template.family, []).append(absent)
+    least = {family: " or ".join(min(options, key=len)) for family, options in lacking.items()}
+    left_out = [f"; not {family} (no {absent})" for family, absent in least.items() if absent]
+    return ", ".join(family for family, absent in least.items() if not absent) + "".join(left_out)

@@ -1,7 +1,9 @@
 """Process-wide settings, which the command line makes and the library never does."""
 
+import ctypes
 import logging
 import os
+import platform
 from pathlib import Path
 
 from p5_jax.offline import quiet_tensorflow
@@ -17,3 +19,15 @@ def set_up() -> None:
     ours = logging.getLogger("p5_jax")
     ours.handlers, ours.propagate = [logging.StreamHandler()], False
     ours.setLevel(logging.INFO)
+
+
+def reuse_memory() -> None:
+    """Makes glibc keep freed memory.
+
+    XLA's CPU backend allocates its working memory afresh at every call. By default each such block is
+    mapped and unmapped, and faulting its pages in again takes a third of a compact train step.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(option, value)

@@ -44,7 +44,9 @@ class Dataset:
             raise P5Error(f"{self.path} is not a prepared data set. Make one with `p5 prepare`.")
         stored = json.loads((self.path / MANIFEST).read_text("utf-8"))
         if stored["format_version"] > FORMAT_VERSION:
-            raise P5Error(f"{self.path} has data format {stored['format_version']}. Upgrade p5-jax to read it.")
+            raise P5Error(
+                f"{self.path} has data format {stored['format_version']}. Upgrade p5-jax to read it."
+            )
         for name in (INTERACTIONS, ITEMS, USERS):
             if not (self.path / name).is_file():
                 raise P5Error(f"{self.path / name} is missing. Prepare the data set again.")
@@ -119,3 +121,13 @@ class Dataset:
         if split not in SPLITS:
             raise unknown("split", split, SPLITS)
         return np.flatnonzero(self.split == SPLITS.index(split))
+
+    def held_out(self, split: str) -> np.ndarray:
+        """The rows of the valid or test split, which must have some."""
+        if split not in SPLITS[VALID:]:
+            raise unknown("held-out split", split, SPLITS[VALID:])
+        if not len(rows := self.rows(split)):
+            raise P5Error(
+                f"The data has no {split} records. It was prepared with --split {self.manifest.split}."
+            )
+        return rows

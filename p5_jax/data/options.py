@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-SPLIT_RULES = ("leave-one-out", "last-basket", "time", "none")
+SPLIT_RULES = ("leave-one-out", "last-basket", "time", "none", "random")
 DATE_ORDERS = ("day-first", "month-first")
 
 

@@ -1,9 +1,6 @@
-"""Writing a data set: whole or not at all, with a hash of its contents."""
+"""Writing a data set's tables, with a hash of their contents."""
 
-import contextlib
 import hashlib
-import tempfile
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,24 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-
-from p5_jax.errors import P5Error
-
-
-@contextlib.contextmanager
-def staged(out: Path) -> Iterator[tuple[Path, Path]]:
-    """A folder that becomes `out` if the block ends well, and a scratch folder that always goes."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise P5Error(f"{out} already exists and is not an empty folder. Choose another --out, or remove it.")
-    out = out.resolve()
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{out.name[:100]}.partial-", dir=out.parent) as scratch:
-        folder = Path(scratch) / "data"
-        folder.mkdir()
-        yield folder, Path(scratch)
-        with contextlib.suppress(FileNotFoundError):
-            out.rmdir()  # fails if something filled it meanwhile
-        folder.rename(out)
 
 
 def write_table(batches: pa.RecordBatchReader, path: Path) -> bytes:

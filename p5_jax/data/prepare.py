@@ -19,6 +19,7 @@ from p5_jax.data.split import place
 from p5_jax.data.summary import Summary
 from p5_jax.data.workspace import BATCH_ROWS, Workspace, quoted
 from p5_jax.errors import P5Error, unknown
+from p5_jax.folders import new_folder
 
 VOCABULARY_REVIEWS = 200_000  # feature words are learnt from at most this many training reviews
 
@@ -41,8 +42,8 @@ def prepare(
     options = Options(**settings)
     sides = {kind: Path(path) for kind, path in (("item", items), ("user", users)) if path is not None}
     _check(options, split, sides)
-    with output.staged(Path(out)) as (folder, scratch):
-        ws = Workspace(scratch, options)
+    with new_folder(Path(out)) as folder:
+        ws = Workspace(folder.parent, options)
         try:
             with contextlib.closing(ws.db):
                 text.register(ws)

@@ -32,15 +32,32 @@ def place(ws: Workspace, rule: str, *, in_order: bool, details: Sequence[str]) -
         order = "time NULLS FIRST, if(time IS NULL, seq, i), rating, content"
         content = f"md5_number(to_json([{', '.join(details)}]))" if details else "0"
         step = "dense_rank() OVER (PARTITION BY u ORDER BY time NULLS FIRST, if(time IS NULL, seq, 0)) - 1"
+    drawn = str(TRAIN)
+    if rule == "random":
+        _draw_parts(ws)
+        order, drawn = f"drawn, {order}", "(SELECT part FROM parts WHERE parts.seq = log.seq)"
     ws.run(f"""CREATE TABLE ordered AS
-        SELECT seq, u, i, time, rating,
+        SELECT seq, u, i, time, rating, drawn,
                (row_number() OVER (PARTITION BY u ORDER BY {order}) - 1)::INT AS position,
                ({step})::INT AS step
-        FROM (SELECT seq, users.n AS u, items.n AS i, time, rating, {content} AS content
+        FROM (SELECT seq, users.n AS u, items.n AS i, time, rating, {content} AS content, {drawn} AS drawn
               FROM log JOIN users ON user_id = users.id JOIN items ON item_id = items.id)""")
     ws.run("CREATE TABLE lengths AS SELECT u, max(step) + 1 AS steps FROM ordered GROUP BY u")
     ws.run(f"CREATE VIEW placed AS SELECT *, {_part(ws, rule)} AS part FROM ordered JOIN lengths USING (u)")
     _note_unevaluated(ws, rule)
+
+
+def _draw_parts(ws: Workspace) -> None:
+    """The paper's split of reviews: 80/10/10 at random, with a row of every user and item in training."""
+    ws.run(f"""CREATE TABLE parts AS
+        WITH hashed AS (SELECT seq, user_id, item_id, md5(to_json([user_id, item_id, time::VARCHAR])) AS hash FROM log),
+             marked AS (SELECT seq, hash, row_number() OVER (PARTITION BY user_id ORDER BY hash, seq) = 1
+                               OR row_number() OVER (PARTITION BY item_id ORDER BY hash, seq) = 1 AS forced FROM hashed),
+             ranked AS (SELECT seq, forced, cume_dist() OVER (ORDER BY forced DESC, hash, seq) AS share FROM marked)
+        SELECT seq, if(forced OR share <= 0.8, {TRAIN}, if(share <= 0.9, {VALID}, {TEST})) AS part FROM ranked""")
+    ws.notes.append(
+        "A random split trains on the future. It is only for comparing with the paper's review tasks."
+    )
 
 
 def _note_times(ws: Workspace) -> None:
@@ -57,8 +74,8 @@ def _note_times(ws: Workspace) -> None:
 
 
 def _part(ws: Workspace, rule: str) -> str:
-    if rule == "none":
-        return str(TRAIN)
+    if rule in ("none", "random"):
+        return "drawn"
     if rule == "time":
         valid, test = _cuts(ws)
         # The running maximum matters only where a published order disagrees with its times.
@@ -96,7 +113,9 @@ def _note_unevaluated(ws: Workspace, rule: str) -> None:
     if rule == "time":
         if new := ws.value(f"SELECT count(*) FROM placed WHERE position = 0 AND part <> {TRAIN}"):
             ws.notes.append(f"{new:,} users first appear after the cut and have no training rows.")
-    elif rule != "none" and (short := ws.value(f"SELECT count(*) FROM lengths WHERE steps < {MIN_HISTORY}")):
+    elif rule not in ("none", "random") and (
+        short := ws.value(f"SELECT count(*) FROM lengths WHERE steps < {MIN_HISTORY}")
+    ):
         unit = "baskets (distinct times)" if rule == "last-basket" else "rows"
         ws.notes.append(
             f"{short:,} users have fewer than {MIN_HISTORY} {unit}. They train, but are not evaluated."

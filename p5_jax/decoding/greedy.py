@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from p5_jax.decoding.session import Session
-from p5_jax.model.layers import KeysValues
-from p5_jax.model.t5 import T5, Features, logits
+from p5_jax.model.layers import Features, KeysValues
+from p5_jax.model.t5 import T5
 from p5_jax.prompts.tokenizer import EOS, PAD
 
 _Loop = tuple[jax.Array, jax.Array, jax.Array, list[KeysValues]]
@@ -22,11 +22,11 @@ def greedy(model: T5, items: jax.Array | None, batch: Features, length: int) -> 
         step, tokens, done, caches = loop
         visible = (jnp.arange(length) <= step)[None, None]
         hidden, caches = session.step(tokens[:, step, None], step, visible, caches)
-        token = logits(*model.text_head(hidden[:, 0])).argmax(-1)
+        token = model.text_logits(hidden[:, 0]).argmax(-1)
         if items is not None:
             wanted = token == model.item_marker
             item = jax.lax.cond(
-                wanted.any(), lambda: logits(*model.item_head(hidden[:, 0], items)).argmax(-1), lambda: token
+                wanted.any(), lambda: session.item_logits(hidden)[:, 0].argmax(-1), lambda: token
             )
             token = jnp.where(wanted, model.config.vocab_size + item, token)
         return (

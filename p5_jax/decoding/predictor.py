@@ -31,6 +31,11 @@ class Ranking:
     items: np.ndarray
     scores: np.ndarray
 
+    @staticmethod
+    def of(items: np.ndarray, scores: np.ndarray) -> "Ranking":
+        order = np.argsort(-scores, axis=1, kind="stable")
+        return Ranking(*(np.take_along_axis(x, order, 1) for x in (items, scores)))
+
 
 class Predictor:
     """`field` names the set of allowed answers, as a template's target does: "item_number", "rating" ..."""
@@ -88,7 +93,16 @@ class Predictor:
         """Of yes against no, or like against dislike."""
         return np.diff(self.distribution(prompts, field))[:, 0]
 
-    def score_by_yes_no(self, template: Template, cases: Cases, candidates: np.ndarray) -> np.ndarray:
+    def rank_candidates(self, template: Template, cases: Cases) -> Ranking:
+        """The cases' candidates in order, by a prompt that lists them or by a yes/no prompt for each."""
+        candidates = cases.candidates.padded(fill=-1)
+        if template.answer_field == "is_item":
+            scores = self._score_by_yes_no(template, cases, candidates)
+        else:
+            scores = self.score(self.prompts(template, cases), template.target_fields[0], candidates)
+        return Ranking.of(candidates, scores)
+
+    def _score_by_yes_no(self, template: Template, cases: Cases, candidates: np.ndarray) -> np.ndarray:
         """Asks about each of the candidates [cases, C] in a prompt of its own."""
         scores = np.full(candidates.shape, -np.inf)
         case, place = np.nonzero(candidates >= 0)

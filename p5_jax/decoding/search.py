@@ -13,7 +13,8 @@ import numpy as np
 
 from p5_jax.decoding.session import Session
 from p5_jax.decoding.trie import Level
-from p5_jax.model.t5 import T5, Features, logits
+from p5_jax.model.layers import Features
+from p5_jax.model.t5 import T5
 
 
 class _Walk:
@@ -38,12 +39,10 @@ class _Walk:
         if level.widest == 1:
             return self.scores[..., None]
         if level.of_items:  # all of them, in order, from the root
-            return jax.nn.log_softmax(logits(*session.model.item_head(hidden, session.items)))
-        queries, table = session.model.text_head(hidden)
+            return jax.nn.log_softmax(session.item_logits(hidden))
+        logits = session.model.text_logits(hidden, level.vocabulary)
         child = level.first_child[self.nodes, None] + jnp.arange(level.widest)
-        own = jnp.take_along_axis(
-            logits(queries, table[level.vocabulary]), level.column.at[child].get(mode="clip"), -1
-        )
+        own = jnp.take_along_axis(logits, level.column.at[child].get(mode="clip"), -1)
         own = jnp.where(jnp.arange(level.widest) < level.child_count[self.nodes, None], own, -jnp.inf)
         return self.scores[..., None] + jax.nn.log_softmax(own)
 

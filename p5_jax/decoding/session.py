@@ -8,14 +8,15 @@ import jax
 import jax.numpy as jnp
 
 from p5_jax.model.dropout import Dropout
-from p5_jax.model.layers import KeysValues, additive
-from p5_jax.model.t5 import T5, Features
+from p5_jax.model.layers import Features, KeysValues, additive
+from p5_jax.model.t5 import T5
 
 
 class Session:
     def __init__(self, model: T5, items: jax.Array | None, batch: Features, positions: jax.Array) -> None:
         """`positions` gives, for each slot of the cache, the place in an answer that it will hold."""
         self.model, self.items, self.positions = model, items, positions
+        self._batch = batch
         self.rows = len(batch["inputs"])
         self._memory = model.memory(model.encode(batch, items, Dropout()))
         self._memory_bias = additive(batch["inputs_segments"][:, None, :] > 0)
@@ -33,3 +34,10 @@ class Session:
         bias = model.decoder_bias(self.positions[slot][None], self.positions) + additive(visible)
         x = model.embed(tokens, self.items)
         return model.decode(x, bias, self._memory, self._memory_bias, Dropout(), caches, slot)
+
+    def item_logits(self, hidden: jax.Array) -> jax.Array:
+        """[B, beams, D] -> [B, beams, items]"""
+        assert self.model.items is not None and self.items is not None
+        return self.model.items.logits(
+            hidden, self.items, self._batch, jnp.ones(hidden.shape[:2], jnp.int32), Dropout()
+        )

@@ -112,3 +112,11 @@ def _bleu(counts: np.ndarray) -> float:
 
     numbers = counts.astype(int).tolist()
     return BLEU.compute_bleu(numbers[:4], numbers[4:8], numbers[8], numbers[9], smooth_method="none").score
+
+
+def as_number(answer: object) -> float:
+    """NaN where the answer is no number."""
+    try:
+        return float(str(answer))
+    except ValueError:
+        return float("nan")

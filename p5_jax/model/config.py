@@ -23,20 +23,25 @@ class T5Config:
     max_distance: int = 128
 
     dropout_rate: float = 0.1
-    input_dropout_rate: float | None = None  # on the encoder's embeddings; None is dropout_rate
     attention_dropout: bool = True
     dtype: str = "auto"  # of activations: bfloat16 on accelerators, else float32. Weights are float32.
 
     word_embeddings: str = "zeros"  # how the whole-word table starts; "normal" is the paper's N(0, 1)
     recency: bool = False  # embed each history item's age
+    rating_prior: bool = False  # embed how the user and the item have been rated, where a rating is asked
     item_text: bool = False  # compose item tokens' vectors from their text, as well as their own
-    item_temperature: float = 13.0  # an item's logit is this times a cosine
+    item_shortcuts: bool = False  # let the item head read the item tokens of the prompt directly
+    shortcut_dropout_rate: float = 0.3
+    item_scale: float | None = (
+        None  # an item's logit is its bias plus this times a cosine; None follows the data
+    )
 
     # These follow from the data and the pretrained weights, not from gin.
     vocab_size: int = 32128
     num_items: int = 0  # item tokens, whose ids follow the text vocabulary's
     item_words: int = 0
     embedding_gain: float = 1.0  # a token's vector is its stored row times this
+    query_gain: float = 1.0  # likewise for attention's queries
     embedding_rms: float = 1.0  # the size of token vectors, which added ones must match
 
     def __post_init__(self) -> None:
@@ -44,5 +49,5 @@ class T5Config:
             raise unknown("word_embeddings", self.word_embeddings, WORD_EMBEDDINGS)
         if self.dtype not in (dtypes := ("auto", "float32", "bfloat16")):
             raise unknown("dtype", self.dtype, dtypes)
-        if not all(0 <= rate < 1 for rate in (self.dropout_rate, self.input_dropout_rate or 0)):
+        if not (0 <= self.dropout_rate < 1 and 0 <= self.shortcut_dropout_rate < 1):
             raise P5Error("A dropout rate must be at least 0 and below 1.")

@@ -7,9 +7,13 @@ import scipy.sparse as sp
 from flax import nnx
 
 from p5_jax.model.config import T5Config
-from p5_jax.model.layers import normal, project
+from p5_jax.model.dropout import Dropout
+from p5_jax.model.layers import Features, logits, normal, project
 
 WORDS_PER_ITEM = 20
+_AGES = 32
+# Adam moves every weight at about the same speed, so these set how fast each part of the head learns.
+_QUERY_GAIN, _POOLING_GAIN, _BIAS_GAIN, _COPY_GAIN = 0.3, 2, 10, 25
 
 
 class Items(nnx.Module):
@@ -18,7 +22,14 @@ class Items(nnx.Module):
     def __init__(self, config: T5Config, rngs: nnx.Rngs) -> None:
         self.own = normal(rngs, 0.02, vocab=config.num_items, embed=config.width)
         self.query = nnx.Param(jnp.eye(config.width), axes=("embed", None))
-        self.temperature = config.item_temperature
+        self.bias = normal(rngs, 0, vocab=config.num_items)
+        self.scale = config.item_scale or 1.0
+        self.first_token = config.vocab_size
+        self.shortcuts, self.dropout_rate = config.item_shortcuts, config.shortcut_dropout_rate
+        if self.shortcuts:
+            age = jnp.arange(_AGES) - 2  # of a history's newest item: see prompts/examples.py
+            self.pooling = nnx.Param(jnp.where(age >= 0, 0.7**age, 0) / _POOLING_GAIN, axes=("age",))
+            self.copying = normal(rngs, 0, age=_AGES)
         self.has_text = config.item_words > 0
         if self.has_text:
             shape = (WORDS_PER_ITEM, config.num_items)
@@ -39,11 +50,31 @@ class Items(nnx.Module):
             )
         return _unit(total)
 
-    def queries(self, hidden: jax.Array) -> jax.Array:
-        """What `vectors` are multiplied by to give logits."""
-        return (self.temperature * _unit(project(hidden, self.query).astype(jnp.float32))).astype(
-            hidden.dtype
+    def logits(
+        self, hidden: jax.Array, vectors: jax.Array, batch: Features, segments: jax.Array, drop: Dropout
+    ) -> jax.Array:
+        """States [B, M, D], of the examples numbered `segments` [B, M] in their rows -> [B, M, items].
+
+        Two shortcuts lead here from the items in an example's prompt, each with a learnt weight for every
+        age in a history and one for anywhere else, such as a list. Their vectors are added to the query:
+        on small data the T5 alone settles on popularity before it learns to carry them. And their own
+        logits get a bias, since a history's items are the likest to its query, yet seldom come next.
+        """
+        query = project(hidden, self.query).astype(jnp.float32) * _QUERY_GAIN * hidden.shape[-1] ** -0.5
+        item = batch["inputs"] - self.first_token
+        own = (segments[:, :, None] == batch["inputs_segments"][:, None, :]) & (item >= 0)[:, None, :]
+        item, age = jnp.maximum(item, 0), jnp.minimum(batch["inputs_recency"], _AGES - 1)
+        if self.shortcuts:
+            query += (own * self.pooling[...][age][:, None, :] * _POOLING_GAIN) @ drop(
+                vectors[item], self.dropout_rate
+            )
+        scores = (
+            logits((self.scale * _unit(query)).astype(hidden.dtype), vectors) + _BIAS_GAIN * self.bias[...]
         )
+        if self.shortcuts:
+            add = jax.vmap(lambda row, items, biases: row.at[:, items].add(biases))
+            scores = add(scores, item, own * self.copying[...][age][:, None, :] * _COPY_GAIN)
+        return scores
 
 
 def heaviest_words(tfidf: sp.csr_array) -> dict[str, np.ndarray]:

@@ -5,6 +5,7 @@ the logical names that sharding.py maps onto the mesh.
 """
 
 import math
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from flax import nnx
 from p5_jax.model.config import T5Config
 from p5_jax.model.dropout import Dropout
 
+Features = Mapping[str, jax.Array]  # a batch, as prompts/packing.py names its arrays
 KeysValues = tuple[jax.Array, jax.Array]  # each [B, H, S, K]
 MASKED = -1e9
 
@@ -26,6 +28,12 @@ def normal(rngs: nnx.Rngs, std: float, **axes: int) -> nnx.Param:
 
 def project(x: jax.Array, weight: nnx.Param) -> jax.Array:
     return x @ weight[...].astype(x.dtype)
+
+
+def logits(queries: jax.Array, table: jax.Array) -> jax.Array:
+    return jnp.einsum(
+        "...d,vd->...v", queries, table.astype(queries.dtype), preferred_element_type=jnp.float32
+    )
 
 
 def additive(mask: jax.Array) -> jax.Array:
@@ -71,15 +79,15 @@ class PositionBias(nnx.Module):
 
 
 class Attention(nnx.Module):
-    """T5 does not scale its scores; the queries' small initial weights stand in for that."""
-
     def __init__(self, config: T5Config, rngs: nnx.Rngs) -> None:
         width, inner = config.width, config.heads * config.head_size
-        self.query = normal(rngs, (width * config.head_size) ** -0.5, embed=width, heads=inner)
+        self.query = normal(
+            rngs, (width * config.head_size) ** -0.5 / config.query_gain, embed=width, heads=inner
+        )
         self.key = normal(rngs, width**-0.5, embed=width, heads=inner)
         self.value = normal(rngs, width**-0.5, embed=width, heads=inner)
         self.out = normal(rngs, inner**-0.5, heads=inner, embed=width)
-        self.heads = config.heads
+        self.heads, self.query_gain = config.heads, config.query_gain
         self.dropout_rate = None if config.attention_dropout else 0.0
 
     def keys_values(self, x: jax.Array) -> KeysValues:
@@ -87,7 +95,7 @@ class Attention(nnx.Module):
 
     def __call__(self, x: jax.Array, keys_values: KeysValues, bias: jax.Array, drop: Dropout) -> jax.Array:
         keys, values = keys_values
-        queries = self._split(project(x, self.query))
+        queries = self._split(project(x, self.query) * self.query_gain)
         scores = jnp.einsum("bhqk,bhsk->bhqs", queries, keys, preferred_element_type=jnp.float32)
         weights = drop(jax.nn.softmax(scores + bias).astype(x.dtype), self.dropout_rate)
         mixed = jnp.einsum("bhqs,bhsk->bhqk", weights, values).swapaxes(1, 2)

@@ -6,7 +6,7 @@ The text vocabulary's last id, a sentinel, means "an item comes here", and the i
 So the two softmaxes make one distribution, and each is computed only where it is needed.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,21 @@ from flax import nnx
 from p5_jax.model.config import T5Config
 from p5_jax.model.dropout import Dropout
 from p5_jax.model.items import Items
-from p5_jax.model.layers import DecoderLayer, EncoderLayer, KeysValues, Norm, PositionBias, additive, normal
+from p5_jax.model.layers import (
+    DecoderLayer,
+    EncoderLayer,
+    Features,
+    KeysValues,
+    Norm,
+    PositionBias,
+    additive,
+    logits,
+    normal,
+)
+from p5_jax.priors.ratings import LEVELS
 
 WORD_POSITIONS = 512
 AGES = 64
-Features = Mapping[str, jax.Array]  # as prompts/packing.py names them
 
 
 class T5(nnx.Module):
@@ -35,6 +45,7 @@ class T5(nnx.Module):
             None if words == "off" else normal(rngs, words == "normal", word=WORD_POSITIONS, embed=width)
         )
         self.ages = normal(rngs, 0, age=AGES, embed=width) if config.recency else None
+        self.leanings = normal(rngs, 0, level=2 + LEVELS, embed=width) if config.rating_prior else None
         self.items = Items(config, rngs) if config.num_items else None
         self.encoder_bias = PositionBias(config, rngs, bidirectional=True)
         self.encoder_layers = nnx.List([EncoderLayer(config, rngs) for _ in range(config.encoder_layers)])
@@ -76,7 +87,9 @@ class T5(nnx.Module):
             x += word_gain * self.words[...].at[batch["inputs_word_ids"]].get(mode="clip")
         if self.ages is not None:
             x += gain * self.ages[...].at[batch["inputs_recency"]].get(mode="clip")
-        x = drop(x.astype(self.dtype), config.input_dropout_rate)
+        if self.leanings is not None:
+            x += gain * self.leanings[...][batch["inputs_leaning"]]
+        x = drop(x.astype(self.dtype))
         # Segments are contiguous, so distances within the row serve for every example in it.
         places, segments = jnp.arange(x.shape[1]), batch["inputs_segments"]
         bias = self.encoder_bias(places, places) + additive(segments[:, :, None] == segments[:, None, :])
@@ -122,18 +135,8 @@ class T5(nnx.Module):
             drop,
         )[0]
 
-    def text_head(self, hidden: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Queries, and the table [V, D] whose products with them are the text logits."""
+    def text_logits(self, hidden: jax.Array, tokens: jax.Array | slice = slice(None)) -> jax.Array:
+        """For the whole text vocabulary, or for `tokens` alone."""
         if self.head is not None:
-            return hidden, self.head[...]
-        return hidden * (self.config.embedding_gain * self.config.width**-0.5), self.embedding[...]
-
-    def item_head(self, hidden: jax.Array, items: jax.Array | None) -> tuple[jax.Array, jax.Array]:
-        assert self.items is not None and items is not None
-        return self.items.queries(hidden), items
-
-
-def logits(queries: jax.Array, table: jax.Array) -> jax.Array:
-    return jnp.einsum(
-        "...d,vd->...v", queries, table.astype(queries.dtype), preferred_element_type=jnp.float32
-    )
+            return logits(hidden, self.head[tokens])
+        return logits(hidden * (self.config.embedding_gain * self.config.width**-0.5), self.embedding[tokens])

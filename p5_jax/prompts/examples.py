@@ -10,6 +10,13 @@ from p5_jax.prompts.tokenizer import EOS
 
 # "inputs" and "targets", and any features named inputs_* or targets_* that run beside them.
 Examples = dict[str, Ragged]
+FEATURES = (
+    "inputs",
+    "inputs_word_ids",
+    "inputs_recency",
+    "inputs_leaning",
+    "targets",
+)  # what the model reads
 
 
 def take(examples: Examples, index: np.ndarray | slice) -> Examples:
@@ -24,17 +31,21 @@ def with_end(parts: Sequence[Ragged]) -> Ragged:
     return Ragged.join([*parts, Ragged.repeat([EOS], len(parts[0]))])
 
 
-def encoder_features(lexicon: Lexicon, inputs: Ragged, ages: np.ndarray | None = None) -> Examples:
-    """Adds word ids and recency to finished inputs.
+def encoder_features(
+    lexicon: Lexicon, inputs: Ragged, ages: np.ndarray | None = None, leanings: np.ndarray | None = None
+) -> Examples:
+    """Adds word ids, recency and the rating prior to finished inputs.
 
         tokens    ▁user  _  7  ▁bought  ▁12  5  ▁9  </s>
         word ids    1    1  1     2      3   3   4   5
         recency     1    1  1     1      3   3   2   1      (1 + the history item's age)
 
-    Neither is ever 0, because SeqIO's packer reads a 0 as padding.
+    The leaning is 2 + the example's level in priors/ratings.py on every token, or 1 if no rating is asked.
+    None is ever 0, because SeqIO's packer reads a 0 as padding.
     """
     tokens = inputs.flat()
     words = inputs.running_sum(lexicon.starts_word(tokens) | (inputs.positions() == 0))
     recency = np.ones_like(tokens) if ages is None else ages + 1
     features = {"inputs": tokens, "inputs_word_ids": words, "inputs_recency": recency}
+    features["inputs_leaning"] = np.ones_like(tokens) if leanings is None else inputs.spread(leanings + 2)
     return {name: Ragged.of(values.astype(np.int32), inputs.lengths) for name, values in features.items()}

@@ -11,7 +11,8 @@ from p5_jax.prompts.config import PromptConfig
 from p5_jax.prompts.lexicon import CHOICES, Lexicon
 from p5_jax.prompts.ragged import Ragged
 from p5_jax.prompts.sampling import Cases
-from p5_jax.prompts.templates import RATING_FIELDS, TEXT_FIELDS, Template
+from p5_jax.prompts.templates import TEXT_FIELDS, Template
+from p5_jax.prompts.tokenizer import UNK
 
 _CHARACTERS_PER_TOKEN = 16  # at most, so longer text cannot reach a prompt
 
@@ -35,14 +36,8 @@ class Fields:
                     f"{template.origin}: the data has no {table} column {column!r}, only {', '.join(columns[table])}."
                 )
 
-    def needs(self, template: Template) -> list[str]:
-        """What a record must have for this template. Other fields fall back to the ID or are left out."""
-        needed = [name for name in TEXT_FIELDS if name in template.fields]
-        needed += ["rating"] * bool(template.fields.intersection(RATING_FIELDS))
-        return needed + [part for part in template.target_fields if "." in part]
-
     def known(self, name: str) -> np.ndarray:
-        """Which interactions have a value for one of `needs`."""
+        """Which interactions have a value for one of a template's `needs`."""
         if name not in self._known:
             data = self.data
             if name == "rating":
@@ -104,6 +99,23 @@ class Fields:
     def texts(self, name: str, cases: Cases) -> list[str]:
         """A text field as the data has it, whether or not the vocabulary can spell it."""
         return [text or "" for text in self._column(name).take(getattr(cases, _owner(name))).to_pylist()]
+
+    def unspellable(self) -> list[str]:
+        """A line for each kind of text that a pretrained vocabulary often cannot spell, judged on a sample."""
+        data, lines = self.data, []
+        names = [name for name in TEXT_FIELDS if name in data.columns]
+        names += ["item.title"] * ("title" in data.items.column_names) + ["user.name"] * (
+            "name" in data.users.column_names
+        )
+        for name in names:
+            column = self._column(name).drop_null()
+            tokens = self.lexicon.tokenizer.encode(column[:: len(column) // 2000 + 1].to_pylist())
+            if len(tokens) and (share := (tokens.row_sums(tokens.flat() == UNK) > 0).mean()) >= 0.02:
+                lines.append(
+                    f"The vocabulary cannot spell part of {share:.0%} of the {name.rpartition('.')[2]} texts. "
+                    "runs/compact.gin learns one that spells any script."
+                )
+        return lines
 
     def _build(self, name: str) -> Ragged:
         lexicon, encode = self.lexicon, self.lexicon.tokenizer.encode

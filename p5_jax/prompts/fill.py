@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
 from p5_jax.data.dataset import SPLITS, TRAIN, Dataset
 from p5_jax.errors import P5Error, unknown
+from p5_jax.priors.ratings import RatingPrior
 from p5_jax.prompts import draws, examples
 from p5_jax.prompts.config import PromptConfig
 from p5_jax.prompts.examples import Examples
@@ -16,7 +17,7 @@ from p5_jax.prompts.lexicon import Lexicon, constants
 from p5_jax.prompts.plan import Plan
 from p5_jax.prompts.ragged import Ragged
 from p5_jax.prompts.sampling import EVAL_CANDIDATES, Cases, Sampler
-from p5_jax.prompts.templates import TEXT_FIELDS, Field, Part, Template, load_templates, parse
+from p5_jax.prompts.templates import RATING_FIELDS, TEXT_FIELDS, Field, Part, Template, load_templates, parse
 from p5_jax.prompts.tokenizer import Tokenizer
 
 _EVAL_LIST_LENGTH = 1024  # evaluation lists may be longer than those trained on
@@ -42,7 +43,7 @@ class Prompter:
         self.plan = Plan(self.fields, templates)
         self.constants = constants(data, lexicon.scale)
         self._words = cache(lambda text: lexicon.tokenizer.encode(text.split()))
-        self._list_length = max(_EVAL_LIST_LENGTH, config.lengths["inputs"])
+        self.longest_prompt = max(_EVAL_LIST_LENGTH, config.lengths["inputs"])
 
     @staticmethod
     def build(data: Dataset, config: PromptConfig, tokenizer: Tokenizer | None = None) -> "Prompter":
@@ -55,7 +56,7 @@ class Prompter:
         other = Prompter(
             self.data, self.lexicon, self.templates, dataclasses.replace(self.config, lengths=lengths)
         )
-        other._list_length = lengths["inputs"]
+        other.longest_prompt = lengths["inputs"]
         return other
 
     def template(self, prompt: str) -> Template:
@@ -102,7 +103,7 @@ class Prompter:
         A long prompt loses its oldest history, then its review's tail, then the tails of other texts.
         """
         limit = (
-            self._list_length
+            self.longest_prompt
             if "candidates" in template.fields and not training
             else self.config.lengths["inputs"]
         )
@@ -126,12 +127,30 @@ class Prompter:
                 f"Prompt {template.id} needs {limit + excess.max()} tokens and has {limit}. "
                 "Raise the inputs of TASK_FEATURE_LENGTHS, or lower PromptConfig.train_candidates."
             )
-        tokens = examples.with_end(pieces)
-        if "history" not in template.fields:
-            return examples.encoder_features(self.lexicon, tokens), truncated
-        ages = [age.head(piece.lengths) for age, piece in zip(ages, pieces, strict=True)]
-        age = Ragged.join([*ages, Ragged.repeat([0], len(cases))]).values
-        return examples.encoder_features(self.lexicon, tokens, age), truncated
+        age = None
+        if "history" in template.fields:
+            ages = [age.head(piece.lengths) for age, piece in zip(ages, pieces, strict=True)]
+            age = Ragged.join([*ages, Ragged.repeat([0], len(cases))]).values
+        leanings = self.leanings(template, cases.user, cases.item, cases.row)
+        return examples.encoder_features(self.lexicon, examples.with_end(pieces), age, leanings), truncated
+
+    @cached_property
+    def rating_prior(self) -> RatingPrior:
+        return RatingPrior.of(self.data)
+
+    def leanings(
+        self,
+        template: Template,
+        users: np.ndarray | None,
+        items: np.ndarray | None,
+        rows: np.ndarray | None = None,
+    ) -> np.ndarray | None:
+        """For a prompt that asks for a rating, the prior from whichever of user and item it names."""
+        if not set(template.target_fields).intersection(RATING_FIELDS):
+            return None
+        names_user = self.config.user_ids and template.input_fields & {"user", "name"}
+        names_item = template.input_fields & {"item", "item_number", "title", "details"}
+        return self.rating_prior.levels(users if names_user else None, items if names_item else None, rows)
 
     def targets(self, template: Template, cases: Cases, training: bool = False) -> tuple[Ragged, np.ndarray]:
         tokens = Ragged.join(self._pieces(parse(template.target, self.constants), cases, training))

@@ -23,6 +23,7 @@ from p5_jax.prompts.tokenizer import Tokenizer
 TOKENIZER_FILE = "spiece.model"
 CHOICES = {"is_item": ("no", "yes"), "is_rating": ("no", "yes"), "liked": ("dislike", "like")}
 MOST_ITEM_TOKENS = 100_000  # above this, one softmax over all items costs more than the rest of the model
+_PIECES_WITHOUT_TEXT = 1000  # with no reviews to write, a larger softmax only costs time
 _CORPUS_ROWS = 20_000  # of each column
 
 
@@ -43,7 +44,10 @@ class Lexicon:
         if scheme == "auto":
             scheme = "tokens" if data.num_items <= MOST_ITEM_TOKENS else "digits"
         if scheme != "given":
-            items, users = _first_seen_numbers(data), np.arange(1, data.num_users + 1)
+            items, users = (
+                first_seen_numbers(data, np.arange(data.num_users)),
+                np.arange(1, data.num_users + 1),
+            )
         elif "given_id" in data.items.column_names:
             items, users = data.items["given_id"].to_numpy(), data.users["given_id"].to_numpy()
         else:
@@ -52,7 +56,10 @@ class Lexicon:
         if tokenizer is None:
             numbers = items[:0] if scheme == "tokens" else items
             corpus = _corpus(data, templates, constants(data, scale), numbers, users)
-            tokenizer = Tokenizer.learn(corpus, config.vocabulary_size)
+            size = config.vocabulary_size
+            if not set(TEXT_FIELDS) & set(data.columns):
+                size = min(size, _PIECES_WITHOUT_TEXT)
+            tokenizer = Tokenizer.learn(corpus, size)
         return Lexicon(tokenizer, scheme, scale, items, users)
 
     def save(self, folder: Path, data: Dataset) -> None:
@@ -123,12 +130,15 @@ def constants(data: Dataset, scale: Scale) -> dict[str, str]:
     }
 
 
-def _first_seen_numbers(data: Dataset) -> np.ndarray:
-    """Numbers items as training histories meet them, so that neighbours share leading digits.
+def first_seen_numbers(data: Dataset, users: np.ndarray) -> np.ndarray:
+    """Numbers items as these users' training histories meet them, so that neighbours share leading digits.
 
     Items that training never meets come last, in the table's hashed order.
     """
-    walk = np.concatenate([data.item[data.split == TRAIN], np.arange(data.num_items)])
+    starts = data.offsets[users]
+    walk = np.concatenate(
+        [Ragged(data.item, starts, data.train_end[users] - starts).flat(), np.arange(data.num_items)]
+    )
     first = np.full(data.num_items, len(walk))
     np.minimum.at(first, walk, np.arange(len(walk)))
     return np.argsort(np.argsort(first)) + 1

@@ -5,12 +5,19 @@ from functools import cached_property
 
 import numpy as np
 
+from p5_jax.data.dataset import SPLITS
 from p5_jax.errors import P5Error, unknown
 from p5_jax.prompts.fields import Fields
-from p5_jax.prompts.sampling import PAPER_DRAWS_PER_USER
+from p5_jax.prompts.sampling import EVAL_CANDIDATES, PAPER_DRAWS_PER_USER
 from p5_jax.prompts.templates import Template
 
 _PLURALS = {"summary": "summaries", "feature": "feature words"}
+MIXTURE = "p5"
+
+
+def task_name(family: str) -> str:
+    """The family's name in SeqIO's registry and in output files."""
+    return f"{MIXTURE}_{family}"
 
 
 class Plan:
@@ -18,7 +25,7 @@ class Plan:
         self.fields, self.data, self.config = fields, fields.data, fields.config
         self.templates = templates
         self._records: dict[tuple[str, str], np.ndarray] = {}
-        families = dict.fromkeys(template.family for template in templates.values())
+        self.families = families = list(dict.fromkeys(template.family for template in templates.values()))
         for name in [*(self.config.families or ()), *self.config.rates]:
             if name not in families:
                 raise unknown("family", name, families)
@@ -36,7 +43,7 @@ class Plan:
     def suits(self, template: Template, rows: np.ndarray, split: str) -> np.ndarray:
         """Which rows can fill a template. A held-out row is scored even where no history comes before it."""
         suits = np.ones(len(rows), bool)
-        for name in self.fields.needs(template):
+        for name in template.needs:
             suits &= self.fields.known(name)[rows]
         if "history" in template.fields and split == "train":
             suits &= self._has_history[rows]
@@ -53,12 +60,14 @@ class Plan:
         reasons: dict[tuple[object, ...], str] = {}
         found = {}
         for template in self.templates.values():
-            needs = self.fields.needs(template)
+            needs = template.needs
             kind = (*needs, "history" in template.fields)
             if kind not in reasons:
                 absent = [_PLURALS.get(n, f"{n}s") for n in needs if not self.fields.known(n)[rows].any()]
                 if absent:
                     reasons[kind] = f"the data has no {' or '.join(absent)}"
+                elif "history" in template.fields and self.data.manifest.split == "random":
+                    reasons[kind] = "a random split has no histories"
                 elif not self.suits(template, rows, "train").any():
                     reasons[kind] = f"no training record has {' and '.join(needs) or 'a history before it'}"
                 else:
@@ -70,7 +79,7 @@ class Plan:
     def left_out(self) -> list[str]:
         """A line for each family, or group of prompts, that the data cannot support."""
         lines = []
-        for family in dict.fromkeys(template.family for template in self.templates.values()):
+        for family in self.families:
             members = [template.id for template in self.templates.values() if template.family == family]
             groups: dict[str, list[str]] = {}
             for prompt in filter(self.unsupported.__contains__, members):
@@ -79,6 +88,10 @@ class Plan:
                 lines.append(f"Leaving out the {family} family: {min(groups, key=len)}.")
             else:
                 lines += [f"Leaving out {', '.join(group)}: {reason}." for reason, group in groups.items()]
+        if self.data.num_items <= EVAL_CANDIDATES:
+            lines.append(
+                f"With {self.data.num_items} items, lists have fewer than {EVAL_CANDIDATES} candidates."
+            )
         return lines
 
     @cached_property
@@ -111,13 +124,17 @@ class Plan:
             rows, repeats = self.data.rows(split), self.draws_per_user(family, split)
             if repeats:
                 rows = np.repeat(rows[rows == self.data.train_end[self.data.user[rows]] - 1], repeats)
-            kinds = {(*self.fields.needs(t), "history" in t.fields): t for t in self.prompts(family)}
+            kinds = {(*t.needs, "history" in t.fields): t for t in self.prompts(family)}
             usable = np.zeros(len(rows), bool)
             for template in kinds.values():
                 if not (template.held_out and split == "train"):
                     usable |= self.suits(template, rows, split)
             self._records[family, split] = rows[usable]
         return self._records[family, split]
+
+    def splits(self, family: str) -> dict[str, int]:
+        """How many records a family has in each split where it has any."""
+        return {split: count for split in SPLITS if (count := len(self.records(family, split)))}
 
     @cached_property
     def rates(self) -> dict[str, float]:
@@ -138,3 +155,7 @@ class Plan:
         return max(
             sum(name in names for name in template.target_fields) for template in self.trained.values()
         )
+
+    def require(self, template: Template) -> None:
+        if template.id in self.unsupported:
+            raise P5Error(f"Prompt {template.id} cannot be filled: {self.unsupported[template.id]}.")

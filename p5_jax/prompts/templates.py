@@ -61,9 +61,11 @@ class Template:
 
     @cached_property
     def fields(self) -> frozenset[str]:
-        return frozenset(part.name for part in parse(self.input) if isinstance(part, Field)).union(
-            self.target_fields
-        )
+        return self.input_fields.union(self.target_fields)
+
+    @cached_property
+    def input_fields(self) -> frozenset[str]:
+        return frozenset(part.name for part in parse(self.input) if isinstance(part, Field))
 
     @cached_property
     def target_fields(self) -> list[str]:
@@ -74,6 +76,13 @@ class Template:
         """The field that is the whole target, if one is."""
         return self.target_fields[0] if len(parse(self.target)) == len(self.target_fields) == 1 else None
 
+    @cached_property
+    def needs(self) -> list[str]:
+        """What a record must have. Other fields fall back to the ID or are left out."""
+        needed = [name for name in TEXT_FIELDS if name in self.fields]
+        needed += ["rating"] * bool(self.fields.intersection(RATING_FIELDS))
+        return needed + [name for name in self.target_fields if "." in name]
+
     @property
     def answer(self) -> Answer:
         return _ANSWERS.get(self.answer_field or "", Answer.TEXT)
@@ -81,7 +90,7 @@ class Template:
     @property
     def ranks_all_items(self) -> bool:
         """Whether it asks for an item knowing only the user and their history."""
-        shown = {part.name for part in parse(self.input) if isinstance(part, Field)} - {*CONSTANTS, "history"}
+        shown = self.input_fields - {*CONSTANTS, "history"}
         return self.answer is Answer.ITEM and all(name.split(".")[0] in ("user", "name") for name in shown)
 
 

@@ -54,9 +54,12 @@ class Tokenizer:
         return self._processor.decode([token for token in tokens if token < self.pieces])
 
     @cached_property
+    def spellings(self) -> list[str]:
+        return self._processor.id_to_piece(list(range(self.pieces)))
+
+    @cached_property
     def starts_word(self) -> np.ndarray:
         """For each id, whether it begins a word. The end mark and the sentinels are words of their own."""
-        pieces = self._processor.id_to_piece(list(range(self.pieces)))
-        starts = np.array([piece.startswith("▁") for piece in pieces] + [True] * SENTINELS)
+        starts = np.array([piece.startswith("▁") for piece in self.spellings] + [True] * SENTINELS)
         starts[EOS] = True
         return starts

@@ -18,8 +18,8 @@ from p5_jax.training.run import Run
 from p5_jax.training.step import Trainer
 from p5_jax.training.validation import Validation
 
-_AIMED_STEPS = 4000  # an automatic batch grows with the data, to keep training about this long
-_AUTOMATIC_ROWS = (8, 64)
+_AIMED_STEPS = 2500  # an automatic batch grows with the data, to keep training about this long
+_AUTOMATIC_ROWS = (16, 64)
 
 
 class Feed(Protocol):

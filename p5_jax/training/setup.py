@@ -29,8 +29,18 @@ def starting_model(recipe: Recipe, prompter: Prompter) -> tuple[T5Config, dict[s
     if pretrained and training.pretrained_weights:
         weights = pretrained.weights(config)
     else:
-        # Adam moves small stored rows faster, for their size, than T5's usual rows of unit variance.
-        config, weights = dataclasses.replace(config, embedding_gain=config.width**0.5, embedding_rms=1.0), {}
+        # T5's usual weights suit Adafactor, whose steps follow a weight's size. Under Adam its token rows
+        # would barely move and its attention would saturate, so both are stored at the other weights' size.
+        gains = {
+            "embedding_gain": config.width**0.5,
+            "query_gain": config.head_size**-0.5,
+            "embedding_rms": 1.0,
+        }
+        config, weights = dataclasses.replace(config, **gains), {}  # type: ignore[arg-type]
+    if config.item_scale is None:
+        # A sharper softmax fits more detail, which only more data can bear: 4 for 8,000 rows, 10 for 125,000.
+        scale = np.clip(0.2 * prompter.data.manifest.counts["train"] ** (1 / 3), 3, 14)
+        config = dataclasses.replace(config, item_scale=round(float(scale), 1))
     if config.num_items and config.item_text:
         tfidf = item_tfidf(prompter.data, min_items=2)
         if tfidf.nnz:

@@ -1,5 +1,4 @@
 import itertools
-from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -58,11 +57,3 @@ class Bench:
 @pytest.fixture
 def bench(tmp_path):
     return Bench(tmp_path)
-
-
-@pytest.fixture
-def shared():
-    folder = Path(__file__).parents[3] / "shared" / "data"
-    if not folder.is_dir():
-        pytest.skip("needs the real data sets in ../shared/data")
-    return folder

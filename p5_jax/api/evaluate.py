@@ -1,0 +1,108 @@
+"""Evaluates a run beside baselines."""
+
+import importlib.metadata
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from p5_jax.api.trained import Trained
+from p5_jax.data.dataset import Dataset
+from p5_jax.decoding.predictor import Predictor
+from p5_jax.errors import P5Error
+from p5_jax.evaluation import report, transfer
+from p5_jax.evaluation.answers import grade
+from p5_jax.evaluation.audit import audit
+from p5_jax.evaluation.baselines import Baselines
+from p5_jax.evaluation.studies import Kind, Users, default_prompts, plan_studies
+from p5_jax.evaluation.tables import Json, Table, best_baseline, tables_of
+from p5_jax.training.log import read_log
+
+_log = logging.getLogger(__name__)
+
+
+def evaluate(
+    trained: Trained,
+    output_dir: str | Path | None = None,
+    split: str = "test",
+    prompts: Sequence[str] | None = None,
+    users: Users = None,
+    transfer_dir: str | Path | None = None,
+) -> Json:
+    """Writes metrics.json and report.html, and returns what the first holds. docs/evaluation.md has the protocol."""
+    source = prompter = trained.prompter
+    if isinstance(users, int) and users < 1:
+        raise P5Error("EVAL_USERS must be 1 or more, or 'all'.")
+    named = [source.template(prompt) for prompt in dict.fromkeys(prompts or ())]
+    if transfer_dir is None:
+        rows = source.data.held_out(split)
+        templates, baselines, place = named or default_prompts(source, split), Baselines(source), split
+    else:
+        templates = named or [t for t in source.templates.values() if t.family == transfer.FAMILY]
+        domain = transfer.Transfer(source, Dataset(transfer_dir), templates)
+        prompter, rows, place = domain.prompter, domain.rows, f"transfer-{Path(transfer_dir).resolve().name}"
+        templates = named or prompter.plan.prompts(transfer.FAMILY)
+        baselines = Baselines(source, prompter, domain.own_user)
+    studies = plan_studies(prompter, templates, rows, split, users)
+    if not studies:
+        raise P5Error("No held-out record suits these prompts. Name others with --gin.PROMPTS.")
+    folder = Path(output_dir or trained.run.path / "eval" / ("" if place == "test" else place))
+    folder.mkdir(parents=True, exist_ok=True)
+    for line in prompter.plan.left_out():
+        _log.info(line)
+
+    predictor = Predictor(trained.model, prompter)
+    tables: list[Table] = []
+    samples = {}
+    for study in studies:
+        _log.info(f"Evaluating {study.name} on {len(study.cases):,} of {study.population:,} records.")
+        model = {}
+        for template in study.templates:
+            model[template.id], samples[template.id] = grade(predictor, study, template)
+        made = tables_of(study, model, baselines.grade(study))
+        tables += made if trained.hide_seen else made[::-1]  # the run's own way with seen items comes first
+
+    shown = [
+        table.to_json(lambda p: "seen prompt" if p in source.plan.trained else "unseen prompt")
+        for table in tables
+    ]
+    ranking = next((table for table in tables if table.study.kind is Kind.ALL_ITEMS), None)
+    results = {
+        "run": trained.run.path.resolve().name,
+        "output_dir": str(folder),
+        "step": trained.step,
+        "split": split,
+        "transfer": transfer_dir and Path(transfer_dir).resolve().name,
+        "data_fingerprint": prompter.data.manifest.fingerprint,
+        "hide_seen": trained.hide_seen,
+        "headline": _headline(shown),
+        "tables": shown,
+        "breakdowns": ranking.breakdowns(prompter.data) if ranking else [],
+        "audit": audit(source),
+        "samples": samples,
+        "settings": {
+            "versions": {
+                name: importlib.metadata.version(name)
+                for name in ("p5-jax", "jax", "sacrebleu", "rouge-score")
+            },
+            "evaluation": {"users": users, "prompts": {t.id: [t.input, t.target] for t in templates}},
+            **{name: trained.run.stored[name] for name in ("data_fingerprint", "recipe", "model")},
+        },
+    }
+    report.write(folder, results, tables, read_log(trained.run.path))
+    return results
+
+
+def _headline(tables: Sequence[Json]) -> Json:
+    """For each family, the main metric of its first prompt."""
+    found: Json = {}
+    for table in tables:
+        row, rival, metric = table["rows"][0], best_baseline(table), table["main_metric"]
+        headline = {
+            "table": table["name"],
+            "prompt": row["system"],
+            "metric": metric,
+            **row["metrics"][metric],
+        }
+        baseline = rival and {"system": rival["system"], **rival["metrics"][metric]}
+        found.setdefault(table["family"], headline | {"best_baseline": baseline})
+    return found

@@ -1,0 +1,29 @@
+"""Grades another system's predictions on our split, beside the baselines."""
+
+from pathlib import Path
+
+from p5_jax.data.dataset import Dataset
+from p5_jax.evaluation.baselines import Baselines
+from p5_jax.evaluation.predictions import PROMPTS, Predictions
+from p5_jax.evaluation.studies import plan_studies
+from p5_jax.evaluation.tables import Json, tables_of
+from p5_jax.prompts.config import PromptConfig
+from p5_jax.prompts.fill import Prompter
+
+
+def score(
+    data_dir: str | Path, predictions: str | Path, split: str = "test", field: str | None = None
+) -> Json:
+    data = Dataset(data_dir)
+    rows, given = data.held_out(split), Predictions(Path(predictions), data, field)
+    prompter = Prompter.build(data, PromptConfig())
+    baselines, tables = Baselines(prompter), []
+    for name in given.found:
+        for study in plan_studies(prompter, [prompter.templates[PROMPTS[name]]], rows, split, "all"):
+            tables += tables_of(study, {"given": given.grade(name, study, prompter)}, baselines.grade(study))
+    return {
+        "split": split,
+        "data_fingerprint": data.manifest.fingerprint,
+        "notes": given.notes,
+        "tables": [table.to_json(lambda _: "predictions") for table in tables],
+    }

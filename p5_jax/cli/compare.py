@@ -1,0 +1,18 @@
+"""Compare evaluated runs with the first. Runs that differ only in their seed are averaged."""
+
+import argparse
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a run, or an evaluation's folder")
+    parser.add_argument(
+        "--format", choices=("text", "csv", "latex"), default="text", help="csv has every metric"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from p5_jax.evaluation import compare
+
+    writers = {"text": compare.as_text, "csv": compare.as_csv, "latex": compare.as_latex}
+    print(writers[args.format](compare.compare(args.runs)))

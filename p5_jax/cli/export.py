@@ -1,0 +1,18 @@
+"""Write a prepared data set's split in another library's format."""
+
+import argparse
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA")
+    parser.add_argument("--to", choices=("recbole",), required=True)
+    parser.add_argument("--out", type=Path, required=True, metavar="FOLDER")
+
+
+def run(args: argparse.Namespace) -> None:
+    from p5_jax.data.dataset import Dataset
+    from p5_jax.evaluation.recbole import export
+
+    export(Dataset(args.data), args.out)
+    print(f"Wrote {args.out}")

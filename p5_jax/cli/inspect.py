@@ -1,0 +1,33 @@
+"""Show a data set's tasks, token lengths, leak audit and sample prompts, under a recipe or a run's own."""
+
+import argparse
+from pathlib import Path
+
+from p5_jax.cli import settings
+from p5_jax.cli.train import read_recipe
+from p5_jax.errors import P5Error
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help="a prepared data set, or a run")
+    parser.add_argument("--samples", type=int, default=2, metavar="N", help="prompts shown for each task")
+    settings.add_gin_flags(parser)
+    parser.epilog = "With no --gin_file, the recipe is runs/compact.gin."
+
+
+def run(args: argparse.Namespace) -> None:
+    from p5_jax.api.inspect import describe
+    from p5_jax.data.dataset import Dataset
+    from p5_jax.training.run import RUN_FILE, Run
+    from p5_jax.training.setup import new_prompter
+
+    if (Path(args.data) / RUN_FILE).is_file():
+        if args.gin_file or args.gin or args.gin_bindings:
+            raise P5Error(f"{args.data} is a run, which has its own settings. Leave out the gin flags.")
+        prompter = Run(args.data).prompter
+    else:
+        args.gin_file = args.gin_file or ["runs/compact.gin"]
+        args.gin += [f"DATA_DIR={args.data!r}", "MODEL_DIR=unused"]
+        recipe, rest = read_recipe(args)
+        prompter = new_prompter(Dataset(args.data), recipe.with_templates(rest["template_files"]))
+    print(describe(prompter, args.samples))

@@ -1,0 +1,101 @@
+"""Looks for ways in which held-out records could reach a model."""
+
+from typing import Any
+
+import numpy as np
+
+from p5_jax.data.dataset import Dataset
+from p5_jax.evaluation.metrics import CUTOFFS, Outcomes, bootstrap
+from p5_jax.prompts import draws
+from p5_jax.prompts.fill import Prompter
+from p5_jax.prompts.lexicon import first_seen_numbers
+from p5_jax.prompts.ragged import spans
+
+_CONTROLS = 3
+_MOST_USERS = 50_000
+
+
+def audit(prompter: Prompter) -> dict[str, Any]:
+    data, scheme = prompter.data, prompter.lexicon.scheme
+    test = data.rows("test")
+    found: dict[str, Any] = {"item_ids": scheme, "leaking": scheme == "given", "split": data.manifest.split}
+    if not len(test):
+        return found
+    found["tied_in_time"] = float(data.ties_previous[test].mean()) if "timestamp" in data.columns else None
+    pairs = data.user.astype(np.int64) * data.num_items + data.item
+    found["test_pairs_in_training"] = {
+        family: int(np.isin(pairs[test], pairs[_training_rows(prompter, family)]).sum())
+        for family in prompter.plan.rates
+    }
+    rows = prompter.sampler.some_users(
+        test[data.history_end[test] > data.offsets[data.user[test]]], _MOST_USERS
+    )
+    if scheme != "tokens" and len(rows):
+        found["number_arithmetic"] = _arithmetic(data, prompter.lexicon.item_numbers, rows)
+    return found
+
+
+def _training_rows(prompter: Prompter, family: str) -> np.ndarray:
+    """Every row that a family's training examples can show: its records and the histories before them."""
+    data, plan = prompter.data, prompter.plan
+    rows = plan.records(family, "train")
+    if not plan.draws_per_user(family, "train") and not any(
+        "history" in t.fields for t in plan.prompts(family)
+    ):
+        return rows
+    end = data.offsets[:-1].copy()
+    np.maximum.at(end, data.user[rows], rows + 1)
+    return spans(data.offsets[:-1], end - data.offsets[:-1])
+
+
+def _arithmetic(data: Dataset, numbers: np.ndarray, rows: np.ndarray) -> dict[str, Any]:
+    """NDCG@10 of guessing the ten numbers after the last item's.
+
+    Numbers that follow training histories predict a little, and fairly. So the control numbers items in
+    the same way from training rows alone, with users in other orders; only the excess is a leak.
+    """
+
+    def guess(numbers: np.ndarray) -> Outcomes:
+        gap = numbers[data.item[rows]] - numbers[data.item[data.history_end[rows] - 1]]
+        return Outcomes(data.user[rows], {"rank": np.where((gap > 0) & (gap <= CUTOFFS[-1]), gap, 0)})
+
+    orders = (
+        draws.generator(0, "control", number).permutation(data.num_users) for number in range(_CONTROLS)
+    )
+    own, controls = guess(numbers), [guess(first_seen_numbers(data, order)) for order in orders]
+
+    def measure(weights: np.ndarray) -> dict[str, float]:
+        value = own.measure(weights)["NDCG@10"]
+        control = float(np.mean([outcomes.measure(weights)["NDCG@10"] for outcomes in controls]))
+        return {"NDCG@10": value, "control": control, "excess": value - control}
+
+    return bootstrap(measure, own.users)
+
+
+def describe(found: dict[str, Any]) -> list[str]:
+    """The audit in sentences."""
+    lines = []
+    if found["leaking"]:
+        lines.append("LEAKING: `given` item numbers were assigned with the test items in view.")
+    if found["split"] == "random":
+        lines.append(
+            "RANDOM SPLIT, as the paper has for reviews: training sees records later than the test records."
+        )
+    if "test_pairs_in_training" not in found:
+        return [*lines, "The data has no test records to audit."]
+    if arithmetic := found.get("number_arithmetic"):
+        own, control, excess = (arithmetic[name] for name in ("NDCG@10", "control", "excess"))
+        verdict = "a leak" if excess["low"] > 0 else "no leak"
+        lines.append(
+            f"Guessing the ten numbers after the last item gives NDCG@10 {own['value']:.4f}, and {control['value']:.4f} "
+            f"with numbers from training alone. The excess is {excess['low']:.4f} to {excess['high']:.4f}: {verdict}."
+        )
+    elif found["item_ids"] == "tokens":
+        lines.append("Items are single tokens, so the model sees no number to do arithmetic on.")
+    pairs = found["test_pairs_in_training"]
+    counts = ", ".join(f"{family} {count:,}" for family, count in pairs.items())
+    repeats = " These are earlier visits to the same item, not the test rows." if any(pairs.values()) else ""
+    lines.append(f"Test (user, item) pairs found in training: {counts}.{repeats}")
+    if found["tied_in_time"] is not None:
+        lines.append(f"{found['tied_in_time']:.1%} of test targets tie in time with the item before.")
+    return lines

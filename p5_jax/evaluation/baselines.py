@@ -1,0 +1,121 @@
+"""Baselines on the same records as the model. Each learns from training rows and is tuned on validation."""
+
+import collections
+import re
+from collections.abc import Callable
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import Ridge
+
+from p5_jax.evaluation.metrics import Outcomes, rating_errors, text_columns
+from p5_jax.evaluation.rankers import Rankers
+from p5_jax.evaluation.studies import Kind, Study, true_choices
+from p5_jax.prompts.fill import Prompter
+from p5_jax.prompts.lexicon import CHOICES
+from p5_jax.prompts.templates import Template
+
+_PENALTIES = (1, 2, 3, 5, 10, 20, 50)
+_MOST_TEXTS = 200_000  # training rows that a text baseline reads
+
+
+class Baselines:
+    def __init__(
+        self, prompter: Prompter, asked: Prompter | None = None, own_user: np.ndarray | None = None
+    ) -> None:
+        """For a study in another domain, `asked` is that domain and `own_user` maps its users onto ours."""
+        self.prompter, self.data = prompter, prompter.data
+        self._asked, self._own_user = asked or prompter, own_user
+        self._rankers = Rankers(prompter.sampler)
+
+    def grade(self, study: Study) -> dict[str, list[Outcomes]]:
+        """Each baseline's outcomes, for each of the study's variants."""
+        if study.kind is Kind.RATING:
+            levels = self.prompter.lexicon.scale.levels
+            errors = {
+                name: rating_errors(x, study.cases.rating, levels) for name, x in self._ratings(study).items()
+            }
+            return {name: [study.outcomes(error=error)] for name, error in errors.items()}
+        if study.kind is Kind.CHOICE:
+            truth = true_choices(self._asked, study)
+            return {
+                name: [study.outcomes(correct=truth == answer)]
+                for name, answer in self._choices(study).items()
+            }
+        if study.kind is Kind.TEXT:
+            truths = self._asked.references(study.templates[0], study.cases)
+            return {
+                name: [study.outcomes(**text_columns(x, truths))] for name, x in self._texts(study).items()
+            }
+        return self._rankers.grade(study)
+
+    def _rows(self, template: Template, split: str) -> np.ndarray:
+        rows = self.data.rows(split)
+        return rows[self.prompter.plan.suits(template, rows, split)]
+
+    def _ratings(self, study: Study) -> dict[str, np.ndarray]:
+        data, template, cases = self.data, study.templates[0], study.cases
+        train = self._rows(template, "train")
+        found = {"mean": np.full(len(cases), data.rating[train].mean())}
+        if self._own_user is not None:
+            return found | {"user's mean": self._user_means(template, cases.user)}
+
+        def one_hot(rows: np.ndarray) -> sp.csr_array:
+            columns = np.column_stack([data.user[rows], data.num_users + data.item[rows]]).ravel()
+            places = np.arange(len(rows), dtype=np.int32).repeat(2), columns
+            return sp.csr_array((np.ones(len(columns)), places), (len(rows), data.num_users + data.num_items))
+
+        found["user and item biases"] = self._ridge(one_hot, train, study)
+        if "review" in template.fields:
+            reviews, train = data.column("review"), train[:_MOST_TEXTS]
+            words = TfidfVectorizer(token_pattern=r"\w+|[^\w\s]").fit(reviews.take(train).to_pylist())
+            found["ridge on TF-IDF"] = self._ridge(
+                lambda rows: words.transform(reviews.take(rows).to_pylist()), train, study
+            )
+        return found
+
+    def _ridge(
+        self, features: Callable[[np.ndarray], sp.csr_array], train: np.ndarray, study: Study
+    ) -> np.ndarray:
+        rating, levels = self.data.rating, self.prompter.lexicon.scale.levels
+        inputs, valid = features(train), self._rows(study.templates[0], "valid")
+        models = [Ridge(penalty).fit(inputs, rating[train]) for penalty in _PENALTIES]
+        best = models[len(models) // 2]
+        if len(valid):
+            held_out = features(valid)
+            best = min(models, key=lambda model: np.square(model.predict(held_out) - rating[valid]).sum())
+        return np.clip(best.predict(features(study.cases.row)), levels[0], levels[-1])
+
+    def _user_means(self, template: Template, users: np.ndarray) -> np.ndarray:
+        assert self._own_user is not None
+        data, train = self.data, self._rows(template, "train")
+        sums, counts = (np.bincount(data.user[train], x, data.num_users) for x in (data.rating[train], None))
+        return np.where(counts > 0, sums / np.maximum(counts, 1), data.rating[train].mean())[
+            self._own_user[users]
+        ]
+
+    def _choices(self, study: Study) -> dict[str, np.ndarray | bool]:
+        template, scale = study.templates[0], self.prompter.lexicon.scale
+        if template.answer_field != "liked":
+            return {"always yes": True}
+        usual = bool(scale.liked(self.data.rating[self._rows(template, "train")]).mean() >= 0.5)
+        found: dict[str, np.ndarray | bool] = {
+            "always like": True,
+            f"always {CHOICES['liked'][usual]}": usual,
+        }
+        if self._own_user is not None:
+            found["user's mean"] = scale.liked(self._user_means(template, study.cases.user))
+        return found
+
+    def _texts(self, study: Study) -> dict[str, list[str]]:
+        template, found = study.templates[0], {}
+        train = self.prompter.sampler.plain(self._rows(template, "train")[:_MOST_TEXTS])
+        for usual, _ in collections.Counter(self.prompter.references(template, train)).most_common(1):
+            found["most frequent answer"] = [usual] * len(study.cases)
+        if all("review" in template.fields for template in study.templates):
+            reviews = self._asked.fields.texts("review", study.cases)
+            found["review's first sentence"] = [
+                re.split(r"(?<=[.!?])(?!\d)", text, maxsplit=1)[0] for text in reviews
+            ]
+        return found

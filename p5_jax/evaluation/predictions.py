@@ -1,0 +1,114 @@
+"""Reads another system's predictions, and grades them on our split. docs/evaluation.md gives the format."""
+
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from p5_jax.data.dataset import Dataset
+from p5_jax.errors import P5Error
+from p5_jax.evaluation.metrics import CUTOFFS, Outcomes, as_number, rating_errors, text_columns
+from p5_jax.evaluation.studies import Study
+from p5_jax.prompts.fill import Prompter
+
+# What a line may predict, and a prompt of ours that is asked of the same records.
+PROMPTS = {"items": "2-3", "rating": "1-6", "explanation": "3-1", "summary": "4-1"}
+Key = tuple[str, str | None]  # user_id, and item_id unless the line is a ranking
+
+
+class Predictions:
+    def __init__(self, path: Path, data: Dataset, field: str | None = None) -> None:
+        """`field` says what a line's "prediction" is, as `p5 infer` writes it."""
+        self._data = data
+        self.found: dict[str, dict[Key, Any]] = {}
+        self.notes: list[str] = []
+        for place, line in _lines(path):
+            if field and "prediction" in line:
+                line[field] = line["prediction"]
+            names = [name for name in PROMPTS if name in line]
+            if not names or "user_id" not in line or (names != ["items"] and "item_id" not in line):
+                hint = " Say what its prediction is with --field." if "prediction" in line else ""
+                raise P5Error(
+                    f"{place} needs user_id with items, or user_id and item_id with a rating, explanation or summary.{hint}"
+                )
+            for name in names:
+                key = str(line["user_id"]), None if name == "items" else str(line["item_id"])
+                value = _ranking(line, place) if name == "items" else line[name]
+                if self.found.setdefault(name, {}).setdefault(key, value) != value:
+                    raise P5Error(f"{place} gives a second, different {name} for user {key[0]}.")
+        if not self.found:
+            raise P5Error(f"{path} holds no predictions.")
+
+    def grade(self, name: str, study: Study, prompter: Prompter) -> list[Outcomes]:
+        """A record with no usable prediction counts as wrong."""
+        data, cases = self._data, study.cases
+        users, items = (
+            data.users["user_id"].take(cases.user).to_pylist(),
+            data.items["item_id"].take(cases.item).to_pylist(),
+        )
+        keys = [(user, None if name == "items" else item) for user, item in zip(users, items, strict=True)]
+        answers = [self.found[name].get(key) for key in keys]
+        if (missing := answers.count(None)) == len(answers):
+            raise P5Error(
+                f"No line with {name} matches a held-out record. Use the data's own user_id and item_id."
+            )
+        if missing:
+            self.notes.append(f"{missing:,} of {len(answers):,} records have no {name} and count as wrong.")
+        if name == "items":
+            return self._rankings(answers, study)
+        if name == "rating":
+            ratings = np.array([as_number(answer) for answer in answers])
+            return [study.outcomes(error=rating_errors(ratings, cases.rating, prompter.lexicon.scale.levels))]
+        texts = [answer if isinstance(answer, str) else "" for answer in answers]
+        return [study.outcomes(**text_columns(texts, prompter.references(study.templates[0], cases)))]
+
+    def _rankings(self, answers: list[Any], study: Study) -> list[Outcomes]:
+        """With seen items removed, then as given. An unknown or repeated item keeps its place, and misses."""
+        number = {item: index for index, item in enumerate(self._data.items["item_id"].to_pylist())}
+        lists = [[(number.get(item, -1), score) for item, score in answer or ()] for answer in answers]
+        if unknown := sum(item < 0 for entries in lists for item, _ in entries):
+            self.notes.append(f"{unknown:,} predicted items are not in the catalogue.")
+        outcomes = []
+        for hide in (True, False):
+            shape = len(lists), CUTOFFS[-1] + 1
+            items, scores = np.full(shape, -1), np.full(shape, -np.inf)
+            for row, entries in enumerate(lists):
+                seen = set(study.cases.history.row(row).tolist()) if hide else set()
+                for place, entry in enumerate(
+                    [entry for entry in entries if entry[0] not in seen][: shape[1]]
+                ):
+                    items[row, place], scores[row, place] = entry
+            outcomes.append(study.ranked(items, scores, self._data.num_items))
+        return outcomes
+
+
+def _ranking(line: dict[str, Any], place: str) -> list[tuple[str, float]]:
+    """Best first. With no scores, the order given stands."""
+    items, scores = line["items"], line.get("scores")
+    if not isinstance(items, list) or not (
+        scores is None or (isinstance(scores, list) and len(scores) == len(items))
+    ):
+        raise P5Error(f"{place}: items must be a list, and scores, if given, a list as long.")
+    numbers = [-float(rank) for rank in range(len(items))] if scores is None else list(map(as_number, scores))
+    if any(map(math.isnan, numbers)):
+        raise P5Error(f"{place}: a score is not a number.")
+    return sorted(zip(map(str, items), numbers, strict=True), key=lambda entry: -entry[1])
+
+
+def _lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    for file in sorted(path.glob("*.jsonl*")) if path.is_dir() else [path]:
+        with file.open("rb") as stream:
+            for number, text in enumerate(stream, 1):
+                if not text.strip():
+                    continue
+                place = f"{file}, line {number}"
+                try:
+                    line = json.loads(text)
+                except ValueError:
+                    line = None
+                if not isinstance(line, dict):
+                    raise P5Error(f"{place} is not a JSON object. Predictions are JSON Lines in UTF-8.")
+                yield place, {name.strip().lower(): value for name, value in line.items()}

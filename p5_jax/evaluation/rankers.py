@@ -1,0 +1,75 @@
+"""Ranking baselines: popularity, rule A (transitions) and rule B (transitions and text)."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import jax
+import numpy as np
+
+from p5_jax.evaluation.metrics import CUTOFFS, Outcomes, ranks
+from p5_jax.evaluation.studies import Kind, Study
+from p5_jax.priors.rules import Rules
+from p5_jax.prompts.sampling import Cases, Sampler
+
+_TEXT_WEIGHTS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+_TUNING_USERS = 5000
+_BLOCK_SCORES = 1 << 22
+Scored = tuple[np.ndarray, np.ndarray]  # items and their scores
+
+
+class Rankers:
+    def __init__(self, sampler: Sampler) -> None:
+        self.sampler, self.data, self.rules = sampler, sampler.data, Rules(sampler.data)
+
+    def grade(self, study: Study) -> dict[str, list[Outcomes]]:
+        """Each baseline's outcomes, for each of the study's variants."""
+        found: dict[tuple[str, str], list[Scored]] = {}
+        for cases, transitions, text in self._blocks(study.cases):
+            systems = {
+                "popularity": np.broadcast_to(self.rules.popularity, transitions.shape),
+                "rule A": transitions,
+            }
+            if text is not None:
+                systems["rule B"] = transitions + self.text_weight * text
+            for name, scores in systems.items():
+                for variant in study.variants:
+                    if study.kind is Kind.ALL_ITEMS:
+                        scored = _top(scores, cases, hide=variant == "seen hidden")
+                    else:
+                        items = cases.candidates.padded(int(study.cases.candidates.lengths.max()), fill=-1)
+                        scored = items, np.where(items >= 0, np.take_along_axis(scores, items, 1), -np.inf)
+                    found.setdefault((name, variant), []).append(scored)
+        outcomes: dict[str, list[Outcomes]] = {}
+        for (name, _), blocks in found.items():
+            items, scores = map(np.concatenate, zip(*blocks, strict=True))
+            outcomes.setdefault(name, []).append(study.ranked(items, scores, self.data.num_items))
+        return outcomes
+
+    @cached_property
+    def text_weight(self) -> float:
+        """Rule B's one setting, chosen by NDCG@10 on validation."""
+        rows = self.sampler.some_users(self.data.rows("valid"), _TUNING_USERS)
+        gains, hide = dict.fromkeys(_TEXT_WEIGHTS, 0.0), not self.sampler.users_repeat()
+        for cases, transitions, text in self._blocks(self.sampler.plain(rows)):
+            assert text is not None
+            for weight in gains:
+                rank = ranks(*_top(transitions + weight * text, cases, hide), cases.item)
+                gains[weight] += len(cases) * Outcomes(cases.user, {"rank": rank}).measure()["NDCG@10"]
+        return max(gains, key=gains.__getitem__)
+
+    def _blocks(self, cases: Cases) -> Iterator[tuple[Cases, np.ndarray, np.ndarray | None]]:
+        """Both rules' scores for all items, for a few cases at a time, so that nothing holds users x items."""
+        size, rules = max(1, _BLOCK_SCORES // self.data.num_items), self.rules
+        for start in range(0, len(cases), size):
+            block = cases.take(slice(start, start + size))
+            recent = rules.recent(block.history.starts, block.history.lengths)
+            yield block, rules.by_transitions(recent), rules.by_text(recent) if rules.text.nnz else None
+
+
+def _top(scores: np.ndarray, cases: Cases, hide: bool) -> Scored:
+    """One more than the last cut-off, which is enough to see a tie across it."""
+    if hide:
+        scores = scores.copy()
+        scores[cases.history.row_numbers(), cases.history.flat()] = -np.inf
+    best, items = jax.device_get(jax.lax.top_k(scores, min(CUTOFFS[-1] + 1, scores.shape[1])))
+    return np.where(best > -np.inf, items, -1), best

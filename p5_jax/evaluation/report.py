@@ -1,0 +1,81 @@
+"""An evaluation's files: metrics.json, report.html, and the outcomes that `p5 compare` pairs up."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+from p5_jax.errors import P5Error
+from p5_jax.evaluation import audit, tables
+from p5_jax.evaluation.metrics import Outcomes
+from p5_jax.evaluation.tables import Json, Table
+from p5_jax.folders import replacing
+
+METRICS_FILE, REPORT_FILE, _OUTCOMES_FILE = "metrics.json", "report.html", "outcomes.npz"
+_CURVES = {
+    "Training loss": ("loss",),
+    "Validation loss": ("valid/loss/",),
+    "Validation NDCG@10, by seen items": ("valid/ndcg/",),
+}
+
+
+def write(folder: Path, results: Json, graded: Sequence[Table], log: Sequence[Json]) -> None:
+    page = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    ).from_string(Path(__file__).with_name(REPORT_FILE).read_text("utf-8"))
+    charts = [chart for title, prefixes in _CURVES.items() if (chart := _chart(title, prefixes, log))]
+    settings = json.dumps(results["settings"], indent=2, ensure_ascii=False)
+    with replacing(folder / REPORT_FILE) as file:
+        audit_lines = audit.describe(results["audit"])
+        file.write(
+            page.render(r=results, charts=charts, audit=audit_lines, settings=settings, number=tables.number)
+        )
+    arrays = {
+        json.dumps([table.name, prompt, name]): column
+        for table in graded
+        for prompt, outcomes in table.model.items()
+        for name, column in {
+            "rows": table.study.cases.row,
+            "users": outcomes.users,
+            **outcomes.columns,
+        }.items()
+    }
+    np.savez_compressed(folder / _OUTCOMES_FILE, allow_pickle=False, **arrays)
+    with replacing(folder / METRICS_FILE) as file:
+        json.dump(results, file, indent=1, ensure_ascii=False)
+
+
+def read(folder: Path) -> tuple[Json, dict[tuple[str, str], Outcomes]]:
+    """The results, and the model's outcomes by table and prompt, with their rows as one more column."""
+    if not (folder / METRICS_FILE).is_file():
+        raise P5Error(f"{folder} holds no evaluation. Run `p5 eval` first.")
+    columns: dict[tuple[str, str], dict[str, np.ndarray]] = {}
+    with np.load(folder / _OUTCOMES_FILE) as arrays:
+        for key in arrays:
+            table, prompt, name = json.loads(key)
+            columns.setdefault((table, prompt), {})[name] = arrays[key]
+    results = json.loads((folder / METRICS_FILE).read_text("utf-8"))
+    return results, {key: Outcomes(found.pop("users"), found) for key, found in columns.items()}
+
+
+def _chart(title: str, prefixes: tuple[str, ...], log: Sequence[Json]) -> Json | None:
+    """Lines as points in a unit square, with the ends of both axes."""
+    series: dict[str, list[tuple[int, float]]] = {}
+    for line in log:
+        for name, value in line.items():
+            if name.startswith(prefixes):
+                series.setdefault(name.rpartition("/")[2], []).append((line["step"], value))
+    if not series:
+        return None
+    values = [value for points in series.values() for _, value in points]
+    low, high, steps = min(values), max(values), log[-1]["step"]
+    lines = {
+        name: [
+            (step / steps, (value - low) / (high - low or 1))
+            for step, value in points[:: -(-len(points) // 400)]
+        ]
+        for name, points in series.items()
+    }
+    return {"title": title, "low": low, "high": high, "steps": steps, "lines": lines}

@@ -1,0 +1,148 @@
+"""A study is one set of held-out records, and the prompts and metrics that go with it."""
+
+import dataclasses
+import enum
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from p5_jax.data.dataset import SPLITS
+from p5_jax.decoding.predictor import Ranking
+from p5_jax.evaluation.metrics import CUTOFFS, Outcomes, ranks
+from p5_jax.prompts.fill import Prompter
+from p5_jax.prompts.sampling import EVAL_CANDIDATES, Cases
+from p5_jax.prompts.templates import Answer, Template
+
+PAPER_PROMPTS = (
+    "1-6",
+    "1-10",
+    "2-3",
+    "2-13",
+    "3-9",
+    "3-3",
+    "3-12",
+    "4-1",
+    "4-2",
+    "4-4",
+    "5-5",
+    "5-8",
+    "5-1",
+    "5-4",
+)
+ADDED_PROMPTS = ("2-14", "5-9")
+Users = int | Literal["all"] | None
+
+
+class Kind(enum.Enum):
+    """How a prompt is decoded and scored: its title, its main metric, and the most users by default."""
+
+    ALL_ITEMS = ("ranking all items", "NDCG@10", 50_000)
+    LIST = ("ranking listed candidates", "HR@10", 5_000)
+    YES_NO = ("ranking candidates by yes/no", "HR@10", 1_000)
+    RATING = ("rating", "RMSE", 50_000)
+    CHOICE = ("two-way choice", "accuracy", 50_000)
+    TEXT = ("text", "ROUGE-L", 50_000)
+
+    def __init__(self, title: str, metric: str, users: int) -> None:
+        self.title, self.metric, self.users = title, metric, users
+
+    @staticmethod
+    def of(template: Template) -> "Kind":
+        if template.answer is Answer.ITEM:
+            return Kind.LIST if "candidates" in template.fields else Kind.ALL_ITEMS
+        return Kind.YES_NO if template.answer_field == "is_item" else Kind[template.answer.name]
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    name: str
+    kind: Kind
+    templates: list[Template]
+    cases: Cases
+    population: int  # the records there would be with every user
+
+    @property
+    def variants(self) -> tuple[str, ...]:
+        return ("seen hidden", "seen kept") if self.kind is Kind.ALL_ITEMS else ("",)
+
+    def outcomes(self, **columns: np.ndarray) -> Outcomes:
+        return Outcomes(self.cases.user, columns)
+
+    def ranked(self, items: np.ndarray, scores: np.ndarray, catalogue: int) -> Outcomes:
+        """From each record's scored items, in any order. Coverage counts only where all items compete."""
+        rank = ranks(items, scores, self.cases.item)
+        if self.kind is not Kind.ALL_ITEMS:
+            return self.outcomes(rank=rank)
+        top = Ranking.of(items, scores).items[:, : CUTOFFS[-1]]
+        return self.outcomes(rank=rank, top=top, catalogue=np.array(catalogue))
+
+
+def default_prompts(prompter: Prompter, split: str) -> list[Template]:
+    """The paper's tables and the user's own prompts, as far as the run's training covers them.
+
+    Settings are chosen on validation, so held-out prompts are left out there.
+    """
+    plan = prompter.plan
+    own = [
+        t.id for t in prompter.templates.values() if not t.origin.startswith(("p5.tsv,", "additions.tsv,"))
+    ]
+    templates = [
+        prompter.templates[p] for p in (*PAPER_PROMPTS, *ADDED_PROMPTS, *own) if p in prompter.templates
+    ]
+    return [
+        template
+        for template in sorted(templates, key=lambda template: plan.families.index(template.family))
+        if template.id not in plan.unsupported
+        and (template.family in plan.rates or (template.id in own and template.held_out))
+        and not (template.held_out and split == "valid")
+    ]
+
+
+def plan_studies(
+    prompter: Prompter, templates: Sequence[Template], rows: np.ndarray, split: str, users: Users
+) -> list[Study]:
+    """Groups prompts that ask the same thing of the same records."""
+    groups: dict[tuple[object, ...], list[Template]] = {}
+    for template in templates:
+        prompter.plan.require(template)
+        suits = prompter.plan.suits(template, rows, split)
+        if suits.any():
+            key = (template.family, Kind.of(template), _subject(template), suits.tobytes())
+            groups.setdefault(key, []).append(template)
+    studies: list[Study] = []
+    for group in groups.values():
+        first, kind = group[0], Kind.of(group[0])
+        usable = rows[prompter.plan.suits(first, rows, split)]
+        count = None if users == "all" else users or kind.users
+        cases = cases_for(prompter, first, prompter.sampler.some_users(usable, count), split)
+        name = f"{first.family}: {_subject(first) or kind.title}"
+        if name in (study.name for study in studies):
+            name += f" ({first.id})"
+        studies.append(Study(name, kind, group, cases, len(usable)))
+    return studies
+
+
+def cases_for(prompter: Prompter, template: Template, rows: np.ndarray, split: str) -> Cases:
+    """Held-out rows as a prompt needs them. Draws depend on the row alone, so every run gets the same."""
+    sampler, number = prompter.sampler, SPLITS.index(split)
+    cases = sampler.plain(rows)
+    if Kind.of(template) is Kind.YES_NO:
+        return dataclasses.replace(cases, candidates=sampler.candidates(cases, number))
+    return sampler.for_template(cases, template, number, EVAL_CANDIDATES)
+
+
+def true_choices(prompter: Prompter, study: Study) -> np.ndarray:
+    liking = study.templates[0].answer_field == "liked"
+    return prompter.lexicon.scale.liked(study.cases.rating) if liking else study.cases.truth
+
+
+def _subject(template: Template) -> str:
+    """What is asked for, where the kind alone does not say."""
+    if template.answer is Answer.TEXT:
+        return template.answer_field or template.target
+    if template.answer is Answer.RATING and "review" in template.fields:
+        return "rating from a review"
+    return {"liked": "like or dislike", "is_rating": "is the rating right"}.get(
+        template.answer_field or "", ""
+    )

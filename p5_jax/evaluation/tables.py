@@ -1,0 +1,131 @@
+"""Outcomes gathered into the tables of metrics.json, and those tables as plain text."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from p5_jax.data.dataset import TRAIN, Dataset
+from p5_jax.evaluation.metrics import LOWER_IS_BETTER, Figure, Outcomes
+from p5_jax.evaluation.studies import Study
+
+Json = dict[str, Any]
+_BIN_EDGES = (0, 1, 3, 5, 10, 20, 50, 100, 300)
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    study: Study
+    variant: str
+    model: Mapping[str, Outcomes]  # by prompt ID
+    baselines: Mapping[str, Outcomes]
+
+    @property
+    def name(self) -> str:
+        return ", ".join(filter(None, (self.study.name, self.variant)))
+
+    def to_json(self, kind: Callable[[str], str]) -> Json:
+        """`kind` labels each of the model's rows."""
+        study = self.study
+        rows = [
+            {"system": name, "kind": kind(name), "metrics": x.figures()} for name, x in self.model.items()
+        ]
+        rows += [
+            {"system": name, "kind": "baseline", "metrics": x.figures()} for name, x in self.baselines.items()
+        ]
+        return {
+            "name": self.name,
+            "family": study.templates[0].family,
+            "variant": self.variant,
+            "main_metric": study.kind.metric,
+            "records": len(study.cases),
+            "records_before_sampling": study.population,
+            "candidates": int(study.cases.candidates.lengths.max()) or None,
+            "rows": rows,
+        }
+
+    def breakdowns(self, data: Dataset) -> list[Json]:
+        """The main metric by history length, and by how often the target occurs in training."""
+        cases, metric = self.study.cases, self.study.kind.metric
+        popularity = np.bincount(data.item[data.split == TRAIN], minlength=data.num_items)[cases.item]
+        found = []
+        for title, sizes in (
+            ("history length", cases.history.lengths),
+            ("target's training count", popularity),
+        ):
+            bins = np.digitize(sizes, _BIN_EDGES)
+            groups = []
+            for inside in (bins == number for number in np.unique(bins)):
+                low, high = sizes[inside].min(), sizes[inside].max()
+                values = {
+                    name: x.measure(inside * 1.0)[metric]
+                    for name, x in {**self.model, **self.baselines}.items()
+                }
+                label = f"{low}" if low == high else f"{low} to {high}"
+                groups.append({"range": label, "records": int(inside.sum()), "values": values})
+            found.append({"by": title, "table": self.name, "metric": metric, "groups": groups})
+        return found
+
+
+def tables_of(
+    study: Study, model: Mapping[str, list[Outcomes]], baselines: Mapping[str, list[Outcomes]]
+) -> list[Table]:
+    return [
+        Table(
+            study,
+            variant,
+            *({name: x[index] for name, x in systems.items()} for systems in (model, baselines)),
+        )
+        for index, variant in enumerate(study.variants)
+    ]
+
+
+def best_baseline(table: Json) -> Json | None:
+    metric = table["main_metric"]
+    sign = -1 if metric in LOWER_IS_BETTER else 1
+    baselines = (row for row in table["rows"] if row["kind"] == "baseline")
+    return max(baselines, key=lambda row: sign * row["metrics"][metric]["value"], default=None)
+
+
+def number(value: float, metric: str) -> str:
+    return f"{value:.2f}" if metric.startswith(("BLEU", "ROUGE")) else f"{value:.4f}"
+
+
+def with_margin(figure: Figure, metric: str) -> str:
+    return f"{number(figure['value'], metric)} ±{number(figure['high'] - figure['value'], metric)}"
+
+
+def summary(tables: Iterable[Json]) -> str:
+    """Each prompt's main metric, beside the simplest baseline and the best."""
+    lines = [["Task", "Prompt", "Metric", "Result (95%)", "Baselines"]]
+    for table in tables:
+        metric = table["main_metric"]
+        simplest = next((row for row in table["rows"] if row["kind"] == "baseline"), None)
+        beside = {
+            row["system"]: row["metrics"][metric]["value"] for row in (simplest, best_baseline(table)) if row
+        }
+        rivals, name = (
+            ", ".join(f"{system} {number(x, metric)}" for system, x in beside.items()),
+            table["name"],
+        )
+        for row in table["rows"]:
+            if row["kind"] != "baseline":
+                prompt = row["system"] + "*" * (row["kind"] == "unseen prompt")
+                lines.append([name, prompt, metric, with_margin(row["metrics"][metric], metric), rivals])
+                name = rivals = ""
+    return aligned(lines) + "\n* never trained on" * any(line[1].endswith("*") for line in lines)
+
+
+def in_full(table: Json) -> str:
+    lines = [["", *table["rows"][0]["metrics"]]]
+    lines += [
+        [row["system"], *(with_margin(x, name) for name, x in row["metrics"].items())]
+        for row in table["rows"]
+    ]
+    return f"{table['name']}, {table['records']:,} records\n{aligned(lines)}"
+
+
+def aligned(lines: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

@@ -1,0 +1,51 @@
+"""A second domain, seen through a run: its shared users keep their IDs and names, and its items are text."""
+
+import dataclasses
+
+import numpy as np
+import pyarrow.compute as pc
+
+from p5_jax.data.dataset import Dataset
+from p5_jax.errors import P5Error
+from p5_jax.prompts.fill import Prompter
+from p5_jax.prompts.templates import Answer, Template
+
+FAMILY = "zeroshot"
+
+
+class Transfer:
+    def __init__(self, source: Prompter, target: Dataset, templates: list[Template]) -> None:
+        for template in templates:
+            if template.answer is Answer.ITEM or template.fields & {"history", "candidates", "is_item"}:
+                raise P5Error(
+                    f"Prompt {template.id} needs item IDs, which a new domain lacks. Use Z-1 to Z-7."
+                )
+        data, lexicon = source.data, source.lexicon
+        self.own_user: np.ndarray = (
+            pc.index_in(target.users["user_id"], data.users["user_id"]).fill_null(-1).to_numpy()
+        )
+        known_item = pc.is_in(target.items["item_id"], data.items["item_id"]).to_numpy()
+        # The run has learnt from no row of this domain, so every split counts.
+        self.rows = np.flatnonzero((self.own_user[target.user] >= 0) & ~known_item[target.item])
+        if not len(self.rows):
+            raise P5Error(
+                f"{target.path} has no record of one of this run's users with an item that is new to it."
+            )
+        ratings, levels = target.rating[self.rows], lexicon.scale.levels
+        if not levels or np.isnan(ratings).all():
+            raise P5Error("Transfer needs ratings in both data sets.")
+        if np.nanmin(ratings) < levels[0] or np.nanmax(ratings) > levels[-1]:
+            raise P5Error(
+                f"{target.path} has ratings outside this run's scale, {levels[0]:g} to {levels[-1]:g}."
+            )
+        shared = np.maximum(self.own_user, 0)  # the others are never asked about
+        target.users = data.users.take(shared)
+        unused_numbers = (
+            lexicon.item_numbers.max() + 1 + np.arange(target.num_items)
+        )  # for items with no title
+        lexicon = dataclasses.replace(
+            lexicon, scheme="digits", item_numbers=unused_numbers, user_numbers=lexicon.user_numbers[shared]
+        )
+        config = dataclasses.replace(source.config, families=None, prompts=None, weights={}, rates={})
+        self.prompter = Prompter(target, lexicon, {template.id: template for template in templates}, config)
+        self.prompter.rating_prior = source.rating_prior.for_domain(target, shared)

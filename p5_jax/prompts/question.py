@@ -1,0 +1,170 @@
+"""A free question: the users and items that it names, and the trained prompt that it is most like."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from p5_jax.errors import P5Error
+from p5_jax.prompts import examples
+from p5_jax.prompts.examples import Examples
+from p5_jax.prompts.fill import Prompter
+from p5_jax.prompts.ragged import Ragged
+from p5_jax.prompts.templates import Answer, Template, parse
+
+MOST_CHARACTERS = 100_000
+_PUNCTUATION = ",.;:?!()[]\"'"
+_JOINERS = (",", "->", "and", "or", "then")
+_QUESTION_WORDS = 20  # later words are more likely a review's than the question's
+
+
+@dataclasses.dataclass(frozen=True)
+class Mention:
+    kind: str  # user or item
+    numbers: list[int]  # one user, or a run of items
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """A question, ready for the model."""
+
+    prompts: Examples
+    history: list[int]
+    candidates: list[int]
+
+
+class Question:
+    """IDs are the user's own: user_ID, item_ID, or an ID after the word user or item, or in a list."""
+
+    def __init__(self, prompter: Prompter, text: str) -> None:
+        if not text.strip() or len(text) > MOST_CHARACTERS:
+            raise P5Error(f"A question must have from 1 to {MOST_CHARACTERS:,} characters.")
+        self._prompter = prompter
+        self.parts: list[str | Mention] = []
+        for word in text.split():
+            self._read(word)
+        mentions = [part for part in self.parts if isinstance(part, Mention)]
+        self.user = next((mention.numbers[0] for mention in mentions if mention.kind == "user"), None)
+        self._lists = [mention for mention in mentions if mention.kind == "item"]
+
+    def _read(self, word: str) -> None:
+        parts, bare = self.parts, word.strip(_PUNCTUATION)
+        last = next((part for part in reversed(parts) if part not in _JOINERS), "")
+        nouns = ("item", "items", *self._prompter.data.manifest.words.values())
+        for kind in ("user", "item"):
+            in_list = kind == "item" and isinstance(last, Mention) and last.kind == kind
+            labelled = isinstance(last, str) and last.lower() in (("user",) if kind == "user" else nouns)
+            # A short number or a plain word is an ID only where the question says so.
+            unmistakable = re.search(r"\d", bare) and (len(bare) > 5 or not bare.replace(".", "").isdigit())
+            ids = [bare[len(kind) + 1 :]] if bare.startswith(f"{kind}_") else []
+            found = self._number(kind, ids + [bare] * bool(ids or in_list or labelled or unmistakable))
+            if found is None and ids:
+                raise P5Error(f"The run's data has no {kind} {ids[0]!r}.")
+            if found is None:
+                continue
+            if in_list and isinstance(last, Mention):
+                while parts[-1] is not last:
+                    parts.pop()
+                last.numbers.append(found)
+            else:
+                if parts and parts[-1] == kind:
+                    parts.pop()
+                parts.append(Mention(kind, [found]))
+            parts += re.findall(r"[,.?:!]$", word)
+            return
+        # Templates space their punctuation off.
+        parts += [word[:-1], word[-1]] if len(word) > 1 and word[-1] in "?:" else [word]
+
+    def _number(self, kind: str, ids: Sequence[str]) -> int | None:
+        column = getattr(self._prompter.data, f"{kind}s")[f"{kind}_id"]
+        return next(
+            (number for name in ids if (number := pc.index(column, pa.scalar(name)).as_py()) >= 0), None
+        )
+
+    def nearest_template(self) -> Template:
+        """By the cosine between word stems, rare ones weighing more, among prompts that the mentions can fill."""
+        prompter = self._prompter
+        stems = {
+            template: _stems(
+                " ".join(part for part in parse(template.input, prompter.constants) if isinstance(part, str))
+            )
+            for template in prompter.plan.trained.values()
+        }
+        asked = _stems(" ".join([part for part in self.parts if isinstance(part, str)][:_QUESTION_WORDS]))
+
+        def weight(words: set[str]) -> float:
+            return sum(
+                math.log(1 + len(stems) / sum(word in own for own in stems.values())) for word in words
+            )
+
+        scores = {
+            t: weight(asked & own) / weight(own) ** 0.5
+            for t, own in stems.items()
+            if asked & own and self._fits(t)
+        }
+        if not scores:
+            raise P5Error(
+                "That is like no prompt that this run learnt. Name a user as user_ID and items as item_ID, "
+                "or say which prompt you mean with --prompt. `p5 inspect` shows samples."
+            )
+        return max(scores, key=scores.__getitem__)
+
+    def _fits(self, template: Template) -> bool:
+        fields, lists = template.input_fields, len(self._lists)
+        if "candidates" in fields and not (lists and len(self._lists[-1].numbers) > 1):
+            return False
+        needed = bool(fields & {"candidates", "item", "item_number"})
+        if "history" in fields:
+            return lists == needed + 1 or (lists == needed and self.user is not None)
+        one_item = lists == 1 and ("candidates" in fields or len(self._lists[0].numbers) == 1)
+        return one_item if needed else lists == 0 or (one_item and template.answer is not Answer.ITEM)
+
+    def read_as(self, template: Template) -> Reading:
+        """The question's own words. If it needs a history and lists none, the user's is added at the end."""
+        prompter, fields, lists, parts = (
+            self._prompter,
+            template.input_fields,
+            list(self._lists),
+            list(self.parts),
+        )
+        asked = lists.pop() if lists and fields & {"candidates", "item", "item_number"} else None
+        candidates = asked if "candidates" in fields else None
+        history = lists[0] if lists and "history" in fields else None
+        if "history" in fields and history is None and self.user is not None:
+            own = prompter.sampler.futures(np.array([self.user])).history
+            parts.append(history := Mention("item", own.tolist()[0]))
+        pieces, ages = [], []
+        for part in parts:
+            age = None
+            if isinstance(part, str):
+                piece = prompter.lexicon.tokenizer.encode([part])
+            elif part is history:
+                recent = Ragged.from_lists([part.numbers]).tail(prompter.config.max_history)
+                piece, age = prompter.fields.listed(recent, np.zeros(1, int))
+            elif len(part.numbers) > 1:
+                piece, _ = prompter.fields.listed(Ragged.from_lists([part.numbers]), np.zeros(1, int))
+            else:
+                piece = prompter.fields.table(part.kind).take(np.array(part.numbers))
+            pieces.append(piece)
+            ages.append(age or Ragged.repeat([0] * piece.lengths[0], 1))
+        tokens = examples.with_end(pieces)
+        if tokens.lengths[0] > prompter.longest_prompt:
+            raise P5Error(
+                f"The question has {tokens.lengths[0]:,} tokens; the most is {prompter.longest_prompt:,}."
+            )
+        users = None if self.user is None else np.array([self.user])
+        leanings = prompter.leanings(
+            template, users, np.array(self._lists[-1].numbers[:1]) if self._lists else None
+        )
+        prompts = examples.encoder_features(
+            prompter.lexicon, tokens, np.append(Ragged.join(ages).values, 0), leanings
+        )
+        return Reading(prompts, history.numbers if history else [], candidates.numbers if candidates else [])
+
+
+def _stems(text: str) -> set[str]:
+    return {word.removesuffix("ing").removesuffix("e")[:5] for word in re.findall(r"[^\W\d]+", text.lower())}

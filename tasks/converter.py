@@ -1,0 +1,32 @@
+"""A feature converter that carries word ids and our other per-token features to the model."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import seqio
+import tensorflow as tf
+
+from p5_jax.prompts.examples import FEATURES
+
+_CARRIED = {name: name.replace("inputs", "encoder") for name in FEATURES if name.startswith("inputs_")}
+_SPEC = seqio.FeatureConverter.FeatureSpec(dtype=tf.int32)
+_Base = seqio.EncDecFeatureConverter
+
+
+class P5FeatureConverter(_Base):
+    """T5X's encoder-decoder features, with `encoder_word_ids`, `encoder_recency` and `encoder_leaning`."""
+
+    TASK_FEATURES: ClassVar = {**_Base.TASK_FEATURES, **dict.fromkeys(_CARRIED, _SPEC)}
+    MODEL_FEATURES: ClassVar = {**_Base.MODEL_FEATURES, **dict.fromkeys(_CARRIED.values(), _SPEC)}
+
+    def __call__(self, ds: tf.data.Dataset, task_feature_lengths: Mapping[str, int]) -> tf.data.Dataset:
+        return super().__call__(
+            ds, {**task_feature_lengths, **dict.fromkeys(_CARRIED, task_feature_lengths["inputs"])}
+        )
+
+    def _convert_example(self, features: Mapping[str, tf.Tensor]) -> Mapping[str, tf.Tensor]:
+        return {**super()._convert_example(features), **{new: features[old] for old, new in _CARRIED.items()}}
+
+    def get_model_feature_lengths(self, task_feature_lengths: Mapping[str, int]) -> Mapping[str, int]:
+        carried = dict.fromkeys(_CARRIED.values(), task_feature_lengths["inputs"])
+        return {**super().get_model_feature_lengths(task_feature_lengths), **carried}

@@ -1,0 +1,219 @@
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import jax
+import pytest
+
+from p5_jax.api.trained import Trained
+from p5_jax.cli import settings
+from p5_jax.cli.main import main
+from p5_jax.cli.train import read_recipe
+from p5_jax.data.prepare import prepare
+from p5_jax.prompts.question import Question
+
+ROOT = Path(__file__).parents[2]
+COMPACT = "--gin_file=runs/compact.gin"
+
+
+@pytest.fixture
+def p5(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        status = main(list(map(str, arguments)))
+        out, err = capsys.readouterr()
+        return status, out + err
+
+    return run
+
+
+def recipe_of(*flags):
+    parser = argparse.ArgumentParser()
+    settings.add_gin_flags(parser)
+    return read_recipe(parser.parse_args(["--gin=DATA_DIR=data", "--gin=MODEL_DIR=run", *flags]))
+
+
+def test_shipped_recipes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    compact, small, base, paper = (
+        recipe_of(f"--gin_file=runs/{n}.gin")[0] for n in ("compact", "small", "base", "paper")
+    )
+    assert [r.training.pretrained for r in (compact, small, base)] == [
+        None,
+        "google-t5/t5-small",
+        "google-t5/t5-base",
+    ]
+    assert [r.training.feed for r in (compact, small, base, paper)] == ["direct", "seqio", "seqio", "seqio"]
+    assert (paper.prompts.templates, paper.prompts.item_ids, paper.prompts.train_candidates) == (
+        ("p5.tsv",),
+        "digits",
+        100,
+    )
+    assert not any(
+        getattr(paper.model, name) for name in ("recency", "rating_prior", "item_text", "item_shortcuts")
+    )
+
+
+@pytest.mark.parametrize(
+    "path", ["2024", "None", "1e3", "a b/it's", "@run", "100%", "x\nTRAIN_STEPS = 1", "données # 1"]
+)
+def test_a_path_needs_no_quotes_and_stays_text(path):
+    recipe, rest = recipe_of(
+        COMPACT, f"--gin=MODEL_DIR={path}", "--gin=MESH=1,1,1", "--gin=PromptConfig.prompts=2-3,1-1"
+    )
+    assert rest["model_dir"] == path and recipe.training.steps is None
+    assert (recipe.training.mesh, recipe.prompts.prompts) == ((1, 1, 1), ["2-3", "1-1"])
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train {compact} --gin.DATA_DIR=absent --gin.MODEL_DIR=new", "absent is not a prepared data set"),
+        ("train {compact} --gin.DATA_DIR={data}", "MODEL_DIR is required"),
+        ("train --gin_file=runs/absent.gin {new}", "runs/absent.gin"),
+        (
+            "train {compact} {new} --gin.TRAIN_STEP=5",
+            "Unknown gin macro 'TRAIN_STEP'. Did you mean TRAIN_STEPS",
+        ),
+        ("train {compact} {new} --gin.TrainConfig.step=5", "doesn't have a parameter named 'step'"),
+        ("train {compact} {new} --gin.Trainer.steps=5", "No configurable matching 'Trainer'"),
+        ("train {compact} {new} --gin.TRAIN_STEPS=many", "TRAIN_STEPS is 'many', but must be int"),
+        ("train {compact} {new} --gin.ITEM_IDS=digit", "Did you mean digits"),
+        ("train {compact} {new} --gin.PromptConfig.prompts=2-33", "Unknown prompt '2-33'. Did you mean 2-3"),
+        ("train {compact} {new} --gin.TEMPLATE_FILES=absent.tsv", "absent.tsv"),
+        ("train {compact} {new} --gin.BATCH_SIZE=6", "BATCH_SIZE must be a multiple of 4"),
+        ("train {compact} --gin.DATA_DIR={data} --gin.MODEL_DIR={run}", "holds another run"),
+        ("eval --gin.MODEL_DIR={data}", "is not a run's folder"),
+        ("eval --gin.MODEL_DIR={run} --gin.PROMPTS=2-3,5-88", "Unknown prompt '5-88'"),
+        ("eval --gin.MODEL_DIR={run} --gin.DATA_DIR=other", "was trained on other data"),
+        ("eval --gin.MODEL_DIR={run} --gin.SPLIT=train", "Unknown held-out split 'train'"),
+        ("eval --gin.MODEL_DIR={run} --gin.CHECKPOINT_PATH=7", "has no checkpoint 7"),
+        ("infer --gin.MODEL_DIR={run}", "INFER_OUTPUT_DIR is required"),
+        ("infer --gin.MODEL_DIR={run} --gin.INFER_OUTPUT_DIR=new --gin.PROMPT=4-1", "needs --gin.SPLIT"),
+        ("ask {run} user_nobody", "has no user 'nobody'"),
+    ],
+)
+def test_a_mistake_gives_one_line_before_any_compiling(
+    p5, shop, shop_files, trained_run, caplog, command, message
+):
+    if "=other" in command:
+        prepare(shop_files[0], "other", split="none")
+    names = {
+        "compact": COMPACT,
+        "data": shop.path,
+        "run": trained_run,
+        "new": f"--gin.DATA_DIR={shop.path} --gin.MODEL_DIR=new",
+    }
+    with jax.log_compiles():
+        status, output = p5(*command.format(**names).split())
+    assert status == 2 and message in output and len(output.splitlines()) == 1, output
+    assert "Compiling" not in caplog.text and not Path("new").exists()
+
+
+def test_the_demo_and_its_stored_settings(p5):
+    status, output = p5(
+        "demo", "--out", "demo", "--gin.TRAIN_STEPS=4", "--gin.MESH=1,1,1", "--gin.T5Config.width=32"
+    )
+    assert status == 0, output
+    for text in (
+        "rating:",
+        "sequential:",
+        "explanation:",
+        "review:",
+        "direct:",
+        "popularity",
+        "synthetic",
+        "p5 prepare",
+    ):
+        assert text in output
+    assert [line.split()[3] for line in output.splitlines() if line.startswith("(read as")] == [
+        "sequential",
+        "rating",
+        "explanation",
+        "review",
+    ]
+    assert p5("train", "--gin_file=demo/run/config.gin")[0] == 0  # the same run, so nothing to refuse
+
+
+def test_infer_and_ask_answer_in_the_users_own_ids(p5, shop, trained_run):
+    run = shutil.copytree(trained_run, "copy")
+    assert p5("infer", f"--gin.MODEL_DIR={run}", "--gin.INFER_OUTPUT_DIR=out")[0] == 0
+    shard = "p5_sequential-predict.jsonl-00000-of-00001"
+    assert sorted(path.name for path in Path("out").iterdir()) == [shard, f"{shard}.COMPLETED"]
+    lines = [json.loads(line) for line in Path("out", shard).read_text().splitlines()]
+    assert [line["user_id"] for line in lines] == shop.users["user_id"].to_pylist()
+    catalogue, bought = set(shop.items["item_id"].to_pylist()), shop.column("item_id").to_numpy()
+    for user, line in enumerate(lines):
+        assert len(set(line["items"]) & catalogue - set(bought[shop.user == user])) == 10
+        assert line["scores"] == sorted(line["scores"], reverse=True)
+
+    user, history = lines[0]["user_id"], ", ".join(bought[shop.user == 0])
+    for question in (
+        f"Which item comes next for user_{user}? History:",
+        f"Which item comes next for user {user}? History: {history}",
+    ):
+        answer = json.loads(p5("ask", run, question, "--json")[1])
+        assert answer["items"] == lines[0]["items"] and answer["scores"] == pytest.approx(
+            lines[0]["scores"], abs=1e-4
+        )
+    options = lines[0]["items"][2:5]
+    answer = json.loads(
+        p5("ask", run, f"Pick the best for user_{user} from this list: {' or '.join(options)}", "--json")[1]
+    )
+    assert sorted(answer["items"]) == sorted(options)
+
+
+@pytest.mark.parametrize(
+    ("question", "target"),
+    [
+        ("What should {user} buy next?", "item_number"),
+        ("Recommend something to {user}", "item_number"),
+        ("Which item comes next for someone who bought {item}, {other}?", "item_number"),
+        ("How will {user} rate {item}?", "noisy_rating"),
+        ("Will {user} like {item}?", "liked"),
+        ("Explain why {user} would want {item}", "explanation"),
+        ("Summarize this review: it broke next day and the history of this brand is 1 of 5", "summary"),
+        ("What rating goes with this review? It broke.", "rating"),
+    ],
+)
+def test_a_question_is_decoded_as_its_nearest_prompt(trained_run, shop, question, target):
+    items = [f"item_{item}" for item in shop.items["item_id"].to_pylist()]
+    text = question.format(user=f"user_{shop.users['user_id'][0]}", item=items[0], other=items[1])
+    assert Question(Trained(trained_run).prompter, text).nearest_template().answer_field == target
+
+
+def test_inspect_shows_tasks_and_word_boundaries(p5, shop, trained_run):
+    for source in (shop.path, trained_run):
+        status, output = p5("inspect", source)
+        (row,) = (line.split() for line in output.splitlines() if line.startswith("p5_rating"))
+        assert status == 0 and row[1:4] == [
+            f"{shop.manifest.counts[split]:,}" for split in ("train", "valid", "test")
+        ]
+        assert "p5_zeroshot" in output and "|user_" in output and "Leak audit" in output
+
+
+def test_the_wheel_holds_the_tasks_and_gin_files(tmp_path):
+    source = shutil.copytree(
+        ROOT,
+        tmp_path / "source",
+        symlinks=True,
+        ignore=shutil.ignore_patterns(".*", "*.egg-info", "build", "out"),
+    )
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation", source], check=True, capture_output=True
+    )
+    (wheel,) = (source / "dist").iterdir()
+    names = set(zipfile.ZipFile(wheel).namelist())
+    expected = {f"p5_jax/configs/{path.relative_to(ROOT / 'gin')}" for path in (ROOT / "gin").rglob("*.gin")}
+    expected |= {f"p5_jax/tasks/{path.name}" for path in (ROOT / "tasks").glob("*.py")}
+    assert names >= expected | {
+        "p5_jax/prompts/p5.tsv",
+        "p5_jax/evaluation/report.html",
+        "p5_jax/data/explanation_words.txt",
+    }
+    assert {name.split("/")[0] for name in names} == {"p5_jax", wheel.name.split("-py3")[0] + ".dist-info"}

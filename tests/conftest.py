@@ -1,0 +1,113 @@
+import dataclasses
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from p5_jax.api.train import train
+from p5_jax.data.dataset import Dataset
+from p5_jax.data.prepare import prepare
+from p5_jax.data.synthetic import write_shop
+from p5_jax.model.config import T5Config
+from p5_jax.model.weights import Skeleton
+from p5_jax.offline import quiet_tensorflow
+from p5_jax.prompts.config import PromptConfig
+from p5_jax.prompts.fill import Prompter
+from p5_jax.training.config import Recipe, TrainConfig
+from p5_jax.training.setup import starting_model
+
+quiet_tensorflow()
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 4)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+TINY = T5Config(width=32, heads=2, head_size=16, mlp_size=64, encoder_layers=1, decoder_layers=1)
+ADDED = {"recency": True, "item_text": True, "item_shortcuts": True, "rating_prior": True}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """Shared by the tests and the commands that they start, and by nothing else."""
+    folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).parent.parent.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the published data sets are not beside this checkout")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shop_files(tmp_path_factory):
+    return write_shop(tmp_path_factory.mktemp("shop"), users=80, items=40)
+
+
+@pytest.fixture(scope="session")
+def shop(shop_files, tmp_path_factory):
+    reviews, items = shop_files
+    return Dataset(prepare(reviews, tmp_path_factory.mktemp("data") / "shop", items=items).path)
+
+
+@pytest.fixture(scope="session")
+def make_recipe():
+    """A tiny recipe. Each keyword goes to the config that has such a field."""
+
+    def make(**changes):
+        parts = {
+            "model": dataclasses.replace(TINY, **ADDED),
+            "prompts": PromptConfig(
+                templates=("p5.tsv", "additions.tsv"),
+                item_ids="tokens",
+                lengths={"inputs": 128, "targets": 24},
+                train_candidates=5,
+                separators=(),
+                rating_noise=False,
+                every_prefix=True,
+                vocabulary_size=700,
+            ),
+            "training": TrainConfig(
+                steps=6, batch_size=8, eval_period=3, log_period=1, mesh=(1, 1, 1), validation_users=16
+            ),
+        }
+        for name, value in changes.items():
+            (part,) = (key for key, config in parts.items() if hasattr(config, name))
+            parts[part] = dataclasses.replace(parts[part], **{name: value})
+        return Recipe(**parts)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def make_prompter(shop, make_recipe):
+    return lambda data=shop, **changes: Prompter.build(data, make_recipe(**changes).prompts)
+
+
+@pytest.fixture(scope="session")
+def make_model(make_recipe):
+    """A model with every weight random, those that start at zero too, so that every part matters."""
+
+    def make(prompter, **changes):
+        config, given = starting_model(make_recipe(**changes), prompter)
+        skeleton, rng = Skeleton(config), np.random.default_rng(0)
+        weights = {
+            name: rng.normal(0, 0.2, shape.shape).astype(np.float32)
+            for name, shape in skeleton.shapes.items()
+        }
+        weights |= {name: value + 1 for name, value in weights.items() if name.endswith("norm.scale")}
+        return skeleton.model(jax.device_put(weights | given))
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def trained_run(shop, make_recipe, tmp_path_factory):
+    recipe = make_recipe(steps=400, eval_period=200, log_period=20, learning_rate=5e-3)
+    return train(shop.path, tmp_path_factory.mktemp("runs") / "run", recipe).path

@@ -1,0 +1,136 @@
+"""Every decoder against the full forward pass, with the trie's arithmetic redone in plain Python."""
+
+import types
+
+import jax
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+
+from p5_jax.decoding.predictor import Predictor
+from p5_jax.decoding.trie import Trie
+from p5_jax.model.dropout import Dropout
+from p5_jax.prompts import examples
+from p5_jax.prompts.packing import RowShape, pack
+from p5_jax.prompts.ragged import Ragged
+from p5_jax.prompts.tokenizer import EOS
+
+USERS = 4
+
+
+@jax.jit
+def _logits(model, batch):
+    items = model.item_vectors()
+    hidden = model(batch, items, Dropout())
+    return model.text_logits(hidden), items is not None and model.items.logits(
+        hidden, items, batch, batch["targets_segments"], Dropout()
+    )
+
+
+def full_pass(model, prompts, answers):
+    """Logits over text and then items, for each prompt with its own answer, one to a row."""
+    text, items = _logits(
+        model, pack({**prompts, "targets": Ragged.from_lists(answers)}, RowShape(64, 24, 1))
+    )
+    return np.concatenate([text, items], -1) if model.items else np.asarray(text)
+
+
+def brute_force(predictor, prompts, field):
+    answers = [[*tokens, EOS] for tokens in predictor.prompter.fields.table(field).tolist()]
+    scores = np.zeros((USERS, len(answers)))
+    for user in range(USERS):
+        logits = full_pass(predictor.model, examples.take(prompts, np.full(len(answers), user)), answers)
+        for index, answer in enumerate(answers):
+            for place, token in enumerate(answer):
+                allowed = sorted({other[place] for other in answers if other[:place] == answer[:place]})
+                scores[user, index] += log_softmax(logits[index, place, allowed])[allowed.index(token)]
+    return scores
+
+
+@pytest.fixture(scope="module", params=["digits", "tokens"])
+def setting(request, make_prompter, make_model):
+    # So small a vocabulary spells numbers in several pieces, and some IDs begin others.
+    prompter = make_prompter(item_ids=request.param, rating_noise=True, vocabulary_size=520)
+    predictor = Predictor(make_model(prompter, decoder_layers=2), prompter)
+    cases = prompter.sampler.plain(prompter.data.rows("test")[:USERS])
+    prompts = predictor.prompts(prompter.templates["2-3"], cases)
+    assert (len(predictor.trie("item_number").levels) > 1) == (request.param == "digits")
+    exact = brute_force(predictor, prompts, "item_number")
+    return types.SimpleNamespace(predictor=predictor, cases=cases, prompts=prompts, exact=exact)
+
+
+def test_a_wide_beam_equals_brute_force(setting):
+    top = setting.predictor.top(setting.prompts, "item_number", 100)
+    assert top.items.tolist() == np.argsort(-setting.exact).tolist()
+    np.testing.assert_allclose(top.scores, -np.sort(-setting.exact), atol=1e-4)
+    np.testing.assert_allclose(np.exp(top.scores).sum(1), 1, atol=1e-4)
+
+
+def test_hiding_items_changes_no_other_score(setting):
+    top = setting.predictor.top(setting.prompts, "item_number", 100, setting.cases.history)
+    for items, scores, exact, seen in zip(
+        top.items, top.scores, setting.exact, setting.cases.history.tolist(), strict=True
+    ):
+        expected = [item for item in np.argsort(-exact) if item not in seen]
+        assert items.tolist() == expected + [-1] * len(seen)
+        np.testing.assert_allclose(scores[: len(expected)], exact[expected], atol=1e-4)
+
+
+def test_a_narrow_beam_yields_real_distinct_items_however_many_are_hidden(setting):
+    best_first = np.argsort(-setting.exact)
+    hidden = Ragged.from_lists(
+        [[], best_first[1, :25].tolist(), best_first[2, :-3].tolist() * 2, best_first[3].tolist()]
+    )
+    top = setting.predictor.top(setting.prompts, "item_number", 10, hidden)
+    assert (top.items >= 0).sum(1).tolist() == [10, 10, 3, 0]
+    for user, (items, scores) in enumerate(zip(top.items, top.scores, strict=True)):
+        real = items[items >= 0]
+        assert len(set(real) - set(hidden.row(user))) == len(real)
+        np.testing.assert_allclose(scores[items >= 0], setting.exact[user, real], atol=1e-4)
+
+
+def test_candidates_are_scored_exactly(setting):
+    candidates = np.random.default_rng(0).integers(-1, setting.exact.shape[1], (USERS, 30))
+    expected = np.where(candidates >= 0, np.take_along_axis(setting.exact, candidates, 1), -np.inf)
+    np.testing.assert_allclose(
+        setting.predictor.score(setting.prompts, "item_number", candidates), expected, atol=1e-4
+    )
+
+
+def test_a_rating_is_the_expected_value_and_a_choice_its_log_odds(setting):
+    predictor, prompts = setting.predictor, setting.prompts
+    expected = np.exp(brute_force(predictor, prompts, "noisy_rating")) @ np.linspace(1, 5, 41)
+    np.testing.assert_allclose(predictor.ratings(prompts, "noisy_rating"), expected, atol=1e-4)
+    no, yes = brute_force(predictor, prompts, "is_item").T
+    np.testing.assert_allclose(predictor.log_odds(prompts, "is_item"), yes - no, atol=1e-4)
+
+
+def test_cached_greedy_decoding_equals_the_full_pass(setting):
+    model = setting.predictor.model
+    answers = setting.predictor.tokens(setting.prompts)
+    assert min(map(len, answers)) > 3
+    logits = full_pass(model, setting.prompts, answers)
+    for answer, row in zip(answers, logits, strict=True):
+        assert (
+            np.minimum(answer, model.item_marker).tolist()
+            == row[: len(answer), : model.config.vocab_size].argmax(-1).tolist()
+        )
+
+
+def test_word_ids_reach_every_decoder(setting):
+    predictor, prompts = setting.predictor, setting.prompts
+    words = prompts["inputs_word_ids"]
+    other = prompts | {"inputs_word_ids": Ragged(words.values + 100, words.starts, words.lengths)}
+    for decode in (
+        lambda prompts: predictor.top(prompts, "item_number", 10).scores.tolist(),
+        lambda prompts: predictor.ratings(prompts, "noisy_rating").tolist(),
+        lambda prompts: predictor.log_odds(prompts, "is_item").tolist(),
+        predictor.tokens,
+    ):
+        assert decode(prompts) != decode(other)
+
+
+def test_the_worked_example_of_a_trie():
+    trie = Trie(Ragged.from_lists([[5], [5, 6], [7, 8]]), 100)
+    assert [level.token.tolist() for level in trie.levels] == [[5, 7], [EOS, 6, 8]]
+    assert [level.child_count.tolist() for level in trie.levels] == [[2], [2, 1]]

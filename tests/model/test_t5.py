@@ -1,0 +1,81 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from p5_jax.model.config import T5Config
+from p5_jax.model.dropout import Dropout
+from p5_jax.model.items import WORDS_PER_ITEM, heaviest_words
+from p5_jax.model.loss import summed_loss
+from p5_jax.model.weights import Skeleton
+from p5_jax.priors.text import item_tfidf
+from p5_jax.prompts import examples
+from p5_jax.prompts.feed import ExampleStream
+from p5_jax.prompts.packing import RowShape, pack
+
+loss_and_gradients = jax.jit(jax.value_and_grad(summed_loss, allow_int=True), static_argnums=2)
+
+
+def sample(prompter):
+    return examples.take(ExampleStream(prompter, 0).between(0, 40), slice(30))
+
+
+@pytest.mark.parametrize("scheme", ["tokens", "digits"])
+def test_packed_equals_unpacked(make_prompter, make_model, scheme):
+    prompter = make_prompter(item_ids=scheme)
+    model, block = make_model(prompter), sample(prompter)
+    packed, apart = pack(block, RowShape(256, 48, 12)), pack(block, RowShape(128, 24, 1))
+    assert len(packed["inputs"]) < 10 and len(apart["inputs"]) == 30
+    results = (jax.tree.leaves(loss_and_gradients(model, *x)) for x in ((packed, 12), (apart, 1)))
+    for ours, expected in zip(*results, strict=True):
+        if ours.dtype == np.float32:
+            np.testing.assert_allclose(ours, expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("feature", ["inputs_word_ids", "inputs_recency"])
+def test_word_ids_and_recency_reach_the_training_loss(make_prompter, make_model, feature):
+    prompter = make_prompter(item_ids="digits")
+    batch = pack(sample(prompter), RowShape(256, 48, 12))
+    flat = batch | {feature: np.sign(batch[feature])}
+    on, off = make_model(prompter), make_model(prompter, word_embeddings="off", recency=False)
+    loss = jax.jit(summed_loss, static_argnums=2)
+    assert abs(loss(on, batch, 0) - loss(on, flat, 0)) > 1e-2
+    assert loss(off, batch, 0) == loss(off, flat, 0)
+
+
+def test_bfloat16_activations_stay_near_float32_and_gradients_stay_float32(make_prompter, make_model):
+    prompter = make_prompter()
+    batch = pack(sample(prompter), RowShape(256, 48, 12))
+    (full, full_gradients), (half, gradients) = (
+        loss_and_gradients(make_model(prompter, dtype=dtype), batch, 12) for dtype in ("float32", "bfloat16")
+    )
+    assert half != full and half == pytest.approx(full, rel=0.01)
+    ours, expected = gradients.embedding[...], full_gradients.embedding[...]
+    assert ours.dtype == np.float32 and np.linalg.norm(ours - expected) < 0.15 * np.linalg.norm(expected)
+
+
+def test_an_item_vector_is_its_own_plus_its_words(make_prompter, make_model, shop):
+    items = make_model(make_prompter()).items
+    total = items.own[...] + item_tfidf(shop, min_items=2) @ np.asarray(items.words[...])
+    np.testing.assert_allclose(
+        items.vectors(), total / np.linalg.norm(total, axis=1, keepdims=True), atol=1e-5
+    )
+    many = heaviest_words(sp.csr_array(np.arange(1.0, 31)[None]))
+    assert many["word_numbers"][:, 0].tolist() == list(range(29, 29 - WORDS_PER_ITEM, -1))
+
+
+def test_dropout_masks_are_fair_and_independent():
+    ones, drop = jnp.ones((300, 300)), Dropout(jnp.uint32(7), 0.25)
+    masks = np.array([drop(ones), drop(ones), Dropout(jnp.uint32(8), 0.25)(ones)])
+    np.testing.assert_allclose(masks.mean((1, 2)), 1, atol=0.01)
+    np.testing.assert_allclose((masks == 0).mean((1, 2)), 0.25, atol=0.01)
+    shifted = [*masks, np.roll(masks[0], 1, 0), np.roll(masks[0], 1, 1)]
+    np.testing.assert_allclose(np.corrcoef(np.reshape(shifted, (5, -1))), np.eye(5), atol=0.02)
+
+
+def test_t5_base_has_its_published_size():
+    config = T5Config(
+        width=768, heads=12, mlp_size=3072, encoder_layers=12, decoder_layers=12, word_embeddings="off"
+    )
+    assert sum(shape.size for shape in Skeleton(config).shapes.values()) == 222_903_552

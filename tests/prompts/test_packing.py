@@ -1,0 +1,62 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from p5_jax.prompts.feed import DirectFeed, ExampleStream
+from p5_jax.prompts.packing import RowShape, pack
+from p5_jax.prompts.ragged import Ragged
+
+
+def test_the_worked_example():
+    batch = pack(
+        {"inputs": Ragged.from_lists([[7, 8, 1], [9, 1]]), "targets": Ragged.from_lists([[1], [1]])},
+        RowShape(6, 2, 2),
+    )
+    assert batch["inputs"].tolist() == [[7, 8, 1, 9, 1, 0]]
+    assert batch["inputs_segments"].tolist() == [[1, 1, 1, 2, 2, 0]]
+
+
+@given(st.lists(st.tuples(st.integers(1, 20), st.integers(1, 6)), min_size=1, max_size=80))
+def test_every_example_and_feature_is_packed_once(sizes):
+    rows = [([n] * size, [-n] * size, [n] * target) for n, (size, target) in enumerate(sizes, 1)]
+    names = ("inputs", "inputs_anything", "targets")
+    batch = pack(
+        dict(zip(names, map(Ragged.from_lists, zip(*rows, strict=True)), strict=True)), RowShape(20, 6, 3)
+    )
+    found = [
+        tuple(
+            batch[name][row][batch[f"{name.split('_')[0]}_segments"][row] == segment].tolist()
+            for name in names
+        )
+        for row, count in enumerate(batch["inputs_segments"].max(1))
+        for segment in range(1, count + 1)
+    ]
+    assert sorted(found) == rows and batch["inputs_segments"].max() <= 3
+
+
+def test_a_batch_depends_on_seed_and_step_alone(make_prompter):
+    prompter = make_prompter()
+    feed = DirectFeed(prompter, 3)
+    in_order = [batch for batch, _ in zip(feed.batches(6), range(200), strict=False)]
+    assert np.mean([batch["inputs"] > 0 for batch in in_order]) > 0.85
+    jumped = next(DirectFeed(prompter, 3).batches(6, 170))  # across a chunk's end
+    assert all((jumped[name] == in_order[170][name]).all() for name in jumped)
+    assert (DirectFeed(prompter, 4).batch(6, 170)["inputs"] != jumped["inputs"]).any()
+
+
+def test_an_epoch_meets_every_record_once_at_the_set_rates(make_prompter, monkeypatch):
+    prompter, calls = make_prompter(rates={"rating": 2, "direct": 0}), {}
+    fill = prompter.fill
+    monkeypatch.setattr(
+        prompter,
+        "fill",
+        lambda f, records, *rest: calls.setdefault(f, []).extend(records) or fill(f, records, *rest),
+    )
+    stream, epoch = ExampleStream(prompter, 0), round(sum(prompter.plan.rates.values()))
+    stream.between(0, 100)
+    stream.between(100, epoch)
+    assert "direct" not in calls
+    for family, passes in (("rating", 2), ("review", 1)):
+        size = len(prompter.plan.records(family, "train"))
+        assert len(calls[family]) - passes * size in (0, 1)
+        assert np.bincount(calls[family][: passes * size]).tolist() == [passes] * size

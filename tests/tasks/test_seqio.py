@@ -1,0 +1,134 @@
+import collections
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from p5_jax.errors import P5Error
+from p5_jax.prompts import examples
+from p5_jax.prompts.feed import ExampleStream
+from p5_jax.tasks import P5FeatureConverter, register
+from p5_jax.tasks.feed import SeqioFeed
+from p5_jax.tasks.vocabulary import Vocabulary
+
+import seqio  # isort: skip  (after p5_jax.tasks, which keeps it off the network)
+import tensorflow as tf  # isort: skip
+
+LENGTHS = {"inputs": 128, "targets": 24}
+
+
+def as_tuples(block):
+    return list(zip(*(map(tuple, block[name].tolist()) for name in examples.FEATURES), strict=True))
+
+
+def read(name, count=-1, **options):
+    dataset = seqio.get_mixture_or_task(name).get_dataset(LENGTHS, seed=0, **options).take(count)
+    return [
+        tuple(tuple(example[name]) for name in examples.FEATURES) for example in dataset.as_numpy_iterator()
+    ]
+
+
+@pytest.fixture
+def prompter(make_prompter):
+    prompter = make_prompter(rates={"rating": 3})
+    register(prompter, seed=5)
+    return prompter
+
+
+def test_both_feeds_and_the_task_give_the_same_examples(make_prompter):
+    for family in ("rating", "sequential", "explanation", "review", "direct"):
+        prompter = make_prompter(families=(family,))
+        size = len(prompter.plan.records(family, "train"))
+        block = next(SeqioFeed(prompter, 5, "p5").rounds())
+        stream, epochs = ExampleStream(prompter, 5), len(block["inputs"]) // size
+        fed = collections.Counter(as_tuples(block))
+        assert collections.Counter(as_tuples(stream.between(0, epochs * size))) <= fed
+        assert fed <= collections.Counter(as_tuples(stream.between(0, (epochs + 1) * size)))
+        assert sorted(read(f"p5_{family}", num_epochs=2)) == sorted(as_tuples(stream.between(0, 2 * size)))
+
+
+def test_shards_are_disjoint_and_complete_in_every_epoch(prompter):
+    shards = [read("p5_review", num_epochs=2, shard_info=seqio.ShardInfo(index, 3)) for index in range(3)]
+    assert sorted(example for shard in shards for example in shard) == sorted(read("p5_review", num_epochs=2))
+
+
+def test_the_mixture_has_the_set_rates_and_no_zero_shot_task(prompter):
+    mixture, records = seqio.get_mixture_or_task("p5"), len(prompter.data.rows("train"))
+    rates = {task.name: mixture.get_rate(task) for task in mixture.tasks}
+    assert len(rates) == 5 and (rates["p5_rating"], rates["p5_review"]) == (3 * records, records)
+    assert set(seqio.get_mixture_or_task("p5_zeroshot").splits) == {"validation", "test"}
+
+
+@pytest.mark.parametrize("pack", [True, False])
+def test_the_converter_keeps_word_ids_beside_their_tokens(prompter, pack):
+    dataset = seqio.get_dataset("p5", LENGTHS, P5FeatureConverter(pack=pack), "train", seed=0, batch_size=20)
+    batch = next(dataset.as_numpy_iterator())
+    segments = batch["encoder_segment_ids"] if pack else np.sign(batch["encoder_input_tokens"])
+    assert (segments.max() > 2) == pack
+    for tokens, words, row in zip(
+        batch["encoder_input_tokens"], batch["encoder_word_ids"], segments, strict=True
+    ):
+        for segment in range(1, row.max() + 1):
+            assert (
+                words[row == segment].tolist()
+                == prompter.lexicon.starts_word(tokens[row == segment]).cumsum().tolist()
+            )
+
+
+def test_postprocessors_and_metrics_count_an_unparsable_answer_as_wrong(prompter):
+    task = seqio.get_mixture_or_task("p5_review")
+    found = list(task.get_dataset(LENGTHS, "test", shuffle=False).as_numpy_iterator())
+    vocabulary = task.output_features["targets"].vocabulary
+    targets = [task.postprocess_fn(x["targets_pretokenized"], example=x, is_target=True) for x in found]
+    perfect = [task.postprocess_fn(vocabulary.decode(x["targets"]), example=x) for x in found]
+    (metric,) = task.predict_metric_fns
+    scores = metric(targets, perfect)
+    assert scores["rating/RMSE"] == 0 and scores["text/ROUGE-L"] == pytest.approx(100)
+    assert metric(targets, [task.postprocess_fn("many", example=x) for x in found])["rating/MAE"] >= 2
+
+
+def test_the_feed_takes_a_users_own_task_beside_ours(prompter):
+    def add_task(name, vocabulary):
+        seqio.TaskRegistry.add(
+            name,
+            seqio.FunctionDataSource(
+                lambda split, shuffle_files, seed=None: tf.data.Dataset.from_tensors(
+                    {"inputs": "what is next", "targets": "yes no"}
+                ),
+                ["train"],
+            ),
+            {side: seqio.Feature(vocabulary) for side in LENGTHS},
+            preprocessors=[seqio.preprocessors.tokenize, seqio.preprocessors.append_eos_after_trim],
+        )
+
+    add_task("own", Vocabulary(prompter.lexicon))
+    seqio.MixtureRegistry.add("both", [("own", 1), ("p5_review", 3)])
+    block = next(SeqioFeed(prompter, 0, "both").rounds())
+    own = [
+        i for i, tokens in enumerate(block["targets"].tolist()) if prompter.lexicon.decode(tokens) == "yes no"
+    ]
+    assert len(own) / len(block["targets"]) == pytest.approx(0.25, abs=0.02)
+    assert block["inputs_word_ids"].row(own[0])[-1] == 4
+
+    add_task("bytes", seqio.ByteVocabulary())
+    with pytest.raises(P5Error, match="own SentencePiece vocabulary"):
+        SeqioFeed(prompter, 0, "bytes")
+    with pytest.raises(P5Error, match="Did you mean p5_review"):
+        SeqioFeed(prompter, 0, "p5_reveiw")
+
+
+@pytest.mark.parametrize("variable", ["P5_DATA_DIR", "P5_MODEL_DIR"])
+def test_seqios_own_inspector_works(shop, trained_run, variable):
+    command = [sys.executable, "-m", "seqio.scripts.inspect_tasks_main", "--module_import=p5_jax.tasks"]
+    command += [
+        "--tasks=p5_sequential",
+        "--split=train",
+        "--noinspect_task_examples",
+        "--print_length_statistics",
+    ]
+    environment = os.environ | {variable: str(shop.path if variable == "P5_DATA_DIR" else trained_run)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == 0, done.stderr[-2000:]
+    assert "p5_sequential" in done.stdout and "inputs_word_ids" in done.stdout

@@ -1,0 +1,70 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+from p5_jax.errors import P5Error
+from p5_jax.model.sharding import make_mesh
+from p5_jax.model.weights import Skeleton
+from p5_jax.prompts.feed import DirectFeed
+from p5_jax.training.config import TrainConfig
+from p5_jax.training.setup import starting_model
+from p5_jax.training.step import Trainer, schedule
+
+
+@pytest.fixture(scope="module")
+def update(make_prompter, make_recipe):
+    prompter = make_prompter()
+    feed = DirectFeed(prompter, 0)
+
+    def run(**changes):
+        # A large epsilon keeps Adam from blowing rounding up where a gradient is near zero.
+        recipe = make_recipe(adam_epsilon=1e-2, learning_rate=0.1, **changes)
+        config, given = starting_model(recipe, prompter)
+        trainer = Trainer(
+            Skeleton(config), recipe.training, make_mesh(recipe.training.mesh), 2, feed.shape.examples
+        )
+        state = trainer.initial_state(given)
+        before = jax.tree.map(np.array, state["weights"])
+        state, loss = trainer.step(state, feed.batch(8, 0), 1)
+        return state, {"loss": loss, **{name: state["weights"][name] - before[name] for name in before}}
+
+    return run
+
+
+def assert_same(update, expected):
+    assert np.abs(expected["embedding"]).max() > 1e-2
+    for name, value in expected.items():
+        np.testing.assert_allclose(update[name], value, atol=2e-5, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    ("mesh", "shard"), [((-1, 1, 1), (32, 64)), ((1, 4, 1), (8, 64)), ((1, 2, 2), (16, 32))]
+)
+def test_four_devices_give_one_devices_update_with_dropout_on(update, mesh, shard):
+    state, sharded = update(mesh=mesh)
+    assert_same(sharded, update()[1])
+    for tree in (state["weights"], state["optimizer"][1][0].mu):
+        shards = tree["encoder_layers.0.mlp.up"].addressable_shards
+        assert [piece.data.shape for piece in shards] == [shard] * 4
+
+
+def test_accumulation_gives_the_whole_batchs_update(update):
+    assert_same(
+        update(microbatches=4, dropout_rate=0.0, shortcut_dropout_rate=0.0)[1],
+        update(dropout_rate=0.0, shortcut_dropout_rate=0.0)[1],
+    )
+
+
+def test_the_rate_rises_then_falls_and_is_never_zero():
+    rate = schedule(dataclasses.replace(TrainConfig(), learning_rate=1.0, warmup=0.25), 8)
+    assert [float(rate(step)) for step in range(8)] == pytest.approx(
+        [1 / 2, 1, 6 / 7, 5 / 7, 4 / 7, 3 / 7, 2 / 7, 1 / 7]
+    )
+
+
+@pytest.mark.parametrize("sizes", [(8, 1, 1), (-1, -1, 1), (2, 2), (0, 1, 1), (-1, 8, 1)])
+def test_an_impossible_mesh_is_refused(sizes):
+    with pytest.raises(P5Error, match="MESH"):
+        make_mesh(sizes)
