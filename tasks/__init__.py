@@ -8,8 +8,9 @@ from p5_jax.offline import quiet_tensorflow
 quiet_tensorflow()
 
 from p5_jax.tasks.converter import P5FeatureConverter  # noqa: E402
+from p5_jax.tasks.preprocessors import add_token_features  # noqa: E402
 from p5_jax.tasks.registry import register, register_from_environment  # noqa: E402
 
-__all__ = ["P5FeatureConverter", "register"]
+__all__ = ["P5FeatureConverter", "add_token_features", "register"]
 
 register_from_environment()

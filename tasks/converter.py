@@ -5,19 +5,22 @@ from typing import ClassVar
 
 import seqio
 import tensorflow as tf
+from seqio import EncDecFeatureConverter
 
 from p5_jax.prompts.examples import FEATURES
 
 _CARRIED = {name: name.replace("inputs", "encoder") for name in FEATURES if name.startswith("inputs_")}
 _SPEC = seqio.FeatureConverter.FeatureSpec(dtype=tf.int32)
-_Base = seqio.EncDecFeatureConverter
 
 
-class P5FeatureConverter(_Base):
+class P5FeatureConverter(EncDecFeatureConverter):
     """T5X's encoder-decoder features, with `encoder_word_ids`, `encoder_recency` and `encoder_leaning`."""
 
-    TASK_FEATURES: ClassVar = {**_Base.TASK_FEATURES, **dict.fromkeys(_CARRIED, _SPEC)}
-    MODEL_FEATURES: ClassVar = {**_Base.MODEL_FEATURES, **dict.fromkeys(_CARRIED.values(), _SPEC)}
+    TASK_FEATURES: ClassVar = {**EncDecFeatureConverter.TASK_FEATURES, **dict.fromkeys(_CARRIED, _SPEC)}
+    MODEL_FEATURES: ClassVar = {
+        **EncDecFeatureConverter.MODEL_FEATURES,
+        **dict.fromkeys(_CARRIED.values(), _SPEC),
+    }
 
     def __call__(self, ds: tf.data.Dataset, task_feature_lengths: Mapping[str, int]) -> tf.data.Dataset:
         return super().__call__(

@@ -40,7 +40,7 @@ class RecordSource(seqio.DataSource):
         shard_info: seqio.ShardInfo | None = None,
         **_: Any,
     ) -> tf.data.Dataset:
-        """Each record comes with its split and its shard's size, from which a preprocessor can count epochs."""
+        """Each record comes with its split and its shard's size, so that a preprocessor can count epochs."""
         if split not in self.splits:
             raise ValueError(f"This task has no split {split!r}, only {', '.join(self.splits)}.")
         index, shards = (shard_info.index, shard_info.num_shards) if shard_info else (0, 1)
@@ -71,7 +71,7 @@ class FamilyTask(seqio.Task):
         )
 
     def get_blocks(self, seed: int) -> tf.data.Dataset:
-        """Endless training examples before they are unbatched: each feature's values, and their row lengths."""
+        """Endless training examples, not yet unbatched: each feature's values and row lengths."""
         return self._fill_blocks(self.source.get_dataset("train", seed=seed).repeat(), self._prompter, ())
 
     def _fill_examples(
@@ -111,7 +111,7 @@ class FamilyTask(seqio.Task):
                 ]
                 arrays += [
                     np.array([text.encode() for text in column], object)
-                    for column in (filled.prompts, answers, *spelt)
+                    for column in [filled.prompts.tolist(), answers, *spelt]
                 ]
             return arrays
 

@@ -14,7 +14,7 @@ class Vocabulary(seqio.SentencePieceVocabulary):
     """SeqIO's SentencePiece vocabulary with T5's sentinels, followed by any item tokens."""
 
     def __init__(self, lexicon: Lexicon) -> None:
-        self._lexicon = lexicon
+        self.lexicon = lexicon
         self._folder = tempfile.TemporaryDirectory(prefix="p5-")  # SeqIO reads a model from a file only
         path = Path(self._folder.name) / TOKENIZER_FILE
         path.write_bytes(lexicon.tokenizer.model)
@@ -22,11 +22,11 @@ class Vocabulary(seqio.SentencePieceVocabulary):
 
     @property
     def vocab_size(self) -> int:
-        return self._lexicon.tokenizer.size + self._lexicon.item_token_count
+        return self.lexicon.tokenizer.size + self.lexicon.item_token_count
 
     @property
     def _base_vocab_size(self) -> int:
         return self.vocab_size
 
     def _decode(self, ids: Sequence[int]) -> str:
-        return self._lexicon.decode([int(token) for token in ids])
+        return self.lexicon.decode([int(token) for token in ids])

@@ -11,7 +11,7 @@ from p5_jax.prompts.templates import Answer
 
 
 def ask(trained: Trained, text: str, prompt: str | None = None, count: int = 10) -> job.Line:
-    """The model reads the question's own words; `prompt`, or else the nearest trained one, picks the decoding."""
+    """The model reads the question's own words. `prompt`, or the nearest trained one, sets the decoding."""
     job.check_count(count)
     question = Question(trained.prompter, text)
     template = trained.prompter.template(prompt) if prompt else question.nearest_template()

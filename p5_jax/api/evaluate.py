@@ -28,7 +28,7 @@ def evaluate(
     users: Users = None,
     transfer_dir: str | Path | None = None,
 ) -> Json:
-    """Writes metrics.json and report.html, and returns what the first holds. docs/evaluation.md has the protocol."""
+    """Writes metrics.json and report.html, and returns what the first holds."""
     source = prompter = trained.prompter
     if isinstance(users, int) and users < 1:
         raise P5Error("EVAL_USERS must be 1 or more, or 'all'.")

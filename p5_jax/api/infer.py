@@ -24,7 +24,7 @@ def infer(
     count: int = 10,
     hide_seen: bool | None = None,
 ) -> Path:
-    """Writes one JSONL shard, named as T5X names it, and returns its path. docs/decoding.md gives the lines."""
+    """Writes one JSONL shard, named as T5X names it, and returns its path."""
     prompter, data = trained.prompter, trained.prompter.data
     template = prompter.template(prompt) if prompt else prompter.plan.ranking_prompt()
     if template is None:

@@ -38,7 +38,7 @@ def describe(prompter: Prompter, samples: int = 2) -> str:
     sections = [
         f"{data.num_users:,} users, {data.num_items:,} items, split {data.manifest.split}. "
         f"Item IDs are {lexicon.scheme}; the vocabulary has {lexicon.tokenizer.pieces:,} pieces.",
-        f"{aligned(table)}\nTokens are median / longest, and Cut is the share truncated, in up to {_MEASURED:,} examples.",
+        f"{aligned(table)}\nTokens are median / longest. Cut is the share truncated. Both are of a sample.",
         "\n".join([*plan.left_out(), *prompter.fields.unspellable()]),
         "\n".join(["Leak audit", *audit.describe(audit.audit(prompter))]),
         "\n".join(["Samples, with | between the words that share a word id", *shown]) if shown else "",

@@ -28,7 +28,7 @@ def train(
     template_files: Sequence[str] = (),
     gin_text: str = "",
 ) -> Run:
-    """Trains into `model_dir`, or resumes the same run there. Bad settings are refused before anything is written."""
+    """Trains into `model_dir`, or resumes that run. Bad settings are refused before anything is written."""
     recipe = recipe.with_templates(template_files)
     data, path, config = Dataset(data_dir), Path(model_dir), recipe.training
     mesh = make_mesh(config.mesh)
@@ -52,8 +52,9 @@ def train(
         _log.info(line)
     size = sum(skeleton.shapes[name].size for name in skeleton.trainable)
     _log.info(
-        f"Training {size / 1e6:.1f} million parameters on {', '.join(prompter.plan.rates)}: {steps:,} steps of "
-        f"about {rows * feed.examples_per_row:.0f} examples, on {mesh.size} {mesh.devices.flat[0].platform} device(s)."
+        f"Training {size / 1e6:.1f} million parameters on {', '.join(prompter.plan.rates)}: "
+        f"{steps:,} steps of about {rows * feed.examples_per_row:.0f} examples, "
+        f"on {mesh.size} {mesh.devices.flat[0].platform} device(s)."
     )
     item_slots = min(feed.shape.targets, feed.shape.examples * prompter.plan.most_target_items())
     trainer = Trainer(skeleton, config, mesh, steps, item_slots)

@@ -40,4 +40,4 @@ def as_text(trained: "Trained", answer: dict[str, Any]) -> str:
         body = f"{answer['prediction']}" + (
             f" (probability {answer['probability']})" if "probability" in answer else ""
         )
-    return f"{body}\n(read as a {answer['family']} question, like prompt {answer['prompt']})"
+    return f"{body}\n(decoded as prompt {answer['prompt']}, of the {answer['family']} family)"

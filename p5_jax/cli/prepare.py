@@ -62,7 +62,8 @@ def run(args: argparse.Namespace) -> None:
     # A scheduler's SIGTERM then clears the scratch folder, as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        summary = prepare(**vars(args) | {"columns": dict(args.columns)})
+        args.columns = dict(args.columns)
+        summary = prepare(**vars(args))
     finally:
         signal.signal(signal.SIGTERM, previous)
     print(f"{summary}\nFamilies {_families(summary)}")
@@ -77,6 +78,6 @@ def _families(summary: "Summary") -> str:
         absent = [name for name in template.needs if name not in summary.filled]
         absent += ["history"] * ("history" in template.fields and summary.manifest.split == "random")
         lacking.setdefault(template.family, []).append(absent)
-    least = {family: " or ".join(min(options, key=len)) for family, options in lacking.items()}
+    least = {family: " or ".join(sorted(options, key=len)[0]) for family, options in lacking.items()}
     left_out = [f"; not {family} (no {absent})" for family, absent in least.items() if absent]
     return ", ".join(family for family, absent in least.items() if not absent) + "".join(left_out)

@@ -90,9 +90,8 @@ def _checked(target: Callable[..., Any], bindings: dict[str, Any]) -> dict[str, 
         if value is None and not _fits(value, kind):
             raise P5Error(f"{label} is required. Add --gin.{label}=...")
         if not _fits(value, kind):
-            raise P5Error(
-                f"{label} is {value!r}, but must be {inspect.formatannotation(kind).replace('collections.abc.', '')}."
-            )
+            wanted = re.sub(r"(\w+\.)+", "", inspect.formatannotation(kind))
+            raise P5Error(f"{label} is {value!r}, but must be {wanted}.")
         checked[name] = value
     return checked
 

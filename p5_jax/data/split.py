@@ -50,11 +50,12 @@ def place(ws: Workspace, rule: str, *, in_order: bool, details: Sequence[str]) -
 def _draw_parts(ws: Workspace) -> None:
     """The paper's split of reviews: 80/10/10 at random, with a row of every user and item in training."""
     ws.run(f"""CREATE TABLE parts AS
-        WITH hashed AS (SELECT seq, user_id, item_id, md5(to_json([user_id, item_id, time::VARCHAR])) AS hash FROM log),
-             marked AS (SELECT seq, hash, row_number() OVER (PARTITION BY user_id ORDER BY hash, seq) = 1
-                               OR row_number() OVER (PARTITION BY item_id ORDER BY hash, seq) = 1 AS forced FROM hashed),
-             ranked AS (SELECT seq, forced, cume_dist() OVER (ORDER BY forced DESC, hash, seq) AS share FROM marked)
-        SELECT seq, if(forced OR share <= 0.8, {TRAIN}, if(share <= 0.9, {VALID}, {TEST})) AS part FROM ranked""")
+        WITH hashed AS (SELECT *, md5(to_json([user_id, item_id, time::VARCHAR])) AS hash FROM log),
+        marked AS (SELECT seq, hash, row_number() OVER (PARTITION BY user_id ORDER BY hash, seq) = 1
+            OR row_number() OVER (PARTITION BY item_id ORDER BY hash, seq) = 1 AS forced FROM hashed),
+        ranked AS (SELECT *, cume_dist() OVER (ORDER BY forced DESC, hash, seq) AS share FROM marked)
+        SELECT seq, if(forced OR share <= 0.8, {TRAIN}, if(share <= 0.9, {VALID}, {TEST})) AS part
+        FROM ranked""")
     ws.notes.append(
         "A random split trains on the future. It is only for comparing with the paper's review tasks."
     )

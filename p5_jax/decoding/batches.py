@@ -1,4 +1,4 @@
-"""Groups prompts of like length into batches of a few fixed shapes, so that little is padded or recompiled."""
+"""Groups prompts of like length into batches of a few shapes, so that little is padded or recompiled."""
 
 from collections.abc import Callable, Sequence
 

@@ -37,7 +37,8 @@ class Trie:
     def __init__(self, answers: Ragged, first_item_token: int) -> None:
         tokens = with_end([answers]).padded().astype(np.int64)
         node = np.zeros(len(answers), np.int64)
-        levels, self._nodes, self._parents, self._slots = [], [], [], []
+        levels: list[Level] = []
+        self._nodes, self._parents, self._slots = [], [], []
         while not levels or node.max() + 1 < len(answers):
             if len(levels) == tokens.shape[1]:
                 raise ValueError("Two answers are spelt with the same tokens.")
@@ -46,10 +47,17 @@ class Trie:
             count = np.bincount(parent)
             first = np.cumsum(count) - count
             vocabulary, column = np.unique(token, return_inverse=True)
-            arrays = jax.device_put([x.astype(np.int32) for x in (first, count, token, column, vocabulary)])
+            tables = {
+                "first_child": first,
+                "child_count": count,
+                "token": token,
+                "column": column,
+                "vocabulary": vocabulary,
+            }
+            arrays = jax.device_put({name: table.astype(np.int32) for name, table in tables.items()})
             levels.append(
-                Level(*arrays, widest=int(count.max()), of_items=bool(token.min() >= first_item_token))
-            )  # type: ignore[misc]
+                Level(**arrays, widest=int(count.max()), of_items=bool(token.min() >= first_item_token))
+            )
             self._nodes.append(node)
             self._parents.append(parent)
             self._slots.append(np.arange(len(parent)) - first[parent])

@@ -87,8 +87,9 @@ def describe(found: dict[str, Any]) -> list[str]:
         own, control, excess = (arithmetic[name] for name in ("NDCG@10", "control", "excess"))
         verdict = "a leak" if excess["low"] > 0 else "no leak"
         lines.append(
-            f"Guessing the ten numbers after the last item gives NDCG@10 {own['value']:.4f}, and {control['value']:.4f} "
-            f"with numbers from training alone. The excess is {excess['low']:.4f} to {excess['high']:.4f}: {verdict}."
+            f"Guessing the ten numbers after the last item gives NDCG@10 {own['value']:.4f}, "
+            f"and {control['value']:.4f} with numbers from training alone. "
+            f"The excess is {excess['low']:.4f} to {excess['high']:.4f}: {verdict}."
         )
     elif found["item_ids"] == "tokens":
         lines.append("Items are single tokens, so the model sees no number to do arithmetic on.")

@@ -16,7 +16,7 @@ from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.lexicon import CHOICES
 from p5_jax.prompts.templates import Template
 
-_PENALTIES = (1, 2, 3, 5, 10, 20, 50)
+_PENALTIES = (0.3, 0.5, 1, 2, 3, 5, 10, 20, 50)
 _MOST_TEXTS = 200_000  # training rows that a text baseline reads
 
 
@@ -69,7 +69,9 @@ class Baselines:
         found["user and item biases"] = self._ridge(one_hot, train, study)
         if "review" in template.fields:
             reviews, train = data.column("review"), train[:_MOST_TEXTS]
-            words = TfidfVectorizer(token_pattern=r"\w+|[^\w\s]").fit(reviews.take(train).to_pylist())
+            words = TfidfVectorizer(
+                token_pattern=r"\w+|[^\w\s]", ngram_range=(1, 2), sublinear_tf=True, max_features=100_000
+            ).fit(reviews.take(train).to_pylist())
             found["ridge on TF-IDF"] = self._ridge(
                 lambda rows: words.transform(reviews.take(rows).to_pylist()), train, study
             )

@@ -81,7 +81,7 @@ def compare(folders: Sequence[Path]) -> list[Comparison]:
                     deviation,
                     differences.get(metric),
                 )
-                comparisons.append(Comparison(*key, *row))
+                comparisons.append(Comparison(key[0], key[1], *row))
     if not comparisons:
         raise P5Error("These evaluations have no prompt in common.")
     return comparisons
@@ -141,9 +141,8 @@ def as_csv(comparisons: Sequence[Comparison]) -> str:
     """Every metric. A name that a spreadsheet would take for a formula gets a leading apostrophe."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(
-        "table prompt metric runs seeds mean low high seed_sd difference difference_low difference_high".split()  # noqa: SIM905
-    )
+    header = ["table", "prompt", "metric", "runs", "seeds", "mean", "low", "high", "seed_sd"]
+    writer.writerow([*header, "difference", "difference_low", "difference_high"])
     for c in comparisons:
         names = [re.sub(r"^(?=[=+\-@\t\r])", "'", name) for name in (c.table, c.prompt, c.metric, c.system)]
         difference = c.difference.values() if c.difference else [None] * 3

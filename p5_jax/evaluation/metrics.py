@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class Outcomes:
         """The metrics, with each record counted `weights` times."""
         weights = np.ones(len(self.users)) if weights is None else weights
         share, columns = weights / weights.sum(), self.columns
-        found = {}
+        found: dict[str, Any] = {}
         if "rank" in columns:
             by_rank = np.bincount(columns["rank"], share, CUTOFFS[-1] + 1)[1:]
             gains = by_rank / np.log2(np.arange(len(by_rank)) + 2)

@@ -32,7 +32,8 @@ class Predictions:
             if not names or "user_id" not in line or (names != ["items"] and "item_id" not in line):
                 hint = " Say what its prediction is with --field." if "prediction" in line else ""
                 raise P5Error(
-                    f"{place} needs user_id with items, or user_id and item_id with a rating, explanation or summary.{hint}"
+                    f"{place} needs user_id with items, or user_id and item_id with a rating, "
+                    f"explanation or summary.{hint}"
                 )
             for name in names:
                 key = str(line["user_id"]), None if name == "items" else str(line["item_id"])

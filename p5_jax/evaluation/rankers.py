@@ -58,7 +58,7 @@ class Rankers:
         return max(gains, key=gains.__getitem__)
 
     def _blocks(self, cases: Cases) -> Iterator[tuple[Cases, np.ndarray, np.ndarray | None]]:
-        """Both rules' scores for all items, for a few cases at a time, so that nothing holds users x items."""
+        """Both rules' scores, for a few cases at a time, so that nothing holds users x items."""
         size, rules = max(1, _BLOCK_SCORES // self.data.num_items), self.rules
         for start in range(0, len(cases), size):
             block = cases.take(slice(start, start + size))

@@ -1,5 +1,8 @@
 """P5's loss: the mean over each example's target tokens, summed here over examples."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -29,7 +32,7 @@ def summed_loss(model: T5, batch: Features, item_slots: int, seed: jax.Array | N
     return total
 
 
-def example_count(batch: Features) -> jax.Array:
+def example_count(batch: Mapping[str, Any]) -> jax.Array:
     return batch["targets_segments"].max(-1).sum()
 
 

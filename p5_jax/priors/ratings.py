@@ -47,7 +47,7 @@ class RatingPrior:
         return RatingPrior(standardised, users, leaning(data.item[known], data.num_items, _ITEM_SHRINKAGE))
 
     def for_domain(self, target: Dataset, own_user: np.ndarray) -> "RatingPrior":
-        """For another data set's rows, using none of its ratings: users keep their leanings, and items have none."""
+        """For another data set, reading none of its ratings: users keep their leanings; items have none."""
         users = Leaning(self.users.sums[own_user], self.users.counts[own_user])
         items = Leaning(np.zeros(target.num_items), np.ones(target.num_items))
         return RatingPrior(np.full(len(target.user), np.nan), users, items)

@@ -22,7 +22,7 @@ class Rules:
 
     @cached_property
     def transitions(self) -> sp.csr_array:
-        """[source, target]: pairs weighted 1/distance, plus half the reverse, damped by both items' counts."""
+        """[source, target]: pairs weighted 1/distance, plus half the reverse, damped by item counts."""
         data = self.data
         user, item = data.user[data.split == TRAIN], data.item[data.split == TRAIN]
         forward = sp.csr_array((data.num_items, data.num_items), dtype=np.float32)

@@ -7,7 +7,7 @@ from p5_jax.data.dataset import Dataset
 
 
 def item_tfidf(data: Dataset, min_items: int = 1) -> sp.csr_array:
-    """Unit-length TF-IDF rows, [items, words], over words that `min_items` items share. It may have no words."""
+    """Unit-length TF-IDF rows, [items, words], over the words, if any, that `min_items` items share."""
     from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
 
     columns = [

@@ -33,7 +33,8 @@ class Fields:
         for table, _, column in (name.partition(".") for name in sorted(template.fields) if "." in name):
             if column not in columns[table]:
                 raise P5Error(
-                    f"{template.origin}: the data has no {table} column {column!r}, only {', '.join(columns[table])}."
+                    f"{template.origin}: the data has no {table} column {column!r}, "
+                    f"only {', '.join(columns[table])}."
                 )
 
     def known(self, name: str) -> np.ndarray:
@@ -71,7 +72,7 @@ class Fields:
         return name == "noisy_rating" and self.config.rating_noise
 
     def history(self, cases: Cases, room: np.ndarray) -> tuple[Ragged, Ragged, np.ndarray]:
-        """The newest whole items that fit in `room` tokens, each token's age in items, and which rows were cut."""
+        """The newest whole items that fit in `room` tokens, each token's age, and which rows were cut."""
         items = cases.history.tail(self.config.max_history)
         style = draws.below(len(self._separators), cases.key, "separator")
         gap = self._separators.lengths[style]
@@ -101,7 +102,7 @@ class Fields:
         return [text or "" for text in self._column(name).take(getattr(cases, _owner(name))).to_pylist()]
 
     def unspellable(self) -> list[str]:
-        """A line for each kind of text that a pretrained vocabulary often cannot spell, judged on a sample."""
+        """A line for each kind of text that the vocabulary often cannot spell, judged on a sample."""
         data, lines = self.data, []
         names = [name for name in TEXT_FIELDS if name in data.columns]
         names += ["item.title"] * ("title" in data.items.column_names) + ["user.name"] * (
@@ -112,7 +113,7 @@ class Fields:
             tokens = self.lexicon.tokenizer.encode(column[:: len(column) // 2000 + 1].to_pylist())
             if len(tokens) and (share := (tokens.row_sums(tokens.flat() == UNK) > 0).mean()) >= 0.02:
                 lines.append(
-                    f"The vocabulary cannot spell part of {share:.0%} of the {name.rpartition('.')[2]} texts. "
+                    f"The vocabulary cannot spell part of {share:.0%} of the {name.split('.')[-1]} texts. "
                     "runs/compact.gin learns one that spells any script."
                 )
         return lines

@@ -1,6 +1,7 @@
 """Turns records into token arrays. Training, evaluation, decoding and SeqIO all come through here."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 
@@ -44,6 +45,7 @@ class Prompter:
         self.constants = constants(data, lexicon.scale)
         self._words = cache(lambda text: lexicon.tokenizer.encode(text.split()))
         self.longest_prompt = max(_EVAL_LIST_LENGTH, config.lengths["inputs"])
+        self._strict = True
 
     @staticmethod
     def build(data: Dataset, config: PromptConfig, tokenizer: Tokenizer | None = None) -> "Prompter":
@@ -52,11 +54,14 @@ class Prompter:
         return Prompter(data, Lexicon.build(data, config, templates.values(), tokenizer), templates, config)
 
     def within(self, lengths: Mapping[str, int]) -> "Prompter":
-        """The same prompts, with none longer than `lengths`, not even a list in evaluation."""
+        """The same prompts cut to `lengths`, for SeqIO, whose tasks must take any lengths.
+
+        Where a question or its candidates do not fit, they lose their end, with a warning.
+        """
         other = Prompter(
             self.data, self.lexicon, self.templates, dataclasses.replace(self.config, lengths=lengths)
         )
-        other.longest_prompt = lengths["inputs"]
+        other.longest_prompt, other._strict = lengths["inputs"], False
         return other
 
     def template(self, prompt: str) -> Template:
@@ -65,9 +70,18 @@ class Prompter:
         return self.templates[prompt]
 
     def fill(
-        self, family: str, records: np.ndarray, seed: int, epoch: np.ndarray | int, split: str = "train"
+        self,
+        family: str,
+        records: np.ndarray,
+        seed: int,
+        epoch: np.ndarray | int,
+        split: str = "train",
+        short_lists: bool = False,
     ) -> Filled:
-        """One example for each record number, which depends on nothing else in the block."""
+        """One example for each record number, which depends on nothing else in the block.
+
+        Held-out records get evaluation's 100 candidates, or with `short_lists` as many as training has.
+        """
         training = SPLITS.index(split) == TRAIN
         rows = self.plan.records(family, split)[records]
         keys = draws.fold(seed, family, epoch, records)
@@ -80,7 +94,7 @@ class Prompter:
             [self.plan.weight(t) * self.plan.suits(t, cases.row, split) for t in templates], axis=0
         )
         chosen = (weights <= draws.uniform(keys, "prompt") * weights[-1]).sum(0) % len(templates)
-        count = self.config.train_candidates if training else EVAL_CANDIDATES
+        count = self.config.train_candidates if training or short_lists else EVAL_CANDIDATES
         blocks, cuts = [], []
         for number in np.unique(chosen):
             template = templates[number]
@@ -119,14 +133,17 @@ class Prompter:
                 excess += pieces[index].lengths
         truncated |= excess > 0
         for index in _cutting_order(parts):
-            kept = pieces[index].head(pieces[index].lengths - np.maximum(excess, 0))
-            excess -= pieces[index].lengths - kept.lengths
-            pieces[index] = kept
+            excess = _cut(pieces, index, excess)
         if excess.max(initial=0) > 0:
-            raise P5Error(
-                f"Prompt {template.id} needs {limit + excess.max()} tokens and has {limit}. "
-                "Raise the inputs of TASK_FEATURE_LENGTHS, or lower PromptConfig.train_candidates."
-            )
+            problem = f"Prompt {template.id} does not fit in {limit} tokens"
+            if self._strict:
+                raise P5Error(
+                    f"{problem}: it needs {limit + excess.max()}. "
+                    "Raise the inputs of TASK_FEATURE_LENGTHS, or lower PromptConfig.train_candidates."
+                )
+            warnings.warn(f"{problem}, so its question or candidates are cut. Give it more.", stacklevel=1)
+            for index in reversed(range(len(parts))):
+                excess = _cut(pieces, index, excess)
         age = None
         if "history" in template.fields:
             ages = [age.head(piece.lengths) for age, piece in zip(ages, pieces, strict=True)]
@@ -186,6 +203,13 @@ class Prompter:
             else:
                 pieces.append(self.fields.tokens(part.name, cases, training))
         return pieces
+
+
+def _cut(pieces: list[Ragged], index: int, excess: np.ndarray) -> np.ndarray:
+    """Takes up to `excess` tokens off one piece's tail, and returns the excess that is left."""
+    whole = pieces[index]
+    pieces[index] = whole.head(whole.lengths - np.maximum(excess, 0))
+    return excess - (whole.lengths - pieces[index].lengths)
 
 
 def _cutting_order(parts: Sequence[Part]) -> list[int]:

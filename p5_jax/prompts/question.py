@@ -86,7 +86,7 @@ class Question:
         )
 
     def nearest_template(self) -> Template:
-        """By the cosine between word stems, rare ones weighing more, among prompts that the mentions can fill."""
+        """By shared word stems, rare ones weighing more, among the prompts that the mentions can fill."""
         prompter = self._prompter
         stems = {
             template: _stems(

@@ -100,7 +100,7 @@ def parse(text: str, constants: Mapping[str, str] | None = None) -> list[Part]:
     plain = ""
     for literal, name, _, _ in string.Formatter().parse(text):
         plain += literal
-        if constants is not None and name in constants:
+        if name and constants and name in constants:
             plain += constants[name]
         elif name is not None:
             parts += [plain, Field(name)]

@@ -69,7 +69,8 @@ def run_training(
                 jax.block_until_ready(losses[-2:-1])  # the host runs one step ahead of the device
                 log.tick()
                 saving = step % period == 0 or step == steps
-                if not (saving or step % config.log_period == 0):
+                validating = saving or (step == 1 and config.pretrained is not None)  # where it starts from
+                if not (validating or step % config.log_period == 0):
                     continue
                 progress = {
                     "step": step,
@@ -77,7 +78,7 @@ def run_training(
                     "examples": examples,
                 }
                 losses.clear()
-                if saving:
+                if validating:
                     progress |= validate(trainer.skeleton.model(state["weights"]))
                 if not all(map(math.isfinite, progress.values())):
                     raise P5Error(

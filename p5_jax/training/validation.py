@@ -25,7 +25,7 @@ class Validation:
         for family in plan.rates:
             records = np.flatnonzero(np.isin(plan.records(family, "valid"), sampled))[: 2 * users]
             if len(records):
-                blocks[family] = prompter.fill(family, records, 0, 0, "valid").examples
+                blocks[family] = prompter.fill(family, records, 0, 0, "valid", short_lists=True).examples
         longest = max((int(block["inputs"].lengths.max()) for block in blocks.values()), default=0)
         targets = prompter.config.lengths["targets"]
         self._shape = RowShape(round_up(longest, 128), targets, targets // 2)
@@ -40,7 +40,7 @@ class Validation:
         found = {}
         for family, batches in self._batches.items():
             total = sum(_loss(model, batch, item_slots=self._shape.examples) for batch in batches)
-            found[f"valid/loss/{family}"] = float(total / sum(map(example_count, batches)))
+            found[f"valid/loss/{family}"] = float(total / sum(example_count(batch) for batch in batches))
         if not found:
             return {}
         rates = [self.prompter.plan.rates[family] for family in self._batches]

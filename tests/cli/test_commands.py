@@ -131,7 +131,7 @@ def test_the_demo_and_its_stored_settings(p5):
         "p5 prepare",
     ):
         assert text in output
-    assert [line.split()[3] for line in output.splitlines() if line.startswith("(read as")] == [
+    assert [line.split()[-2] for line in output.splitlines() if line.startswith("(decoded as")] == [
         "sequential",
         "rating",
         "explanation",

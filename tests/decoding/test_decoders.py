@@ -121,6 +121,9 @@ def test_word_ids_reach_every_decoder(setting):
     predictor, prompts = setting.predictor, setting.prompts
     words = prompts["inputs_word_ids"]
     other = prompts | {"inputs_word_ids": Ragged(words.values + 100, words.starts, words.lengths)}
+    loud = jax.tree.map(lambda x: x, predictor.model)  # so that a word id can change a greedy choice
+    loud.words[...] *= 30
+    predictor = Predictor(loud, predictor.prompter)
     for decode in (
         lambda prompts: predictor.top(prompts, "item_number", 10).scores.tolist(),
         lambda prompts: predictor.ratings(prompts, "noisy_rating").tolist(),

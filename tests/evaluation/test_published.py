@@ -41,6 +41,5 @@ def test_rating_baselines_on_musical_instruments(shared, tmp_path, make_prompter
         prepare(shared / "amazon2014" / "reviews_Musical_Instruments_5.json.gz", tmp_path / "data").path
     )
     found = {name: metrics["RMSE"] for name, metrics in graded(make_prompter(data), "4-2").items()}
-    assert found == pytest.approx(
-        {"mean": 0.990, "user and item biases": 0.961, "ridge on TF-IDF": 0.833}, abs=0.015
-    )
+    assert found.pop("ridge on TF-IDF") < 0.833 + 0.005
+    assert found == pytest.approx({"mean": 0.990, "user and item biases": 0.961}, abs=0.002)

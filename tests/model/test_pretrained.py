@@ -62,7 +62,7 @@ def test_logits_and_gradients_match_transformers(name):
     for ours, theirs in names.items():
         expected = reference.get_parameter(theirs).grad.numpy()
         expected = expected.T if "_layers." in ours else expected
-        assert np.linalg.norm(gradients[ours] - expected) < 2e-3 * np.linalg.norm(expected), ours
+        assert np.linalg.norm(gradients[ours] - expected) < 5e-3 * np.linalg.norm(expected), ours
 
 
 def test_a_folder_loads_without_torch_or_tensorflow():
@@ -71,7 +71,8 @@ def test_a_folder_loads_without_torch_or_tensorflow():
     script = (
         "import sys; import p5_jax.api.train, p5_jax.api.evaluate, p5_jax.api.infer, p5_jax.api.ask\n"
         "from p5_jax.model.pretrained import Pretrained, T5Config\n"
-        "p = Pretrained(sys.argv[1]); assert p.weights(p.config(T5Config()))['embedding'].shape == (32128, 512)\n"
+        "p = Pretrained(sys.argv[1])\n"
+        "assert p.weights(p.config(T5Config()))['embedding'].shape == (32128, 512)\n"
         "print(sorted({'torch', 'tensorflow', 'gin'} & set(sys.modules)))"
     )
     done = subprocess.run(

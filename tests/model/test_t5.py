@@ -50,7 +50,7 @@ def test_bfloat16_activations_stay_near_float32_and_gradients_stay_float32(make_
     (full, full_gradients), (half, gradients) = (
         loss_and_gradients(make_model(prompter, dtype=dtype), batch, 12) for dtype in ("float32", "bfloat16")
     )
-    assert half != full and half == pytest.approx(full, rel=0.01)
+    assert half != full and float(half) == pytest.approx(float(full), rel=0.01)
     ours, expected = gradients.embedding[...], full_gradients.embedding[...]
     assert ours.dtype == np.float32 and np.linalg.norm(ours - expected) < 0.15 * np.linalg.norm(expected)
 

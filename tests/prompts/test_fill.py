@@ -119,8 +119,13 @@ def test_a_long_prompt_loses_old_history_or_a_reviews_tail_only(make_prompter):
             excess = max(len(long) - limit, 0)
             start = np.argmax(ages) if prompt == "2-7" else len(long) - 1 - excess
             assert kept == long[:start] + long[start + excess :]
-    with pytest.raises(P5Error, match=r"Prompt 2-\d+ needs \d+ tokens and has 12"):
-        prompter.within({"inputs": 12, "targets": 24}).fill("sequential", np.arange(200), 0, 0)
+    tiny = {"inputs": 12, "targets": 24}
+    with pytest.raises(P5Error, match=r"Prompt 2-\d+ does not fit in 12 tokens"):
+        make_prompter(lengths=tiny).fill("sequential", np.arange(200), 0, 0)
+    with pytest.warns(UserWarning, match="does not fit"):
+        assert (
+            prompter.within(tiny).fill("direct", np.arange(200), 0, 0).examples["inputs"].lengths.max() == 12
+        )
 
 
 def test_missing_fields_fall_back_or_drop_their_prompts(tmp_path, make_prompter):

@@ -61,6 +61,7 @@ def test_a_bad_row_is_refused_with_its_file_and_line(tmp_path, row, message):
 def test_a_spreadsheets_habits_change_nothing(tmp_path):
     clean, saved = tmp_path / "clean.tsv", tmp_path / "saved.tsv"
     clean.write_text('id\tfamily\tinput\ttarget\theld_out\nx\tmine\tSay "hi" , {name}\t{rating}\tyes\n')
-    text = 'My prompts\r\n ID \tFamily\tINPUT\tTarget\tHeld out\r\n\t\t\r\nx\tmine\t"Say ""hi"" , {name}"\t{rating}\tTRUE\r\n'
+    text = "My prompts\r\n ID \tFamily\tINPUT\tTarget\tHeld out\r\n\t\t\r\n"
+    text += 'x\tmine\t"Say ""hi"" , {name}"\t{rating}\tTRUE\r\n'
     saved.write_bytes(text.encode("utf-8-sig"))
     assert load_templates([str(saved)]) == load_templates([str(clean)])

@@ -9,9 +9,8 @@ import pytest
 from p5_jax.errors import P5Error
 from p5_jax.prompts import examples
 from p5_jax.prompts.feed import ExampleStream
-from p5_jax.tasks import P5FeatureConverter, register
+from p5_jax.tasks import P5FeatureConverter, add_token_features, register
 from p5_jax.tasks.feed import SeqioFeed
-from p5_jax.tasks.vocabulary import Vocabulary
 
 import seqio  # isort: skip  (after p5_jax.tasks, which keeps it off the network)
 import tensorflow as tf  # isort: skip
@@ -90,7 +89,7 @@ def test_postprocessors_and_metrics_count_an_unparsable_answer_as_wrong(prompter
 
 
 def test_the_feed_takes_a_users_own_task_beside_ours(prompter):
-    def add_task(name, vocabulary):
+    def add_task(name, features, *more):
         seqio.TaskRegistry.add(
             name,
             seqio.FunctionDataSource(
@@ -99,20 +98,21 @@ def test_the_feed_takes_a_users_own_task_beside_ours(prompter):
                 ),
                 ["train"],
             ),
-            {side: seqio.Feature(vocabulary) for side in LENGTHS},
-            preprocessors=[seqio.preprocessors.tokenize, seqio.preprocessors.append_eos_after_trim],
+            features,
+            preprocessors=[seqio.preprocessors.tokenize, seqio.preprocessors.append_eos_after_trim, *more],
         )
 
-    add_task("own", Vocabulary(prompter.lexicon))
+    add_task("own", seqio.get_mixture_or_task("p5").output_features, add_token_features)
     seqio.MixtureRegistry.add("both", [("own", 1), ("p5_review", 3)])
     block = next(SeqioFeed(prompter, 0, "both").rounds())
     own = [
         i for i, tokens in enumerate(block["targets"].tolist()) if prompter.lexicon.decode(tokens) == "yes no"
     ]
     assert len(own) / len(block["targets"]) == pytest.approx(0.25, abs=0.02)
+    assert block["inputs_word_ids"].row(own[0]).tolist() == list(read("own")[0][1])
     assert block["inputs_word_ids"].row(own[0])[-1] == 4
 
-    add_task("bytes", seqio.ByteVocabulary())
+    add_task("bytes", {side: seqio.Feature(seqio.ByteVocabulary()) for side in LENGTHS})
     with pytest.raises(P5Error, match="own SentencePiece vocabulary"):
         SeqioFeed(prompter, 0, "bytes")
     with pytest.raises(P5Error, match="Did you mean p5_review"):
@@ -123,12 +123,20 @@ def test_the_feed_takes_a_users_own_task_beside_ours(prompter):
 def test_seqios_own_inspector_works(shop, trained_run, variable):
     command = [sys.executable, "-m", "seqio.scripts.inspect_tasks_main", "--module_import=p5_jax.tasks"]
     command += [
-        "--tasks=p5_sequential",
-        "--split=train",
         "--noinspect_task_examples",
         "--print_length_statistics",
+        "--length_example_count=20",
     ]
     environment = os.environ | {variable: str(shop.path if variable == "P5_DATA_DIR" else trained_run)}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     assert done.returncode == 0, done.stderr[-2000:]
-    assert "p5_sequential" in done.stdout and "inputs_word_ids" in done.stdout
+    for name in (
+        "p5",
+        "p5_rating",
+        "p5_sequential",
+        "p5_explanation",
+        "p5_review",
+        "p5_direct",
+        "p5_zeroshot",
+    ):
+        assert f"* {name} Length Statistics *" in done.stdout
