@@ -21,7 +21,7 @@ def describe(prompter: Prompter, samples: int = 2) -> str:
         if not (sizes := plan.splits(family)):
             continue
         split, size = next(iter(sizes.items()))
-        records = draws.generator(0, "inspect").choice(size, min(size, _MEASURED), replace=False)
+        records = draws.generator(0, "inspect", family).choice(size, min(size, _MEASURED), replace=False)
         filled = prompter.fill(family, records, 0, 0, split)
         lengths = [filled.examples[side].lengths for side in ("inputs", "targets")]
         table.append(

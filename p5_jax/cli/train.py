@@ -1,6 +1,7 @@
 """Train a model, or resume its training. gin/train.gin lists the macros; docs/training.md is the manual."""
 
 import argparse
+import os
 from typing import TYPE_CHECKING, Any
 
 from p5_jax.cli import settings
@@ -9,7 +10,12 @@ from p5_jax.errors import P5Error
 if TYPE_CHECKING:
     from p5_jax.training.config import Recipe
 
-add_arguments = settings.add_gin_flags
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    settings.add_gin_flags(parser)
+    parser.add_argument(
+        "--tfds_data_dir", metavar="FOLDER", help="for SeqIO tasks of your own that read TFDS"
+    )
 
 
 def read_recipe(args: argparse.Namespace) -> tuple["Recipe", dict[str, Any]]:
@@ -30,6 +36,8 @@ def run(args: argparse.Namespace) -> None:
 
     if not args.gin_file:
         raise P5Error("Name a recipe, such as --gin_file=runs/compact.gin.")
+    if args.tfds_data_dir:
+        os.environ["TFDS_DATA_DIR"] = args.tfds_data_dir
     recipe, rest = read_recipe(args)
     trained = train(recipe=recipe, gin_text=settings.text(), **rest)
     print(f"{trained.path} is trained. Next: p5 eval --gin.MODEL_DIR={trained.path}")

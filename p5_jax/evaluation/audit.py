@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from p5_jax.data.dataset import Dataset
+from p5_jax.data.dataset import TRAIN, Dataset
 from p5_jax.evaluation.metrics import CUTOFFS, Outcomes, bootstrap
 from p5_jax.prompts import draws
 from p5_jax.prompts.fill import Prompter
@@ -23,8 +23,8 @@ def audit(prompter: Prompter) -> dict[str, Any]:
         return found
     found["tied_in_time"] = float(data.ties_previous[test].mean()) if "timestamp" in data.columns else None
     pairs = data.user.astype(np.int64) * data.num_items + data.item
-    found["test_pairs_in_training"] = {
-        family: int(np.isin(pairs[test], pairs[_training_rows(prompter, family)]).sum())
+    found["held_out_pairs_in_training"] = {
+        family: int(np.isin(pairs[data.split != TRAIN], pairs[_training_rows(prompter, family)]).sum())
         for family in prompter.plan.rates
     }
     rows = prompter.sampler.some_users(
@@ -81,7 +81,7 @@ def describe(found: dict[str, Any]) -> list[str]:
         lines.append(
             "RANDOM SPLIT, as the paper has for reviews: training sees records later than the test records."
         )
-    if "test_pairs_in_training" not in found:
+    if "held_out_pairs_in_training" not in found:
         return [*lines, "The data has no test records to audit."]
     if arithmetic := found.get("number_arithmetic"):
         own, control, excess = (arithmetic[name] for name in ("NDCG@10", "control", "excess"))
@@ -93,10 +93,10 @@ def describe(found: dict[str, Any]) -> list[str]:
         )
     elif found["item_ids"] == "tokens":
         lines.append("Items are single tokens, so the model sees no number to do arithmetic on.")
-    pairs = found["test_pairs_in_training"]
+    pairs = found["held_out_pairs_in_training"]
     counts = ", ".join(f"{family} {count:,}" for family, count in pairs.items())
-    repeats = " These are earlier visits to the same item, not the test rows." if any(pairs.values()) else ""
-    lines.append(f"Test (user, item) pairs found in training: {counts}.{repeats}")
+    repeats = " These are earlier visits to the same item, not held-out rows." if any(pairs.values()) else ""
+    lines.append(f"Held-out (user, item) pairs found in training: {counts}.{repeats}")
     if found["tied_in_time"] is not None:
         lines.append(f"{found['tied_in_time']:.1%} of test targets tie in time with the item before.")
     return lines

@@ -46,9 +46,8 @@ class Tokenizer:
         return Tokenizer(model.getvalue())
 
     def encode(self, texts: Sequence[str]) -> Ragged:
-        blocks = (texts[start : start + _BLOCK] for start in range(0, max(len(texts), 1), _BLOCK))
-        spaced = ([" ".join(text.split()) for text in block] for block in blocks)
-        return Ragged.stack([Ragged.from_lists(self._processor.encode(block)) for block in spaced])
+        blocks = (list(texts[start : start + _BLOCK]) for start in range(0, max(len(texts), 1), _BLOCK))
+        return Ragged.stack([Ragged.from_lists(self._processor.encode(block)) for block in blocks])
 
     def decode(self, tokens: Sequence[int]) -> str:
         return self._processor.decode([token for token in tokens if token < self.pieces])
