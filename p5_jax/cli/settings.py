@@ -5,6 +5,7 @@ import ast
 import importlib.util  # noqa: F401  (gin uses it without importing it)
 import inspect
 import logging
+import os
 import re
 import tokenize
 import types
@@ -66,8 +67,13 @@ def _binding(flag: str) -> str:
     try:
         parsed = ast.literal_eval(value)
     except (ValueError, SyntaxError):
-        return f"{name} = {value if re.fullmatch(r'%[A-Z_]+', value) else repr(value)}"
-    return f"{name} = {value if _PATHS.search(name) and not isinstance(parsed, str) else parsed!r}"
+        if re.fullmatch(r"%[A-Z_]+", value):
+            return f"{name} = {value}"
+        parsed = value
+    if _PATHS.search(name) and parsed is not None:
+        # A shell leaves ~ alone after an equals sign.
+        parsed = os.path.expanduser(parsed if isinstance(parsed, str) else value)  # noqa: PTH111
+    return f"{name} = {parsed!r}"
 
 
 def _check_macros() -> None:

@@ -52,12 +52,16 @@ class Predictions:
         )
         keys = [(user, None if name == "items" else item) for user, item in zip(users, items, strict=True)]
         answers = [self.found[name].get(key) for key in keys]
+        if name == "rating":
+            answers = [answer if math.isfinite(as_number(answer)) else None for answer in answers]
         if (missing := answers.count(None)) == len(answers):
             raise P5Error(
                 f"No line with {name} matches a held-out record. Use the data's own user_id and item_id."
             )
         if missing:
-            self.notes.append(f"{missing:,} of {len(answers):,} records have no {name} and count as wrong.")
+            self.notes.append(
+                f"{missing:,} of {len(answers):,} records have no usable {name} and count as wrong."
+            )
         if name == "items":
             return self._rankings(answers, study)
         if name == "rating":

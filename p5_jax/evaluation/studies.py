@@ -116,7 +116,7 @@ def plan_studies(
         usable = rows[prompter.plan.suits(first, rows, split)]
         count = None if users == "all" else users or kind.users
         cases = cases_for(prompter, first, prompter.sampler.some_users(usable, count), split)
-        name = f"{first.family}: {_subject(first) or kind.title}"
+        name = ": ".join(dict.fromkeys([first.family, _subject(first) or kind.title]))
         if name in (study.name for study in studies):
             name += f" ({first.id})"
         studies.append(Study(name, kind, group, cases, len(usable)))

@@ -86,7 +86,7 @@ class Question:
         )
 
     def nearest_template(self) -> Template:
-        """By shared word stems, rare ones weighing more, among the prompts that the mentions can fill."""
+        """By shared word stems, rare ones weighing more, favouring prompts that the mentions can fill."""
         prompter = self._prompter
         stems = {
             template: _stems(
@@ -102,9 +102,9 @@ class Question:
             )
 
         scores = {
-            t: weight(asked & own) / weight(own) ** 0.5
-            for t, own in stems.items()
-            if asked & own and self._fits(t)
+            template: weight(asked & own) / weight(own) ** 0.5 * (1 if self._fits(template) else 0.4)
+            for template, own in stems.items()
+            if asked & own
         }
         if not scores:
             raise P5Error(

@@ -1,8 +1,10 @@
-"""Prompt templates: rows of a tab-separated file, with {fields} in their text."""
+"""Prompt templates: rows of a table, with {fields} in their text."""
 
 import csv
 import dataclasses
+import difflib
 import enum
+import itertools
 import math
 import re
 import string
@@ -127,38 +129,51 @@ def _read(path: Path) -> list[Template]:
         lines = path.read_text("utf-8-sig").splitlines()
     except UnicodeDecodeError as error:
         raise P5Error(f"{path} is not UTF-8 text: {error}") from None
-    header: list[str] = []
+    start, separator, header = _header(path, lines)
     templates = []
-    for number, line in enumerate(lines, 1):
-        cells = [cell.strip() for cell in next(csv.reader([line], delimiter="\t"))]
-        if not any(cells) or cells[0].startswith("#"):
-            continue
-        if header:
-            origin = f"{path.name}, line {number}"
+    for number, line in enumerate(lines[start:], start + 1):
+        cells, origin = _cells(line, separator), f"{path.name}, line {number}"
+        is_comment = line.startswith("#") and not any(cells[1:])
+        if any(cells) and not is_comment:
             try:
                 templates.append(_template(header, cells, origin))
             except (P5Error, ValueError) as error:
                 raise P5Error(f"{origin}: {error}") from None
-        elif set(_COLUMNS[:4]) <= set(names := [re.sub(r"[ -]", "_", cell.lower()) for cell in cells]):
-            header = names
-            if extra := sorted(set(header) - {*_COLUMNS, ""}):
-                raise P5Error(f"{path.name}, line {number}: {unknown('column', extra[0], _COLUMNS)}")
     if not templates:
-        raise P5Error(f"{path} has no prompts under a tab-separated header: {', '.join(_COLUMNS[:4])}.")
+        raise P5Error(f"{path} has no prompts under its header.")
     return templates
+
+
+def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
+    """The header's line number, the separator, and the columns' names."""
+    for (number, line), separator in itertools.product(enumerate(lines, 1), "\t;,"):
+        names = [re.sub(r"[ -]", "_", cell.lower()) for cell in _cells(line, separator)]
+        if set(_COLUMNS[:4]) <= set(names):
+            # Columns of notes are fine, but a misspelt held_out would train a held-out prompt.
+            for name in sorted(set(names) - set(_COLUMNS)):
+                if difflib.get_close_matches(name, _COLUMNS[4:]):
+                    raise P5Error(f"{path.name}, line {number}: {unknown('column', name, _COLUMNS)}")
+            return number, separator, names
+    raise P5Error(f"{path} has no header line that names the columns {', '.join(_COLUMNS[:4])}.")
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator))]
 
 
 def _template(header: list[str], cells: list[str], origin: str) -> Template:
     row = dict(zip(header, cells, strict=False))
     if any(cells[len(header) :]) or not all(row.get(name) for name in _COLUMNS[:4]):
-        raise P5Error("a row needs an id, a family, an input and a target, with one tab between cells.")
+        raise P5Error(
+            "a row needs an id, a family, an input and a target, and no more cells than the header."
+        )
     if not re.fullmatch(r"\w+", row["family"], re.ASCII):
         raise P5Error("a family's name may hold letters, digits and underscores only.")
     flags = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False, "": False}
     held_out = row.get("held_out", "").lower()
     if held_out not in flags:
         raise P5Error(f"held_out is {held_out!r}; write yes or no.")
-    weight = float(row.get("weight") or 1)
+    weight = float(row.get("weight", "").replace(",", ".") or 1)
     if not 0 <= weight < math.inf:
         raise P5Error("a weight must be 0 or more.")
     template = Template(

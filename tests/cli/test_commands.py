@@ -60,7 +60,7 @@ def test_shipped_recipes(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "path", ["2024", "None", "1e3", "a b/it's", "@run", "100%", "x\nTRAIN_STEPS = 1", "données # 1"]
+    "path", ["2024", "1e3", "a b/it's", "@run", "100%", "x\nTRAIN_STEPS = 1", "données # 1"]
 )
 def test_a_path_needs_no_quotes_and_stays_text(path):
     recipe, rest = recipe_of(
@@ -121,9 +121,9 @@ def test_the_demo_and_its_stored_settings(p5):
     )
     assert status == 0, output
     for text in (
-        "rating:",
+        "RMSE",
         "sequential:",
-        "explanation:",
+        "ROUGE-L",
         "review:",
         "direct:",
         "popularity",
@@ -174,6 +174,7 @@ def test_infer_and_ask_answer_in_the_users_own_ids(p5, shop, trained_run):
         ("What should {user} buy next?", "item_number"),
         ("Recommend something to {user}", "item_number"),
         ("Which item comes next for someone who bought {item}, {other}?", "item_number"),
+        ("Which item comes next for a keen camper?", "item_number"),
         ("How will {user} rate {item}?", "noisy_rating"),
         ("Will {user} like {item}?", "liked"),
         ("Explain why {user} would want {item}", "explanation"),

@@ -1,5 +1,6 @@
 """Every decoder against the full forward pass, with the trie's arithmetic redone in plain Python."""
 
+import dataclasses
 import types
 
 import jax
@@ -137,3 +138,17 @@ def test_the_worked_example_of_a_trie():
     trie = Trie(Ragged.from_lists([[5], [5, 6], [7, 8]]), 100)
     assert [level.token.tolist() for level in trie.levels] == [[5, 7], [EOS, 6, 8]]
     assert [level.child_count.tolist() for level in trie.levels] == [[2], [2, 1]]
+
+
+def test_yes_no_ranking_asks_about_each_candidate_in_turn(setting):
+    predictor, template = setting.predictor, setting.predictor.prompter.templates["5-1"]
+    cases = dataclasses.replace(
+        setting.cases, candidates=Ragged.from_lists([[3, 1, 4], [1, 5], [9, 2, 6], [5]])
+    )
+    ranking = predictor.rank_candidates(template, cases)
+    assert [set(row) - {-1} for row in ranking.items.tolist()] == list(map(set, cases.candidates.tolist()))
+    for place, scores in ((0, ranking.scores[:, 0]), (1, ranking.scores[:3, 1])):
+        asked = dataclasses.replace(cases, item=np.maximum(ranking.items[:, place], 0))
+        expected = predictor.log_odds(predictor.prompts(template, asked), "is_item")
+        np.testing.assert_allclose(scores, expected[: len(scores)], atol=1e-4)
+    assert (ranking.scores[:, 0] >= ranking.scores[:, 1]).all()

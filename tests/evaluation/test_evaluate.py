@@ -65,7 +65,7 @@ def test_the_model_finds_the_planted_tastes(results):
     assert value(results, "seen hidden", "2-3", "NDCG@10") > 1.3 * value(
         results, "seen hidden", "popularity", "NDCG@10"
     )
-    assert value(results, "rating: rating", "1-6", "RMSE") < value(results, "rating: rating", "mean", "RMSE")
+    assert value(results, "rating", "1-6", "RMSE") < value(results, "rating", "mean", "RMSE")
 
 
 def test_scoring_the_runs_own_output_gives_its_evaluation(results, trained, shop, tmp_path):
@@ -77,7 +77,7 @@ def test_scoring_the_runs_own_output_gives_its_evaluation(results, trained, shop
                 value(results, table, "2-3", metric)
             )
     for prompt, field, table, metric in (
-        ("1-6", "rating", "rating: rating", "RMSE"),
+        ("1-6", "rating", "rating", "RMSE"),
         ("4-1", "summary", "summary", "ROUGE-L"),
     ):
         scored = score(shop.path, infer(trained, tmp_path / field, split="test", prompt=prompt), field=field)
@@ -99,7 +99,7 @@ def test_missing_unknown_and_tied_predictions_count_as_wrong(shop, tmp_path):
     assert value(scored, "seen kept", "given", "NDCG@10") == pytest.approx(
         (1 + 1 / np.log2(3) + 1 / 2) / len(users)
     )
-    assert scored["notes"][0].startswith(f"{len(users) - 3} of {len(users)} records have no items")
+    assert scored["notes"][0].startswith(f"{len(users) - 3} of {len(users)} records have no usable items")
     path.write_text('{"user_id": "u", "items": []}\nuser,item\n')
     with pytest.raises(P5Error, match=r"theirs\.jsonl, line 2 is not a JSON object"):
         score(shop.path, path)

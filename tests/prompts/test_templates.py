@@ -65,3 +65,8 @@ def test_a_spreadsheets_habits_change_nothing(tmp_path):
     text += 'x\tmine\t"Say ""hi"" , {name}"\t{rating}\tTRUE\r\n'
     saved.write_bytes(text.encode("utf-8-sig"))
     assert load_templates([str(saved)]) == load_templates([str(clean)])
+    saved.write_text(text.replace("\t", ";"))
+    assert load_templates([str(saved)]) == load_templates([str(clean)])
+    saved.write_text(text.replace("Held out", "heldout"))
+    with pytest.raises(P5Error, match="Did you mean held_out"):
+        load_templates([str(saved)])
