@@ -33,6 +33,7 @@ SETTINGS = {
         "train_neg_sample_args": None,
         "train_batch_size": 512,
         "learning_rate": 2e-3,
+        "epochs": 28,  # on Beauty, validation moves by under 0.001 after the 18th
         "eval_batch_size": 1024,
         "eval_step": 2,
         "stopping_step": 2,

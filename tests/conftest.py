@@ -22,7 +22,6 @@ from p5_jax.training.setup import starting_model
 quiet_tensorflow()
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
-jax.config.update("jax_optimization_level", "O0")  # the models are tiny, so compiling is the cost
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 

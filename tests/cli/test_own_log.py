@@ -51,7 +51,8 @@ def test_repeats_are_recommended_and_short_users_get_lists(log, tmp_path, make_r
 
 @pytest.mark.parametrize("split", ["time", "none"])
 def test_other_splits_train_and_recommend(log, tmp_path, make_recipe, split):
-    data = prepare(log, tmp_path / "data", split=split).path
+    cuts = {"valid_from": "2024-03-14", "test_from": "2024-03-15"} if split == "time" else {}
+    data = prepare(log, tmp_path / "data", split=split, **cuts).path
     trained = Trained(train(data, tmp_path / "run", make_recipe(steps=1)).path)
     assert len(infer(trained, tmp_path / "out").read_text().splitlines()) == 31
     if split == "time":  # the user who first appears after the cut is scored too
