@@ -40,6 +40,7 @@ SETTINGS = {
     },
     "BPR": {
         "benchmark_filename": list(SPLITS),
+        "epochs": 120,
         "eval_batch_size": 4_000_000,
         "eval_step": 10,
         "stopping_step": 2,
