@@ -4,9 +4,13 @@ import contextlib
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import IO
 
 from p5_jax.errors import P5Error
+
+
+def as_path(path: str | Path) -> Path:
+    return Path(path)
 
 
 def check_free(path: Path) -> None:
@@ -34,6 +38,6 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[TextIO]:
-    with _beside(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    with _beside(path) as partial, partial.open("wb") as file:
         yield file

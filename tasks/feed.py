@@ -10,7 +10,7 @@ import seqio
 from p5_jax.errors import P5Error, unknown
 from p5_jax.prompts import draws, examples, packing
 from p5_jax.prompts.examples import Examples
-from p5_jax.prompts.feed import longest_target
+from p5_jax.prompts.feed import row_shape
 from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.packing import Batch
 from p5_jax.prompts.ragged import Ragged
@@ -28,27 +28,19 @@ class SeqioFeed:
 
     def __init__(self, prompter: Prompter, seed: int, name: str, module: str | None = None) -> None:
         self._prompter, self._seed = prompter, seed
-        register(prompter, seed)
-        if module:
-            try:
-                importlib.import_module(module)
-            except ModuleNotFoundError as error:
-                raise P5Error(f"MIXTURE_OR_TASK_MODULE: {error}. Is it on PYTHONPATH?") from None
-        if name not in (known := [*seqio.MixtureRegistry.names(), *seqio.TaskRegistry.names()]):
-            raise unknown("task or mixture", name, known)
-        mixture = seqio.get_mixture_or_task(name)
+        mixture = find_tasks(prompter, seed, name, module)
         self._tasks = seqio.get_subtasks(mixture)
         for task in self._tasks:
-            self._check(task)
+            if "train" not in task.splits:
+                raise P5Error(f"The task {task.name} has no train split.")
+            check_vocabulary(task, prompter)
         rates = np.array(
             [mixture.get_rate(task) if isinstance(mixture, seqio.Mixture) else 1.0 for task in self._tasks]
         )
         self._shares = rates / rates.sum()
         sample, lengths = next(self.rounds()), prompter.config.lengths
         ours = all(isinstance(task, FamilyTask) for task in self._tasks)
-        self.shape = packing.fit_shape(
-            sample, lengths["inputs"], longest_target(prompter) if ours else lengths["targets"]
-        )
+        self.shape = row_shape(prompter, sample) if ours else packing.fit_shape(sample, **lengths)
         self.examples_per_row = _ROUND / len(packing.pack(sample, self.shape)["inputs"])
 
     def batches(self, rows: int, step: int = 0) -> Iterator[Batch]:
@@ -86,21 +78,33 @@ class SeqioFeed:
             inputs, targets = (Ragged.from_matrix(side, side >= 0) for side in sides)
             yield {**examples.encoder_features(self._prompter.lexicon, inputs), "targets": targets}
 
-    def _check(self, task: seqio.Task) -> None:
-        if "train" not in task.splits:
-            raise P5Error(f"The task {task.name} has no train split.")
-        tokenizer = self._prompter.lexicon.tokenizer
-        for side in () if isinstance(task, FamilyTask) else ("inputs", "targets"):
-            vocabulary = getattr(task.output_features.get(side), "vocabulary", None)
-            pieces = list(range(tokenizer.pieces))
-            if not (
-                isinstance(vocabulary, seqio.SentencePieceVocabulary)
-                and vocabulary.vocab_size >= tokenizer.pieces
-                and vocabulary.tokenizer.id_to_piece(pieces) == tokenizer.spellings
-            ):
-                raise P5Error(
-                    f"The task {task.name} must have {side} in the model's own SentencePiece vocabulary."
-                )
+
+def find_tasks(prompter: Prompter, seed: int, name: str, module: str | None) -> seqio.Task | seqio.Mixture:
+    """Registers our tasks, imports the user's, and returns the one named."""
+    register(prompter, seed)
+    if module:
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            raise P5Error(f"MIXTURE_OR_TASK_MODULE: {error}. Is it on PYTHONPATH?") from None
+    if name not in (known := [*seqio.MixtureRegistry.names(), *seqio.TaskRegistry.names()]):
+        raise unknown("task or mixture", name, known)
+    return seqio.get_mixture_or_task(name)
+
+
+def check_vocabulary(task: seqio.Task, prompter: Prompter) -> None:
+    tokenizer = prompter.lexicon.tokenizer
+    for side in () if isinstance(task, FamilyTask) else ("inputs", "targets"):
+        vocabulary = getattr(task.output_features.get(side), "vocabulary", None)
+        pieces = list(range(tokenizer.pieces))
+        if not (
+            isinstance(vocabulary, seqio.SentencePieceVocabulary)
+            and vocabulary.vocab_size >= tokenizer.pieces
+            and vocabulary.tokenizer.id_to_piece(pieces) == tokenizer.spellings
+        ):
+            raise P5Error(
+                f"The task {task.name} must have {side} in the model's own SentencePiece vocabulary."
+            )
 
 
 class _Reader:

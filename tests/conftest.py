@@ -26,7 +26,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 TINY = T5Config(width=32, heads=2, head_size=16, mlp_size=64, encoder_layers=1, decoder_layers=1)
-ADDED = {"recency": True, "item_text": True, "item_shortcuts": True, "rating_prior": True}
+ADDED = {"recency": True, "item_text": True, "item_shortcuts": True, "item_leads": True, "rating_prior": True}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -77,10 +77,7 @@ def make_recipe():
                 steps=6, batch_size=8, eval_period=3, log_period=1, mesh=(1, 1, 1), validation_users=16
             ),
         }
-        for name, value in changes.items():
-            (part,) = (key for key, config in parts.items() if hasattr(config, name))
-            parts[part] = dataclasses.replace(parts[part], **{name: value})
-        return Recipe(**parts)
+        return Recipe(**parts).changed(**changes)
 
     return make
 
@@ -109,5 +106,5 @@ def make_model(make_recipe):
 
 @pytest.fixture(scope="session")
 def trained_run(shop, make_recipe, tmp_path_factory):
-    recipe = make_recipe(steps=400, eval_period=200, log_period=20, learning_rate=5e-3)
+    recipe = make_recipe(steps=400, eval_period=200, log_period=20, learning_rate=5e-3, prior=True)
     return train(shop.path, tmp_path_factory.mktemp("runs") / "run", recipe).path

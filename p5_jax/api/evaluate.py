@@ -8,13 +8,17 @@ from pathlib import Path
 from p5_jax.api.trained import Trained
 from p5_jax.data.dataset import Dataset
 from p5_jax.decoding.predictor import Predictor
+from p5_jax.decoding.prior import FEATURES
+from p5_jax.decoding.ranker import Ranker
 from p5_jax.errors import P5Error
 from p5_jax.evaluation import report, transfer
-from p5_jax.evaluation.answers import grade
+from p5_jax.evaluation.answers import WITH_PRIOR, grade
 from p5_jax.evaluation.audit import audit
 from p5_jax.evaluation.baselines import Baselines
+from p5_jax.evaluation.metrics import Outcomes
 from p5_jax.evaluation.studies import Kind, Users, default_prompts, plan_studies
 from p5_jax.evaluation.tables import Json, Table, best_baseline, tables_of
+from p5_jax.folders import as_path
 from p5_jax.training.log import read_log
 
 _log = logging.getLogger(__name__)
@@ -45,24 +49,27 @@ def evaluate(
     studies = plan_studies(prompter, templates, rows, split, users)
     if not studies:
         raise P5Error("No held-out record suits these prompts. Name others with --gin.PROMPTS.")
-    folder = Path(output_dir or trained.run.path / "eval" / ("" if place == "test" else place))
+    folder = as_path(output_dir or trained.run.path / "eval" / ("" if place == "test" else place))
     folder.mkdir(parents=True, exist_ok=True)
     for line in prompter.plan.left_out():
         _log.info(line)
 
-    predictor = Predictor(trained.model, prompter)
+    ranker = trained.ranker() if transfer_dir is None else Ranker(Predictor(trained.model, prompter))
     tables: list[Table] = []
     samples = {}
     for study in studies:
         _log.info(f"Evaluating {study.name} on {len(study.cases):,} of {study.population:,} records.")
-        model = {}
+        model: dict[str, list[Outcomes]] = {}
         for template in study.templates:
-            model[template.id], samples[template.id] = grade(predictor, study, template)
+            systems, samples[template.id] = grade(ranker, study, template)
+            model |= systems
         made = tables_of(study, model, baselines.grade(study))
         tables += made if trained.hide_seen else made[::-1]  # the run's own way with seen items comes first
 
     shown = [
-        table.to_json(lambda p: "seen prompt" if p in source.plan.trained else "unseen prompt")
+        table.to_json(
+            lambda p: "seen prompt" if p.removesuffix(WITH_PRIOR) in source.plan.trained else "unseen prompt"
+        )
         for table in tables
     ]
     ranking = next((table for table in tables if table.study.kind is Kind.ALL_ITEMS), None)
@@ -74,6 +81,7 @@ def evaluate(
         "transfer": transfer_dir and Path(transfer_dir).resolve().name,
         "data_fingerprint": prompter.data.manifest.fingerprint,
         "hide_seen": trained.hide_seen,
+        "prior": {way: dict(zip(FEATURES, x.tolist(), strict=True)) for way, x in ranker.weights.items()},
         "headline": _headline(shown),
         "tables": shown,
         "breakdowns": ranking.breakdowns(prompter.data) if ranking else [],

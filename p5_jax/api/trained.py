@@ -1,19 +1,40 @@
 """A run with one of its checkpoints chosen."""
 
+import copy
+import hashlib
+import json
+import logging
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+import jax
+import numpy as np
+
 from p5_jax.data.dataset import Dataset
+from p5_jax.data.matching import numbers
+from p5_jax.decoding.job import Job
 from p5_jax.decoding.predictor import Predictor
+from p5_jax.decoding.ranker import Ranker
 from p5_jax.errors import P5Error
+from p5_jax.folders import as_path
 from p5_jax.model.t5 import T5
-from p5_jax.model.weights import Skeleton
+from p5_jax.model.weights import Skeleton, Weights
+from p5_jax.priors.neighbours import neighbours_of
+from p5_jax.prompts.templates import Template
+from p5_jax.training import carry
 from p5_jax.training.checkpoints import Checkpoints, merit
 from p5_jax.training.run import Run
+from p5_jax.training.serving import Serving
+
+_log = logging.getLogger(__name__)
 
 
 class Trained:
-    """`checkpoint` is "best" on validation, "latest", a step, or a checkpoint's folder in this run."""
+    """`checkpoint` is "best" on validation, "latest", a step, or a checkpoint's folder in this run.
+
+    `data_dir`, if given, must be the data that the run was trained on.
+    """
 
     def __init__(
         self, model_dir: str | Path, checkpoint: str | int = "best", data_dir: str | Path | None = None
@@ -28,21 +49,95 @@ class Trained:
             raise P5Error(f"{model_dir} has no checkpoint yet.")
         named = {"best": max(saved, key=merit), "latest": saved[-1], **{str(p["step"]): p for p in saved}}
         folders = {(self.run.checkpoint_folder / f"checkpoint_{p['step']}").resolve(): p for p in saved}
-        progress = named.get(str(checkpoint)) or folders.get(Path(str(checkpoint)).resolve())
+        progress = named.get(str(checkpoint)) or folders.get(as_path(str(checkpoint)).resolve())
         if progress is None:
             raise P5Error(f"{model_dir} has no checkpoint {checkpoint}. Choose from: {', '.join(named)}.")
+        self.progress, self.serving = progress, Serving.of(progress)
         self.step: int = progress["step"]
-        if "valid/ndcg/hidden" in progress:
-            self.hide_seen: bool = progress["valid/ndcg/hidden"] >= progress["valid/ndcg/kept"]
-        else:
-            self.hide_seen = not self.prompter.sampler.users_repeat()
+        hide = self.serving.hide_seen
+        self.hide_seen = not self.prompter.sampler.users_repeat() if hide is None else hide
+
+    @property
+    def identity(self) -> str:
+        """Differs for any other checkpoint, since its progress holds the time that training took."""
+        return hashlib.sha256(
+            json.dumps([self.run.stored, self.progress], sort_keys=True).encode()
+        ).hexdigest()
+
+    def weights(self) -> Weights:
+        """The checkpoint's own, for the run's own data."""
+        with Checkpoints(self.run.checkpoint_folder) as checkpoints:
+            return checkpoints.weights(self.step, Skeleton(self.run.model_config))
 
     @cached_property
     def model(self) -> T5:
-        skeleton = Skeleton(self.run.model_config)
-        with Checkpoints(self.run.checkpoint_folder) as checkpoints:
-            return skeleton.model(checkpoints.weights(self.step, skeleton))
+        config, weights = self.run.model_config, self.weights()
+        if self.prompter is not self.run.prompter:
+            config, carried = carry.model(config, weights, self.run.prompter, self.prompter)
+            weights = jax.device_put(carried)
+        return Skeleton(config).model(weights)
 
     @cached_property
     def predictor(self) -> Predictor:
         return Predictor(self.model, self.prompter)
+
+    def on(self, data: Dataset) -> "Trained":
+        """This checkpoint, for newer histories, users and items, which are matched by their own IDs."""
+        if data.manifest.fingerprint == self.prompter.data.manifest.fingerprint:
+            return self
+        other = copy.copy(self)
+        for name in ("model", "predictor"):
+            vars(other).pop(name, None)
+        other.prompter = carry.prompter(self.run.prompter, data)
+        return other
+
+    def template(self, prompt: str) -> Template:
+        template = self.prompter.template(prompt)
+        self.run.prompter.plan.require(template)
+        return template
+
+    def ranker(self, prior: bool | None = None) -> Ranker:
+        """By default, the prior is on for each way of ranking in which validation showed a gain."""
+        weights = self.serving.weights
+        if prior and not weights:
+            raise P5Error(
+                f"{self.run.path} has no prior: it was trained without one, or without validation data."
+            )
+        weights = {
+            way: x for way, x in weights.items() if (way in self.serving.gains if prior is None else prior)
+        }
+        if not weights:
+            return Ranker(self.predictor)
+        own = self.prompter is self.run.prompter
+        return Ranker(
+            self.predictor, self.run.neighbours if own else neighbours_of(self.prompter.data), weights
+        )
+
+    def job(
+        self,
+        count: int | None = 10,
+        hide_seen: bool | None = None,
+        prior: bool | None = None,
+        allowed: Sequence[str] | None = None,
+        excluded: Sequence[str] | None = None,
+        mode: str = "predict",
+    ) -> Job:
+        mask = None
+        if allowed is not None or excluded is not None:
+            mask = np.full(self.prompter.data.num_items, allowed is None)
+            mask[self._items(allowed or (), "allowed")] = True
+            mask[self._items(excluded or (), "excluded")] = False
+            if not mask.any():
+                raise P5Error(
+                    "The allowed and excluded items leave none to recommend. Use the data's own IDs."
+                )
+        return Job(self.ranker(prior), self.hide_seen if hide_seen is None else hide_seen, count, mask, mode)
+
+    def _items(self, ids: Sequence[str], label: str) -> np.ndarray:
+        found = numbers(self.prompter.data, "item", ids)
+        if len(missing := np.flatnonzero(found < 0)):
+            _log.warning(
+                f"{len(missing):,} of {len(ids):,} {label} items are not in the data, "
+                f"such as {ids[missing[0]]!r}."
+            )
+        return found[found >= 0]

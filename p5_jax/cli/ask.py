@@ -17,12 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from p5_jax.api.ask import ask
-    from p5_jax.api.trained import Trained
+    from p5_jax.api.recommender import Recommender
 
-    trained = Trained(args.run)
-    answer = ask(trained, args.question, args.prompt, args.top)
-    print(json.dumps(answer, ensure_ascii=False) if args.json else as_text(trained, answer))
+    recommender = Recommender(args.run)
+    answer = recommender.ask(args.question, prompt=args.prompt, k=args.top)
+    print(json.dumps(answer, ensure_ascii=False) if args.json else as_text(recommender.trained, answer))
 
 
 def as_text(trained: "Trained", answer: dict[str, Any]) -> str:

@@ -34,10 +34,9 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _demo(args: argparse.Namespace, folder: Path) -> None:
-    from p5_jax.api.ask import ask
     from p5_jax.api.evaluate import evaluate
+    from p5_jax.api.recommender import Recommender
     from p5_jax.api.train import train
-    from p5_jax.api.trained import Trained
     from p5_jax.data.prepare import prepare
     from p5_jax.data.synthetic import write_shop
     from p5_jax.evaluation.tables import summary
@@ -49,7 +48,8 @@ def _demo(args: argparse.Namespace, folder: Path) -> None:
     reviews, items = write_shop(folder / "shop")
     counts = prepare(reviews, folder / "data", items=items).manifest.counts
     print(f"Made a synthetic shop of {counts['users']} users and {counts['items']} items.", flush=True)
-    trained = Trained(train(recipe=recipe, gin_text=settings.text(), **rest).path)
+    recommender = Recommender(train(recipe=recipe, gin_text=settings.text(), **rest).path)
+    trained = recommender.trained
     results = evaluate(trained, prompts=_PROMPTS)
     if args.out:
         eval_command.show(results)
@@ -67,4 +67,4 @@ def _demo(args: argparse.Namespace, folder: Path) -> None:
         f"Mention the feature {feature} and explain the 5 stars that user_{user} gave item_{item}",
         f"Summarize this review by user_{user}: {review}",
     ):
-        print(f"\n> {question}\n{ask_command.as_text(trained, ask(trained, question, count=3))}")
+        print(f"\n> {question}\n{ask_command.as_text(trained, recommender.ask(question, k=3))}")

@@ -1,10 +1,13 @@
-"""Write every user's top items. gin/infer.gin lists the macros; docs/decoding.md is the manual."""
+"""Write top items or other answers. gin/infer.gin lists the macros; docs/decoding.md is the manual."""
 
 import argparse
 
 from p5_jax.cli import settings
 
-add_arguments = settings.add_gin_flags
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    settings.add_gin_flags(parser)
+    parser.add_argument("--shard_id", type=int, metavar="N", help="write only this one of NUM_SHARDS, from 0")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -12,4 +15,5 @@ def run(args: argparse.Namespace) -> None:
     from p5_jax.api.trained import Trained
 
     model, options = settings.configure(args, "infer.gin", Trained, infer)
-    print(f"Wrote {infer(Trained(**model), **options)}")
+    first, *others = infer(Trained(**model), **options | {"shard": args.shard_id})
+    print(f"Wrote {first}" + f" and {len(others):,} more shards" * bool(others))

@@ -19,7 +19,7 @@ import gin
 from p5_jax.errors import P5Error, unknown
 
 SHIPPED = Path(__file__).parent.parent / "configs"
-_PATHS = re.compile(r"(_DIR|_PATH|_dir)$")
+_PATHS = re.compile(r"(_DIR|_PATH|_FILE|_dir|_file)$")
 _registered: set[Callable[..., Any]] = set()
 
 
@@ -31,8 +31,10 @@ def add_gin_flags(parser: argparse.ArgumentParser) -> None:
     add("--gin", action="append", default=[], metavar="NAME=VALUE", help="usually written --gin.NAME=VALUE")
 
 
-def configure(args: argparse.Namespace, base: str, *targets: Callable[..., Any]) -> list[dict[str, Any]]:
-    """Parses the command's `base` file, then the user's files and flags. Returns each target's arguments."""
+def configure(
+    args: argparse.Namespace, base: str, *targets: Callable[..., Any], inherited: Sequence[object] = ()
+) -> list[dict[str, Any]]:
+    """Each target's arguments, from the command's `base` file, `inherited` configs and the user's gin."""
     gin.clear_config()
     for target in targets:
         if target not in _registered:
@@ -42,7 +44,9 @@ def configure(args: argparse.Namespace, base: str, *targets: Callable[..., Any])
         gin.add_config_file_search_path(folder)
     logging.disable(logging.ERROR)  # gin logs an error for each folder that it tries in vain
     try:
-        for file in [str(SHIPPED / base), *args.gin_file]:
+        gin.parse_config_file(str(SHIPPED / base))
+        gin.parse_config(_as_bindings(inherited))
+        for file in args.gin_file:
             gin.parse_config_file(file)
         gin.parse_config([*args.gin_bindings, *map(_binding, args.gin)])
         _check_macros()
@@ -57,6 +61,13 @@ def configure(args: argparse.Namespace, base: str, *targets: Callable[..., Any])
 def text() -> str:
     """The settings in force, as gin."""
     return gin.config_str()
+
+
+def _as_bindings(configs: Sequence[object]) -> list[str]:
+    """A field that a macro feeds is set through it, so that the macro can still be overridden."""
+    macros = dict(re.findall(r"^([\w.]+) = %(\w+)", text(), re.MULTILINE))
+    fields = {f"{type(config).__name__}.{name}": x for config in configs for name, x in vars(config).items()}
+    return [f"{macros.get(name, name)} = {value!r}" for name, value in fields.items()]
 
 
 def _binding(flag: str) -> str:
@@ -85,9 +96,9 @@ def _check_macros() -> None:
 
 
 def _checked(target: Callable[..., Any], bindings: dict[str, Any]) -> dict[str, Any]:
-    checked = {}
+    checked, bound = {}, text()
     for name, value in bindings.items():
-        macro = re.search(rf"^{target.__name__}\.{name} = %(\w+)", text(), re.MULTILINE)
+        macro = re.search(rf"^{target.__name__}\.{name} = %(\w+)", bound, re.MULTILINE)
         label = macro[1] if macro else f"{target.__name__}.{name}"
         kind = inspect.signature(target).parameters[name].annotation
         # Lists of names may be typed as one word: --gin.PROMPTS=2-3,2-13

@@ -1,6 +1,7 @@
 """Train a model, or resume its training. gin/train.gin lists the macros; docs/training.md is the manual."""
 
 import argparse
+import functools
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -20,24 +21,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def read_recipe(args: argparse.Namespace) -> tuple["Recipe", dict[str, Any]]:
     """The recipe that the flags give, and the other arguments of `train`."""
+    from p5_jax.api.inherit import Parent
     from p5_jax.api.train import train
     from p5_jax.model.config import T5Config
     from p5_jax.prompts.config import PromptConfig
     from p5_jax.training.config import Recipe, TrainConfig
 
-    rest, model, prompts, training = settings.configure(
-        args, "train.gin", train, T5Config, PromptConfig, TrainConfig
+    read = functools.partial(
+        settings.configure, args, "train.gin", train, T5Config, PromptConfig, TrainConfig
     )
+    rest, model, prompts, training = read()
+    if rest["initial_run_dir"]:
+        rest, model, prompts, training = read(
+            inherited=list(vars(Parent(rest["initial_run_dir"]).recipe).values())
+        )
     return Recipe(T5Config(**model), PromptConfig(**prompts), TrainConfig(**training)), rest
 
 
 def run(args: argparse.Namespace) -> None:
     from p5_jax.api.train import train
 
-    if not args.gin_file:
-        raise P5Error("Name a recipe, such as --gin_file=runs/compact.gin.")
     if args.tfds_data_dir:
         os.environ["TFDS_DATA_DIR"] = args.tfds_data_dir
     recipe, rest = read_recipe(args)
+    if not (args.gin_file or rest["initial_run_dir"]):
+        raise P5Error("Name a recipe, such as --gin_file=runs/compact.gin.")
     trained = train(recipe=recipe, gin_text=settings.text(), **rest)
     print(f"{trained.path} is trained. Next: p5 eval --gin.MODEL_DIR={trained.path}")

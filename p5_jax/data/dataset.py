@@ -88,6 +88,11 @@ class Dataset:
         return self.column("rating").to_numpy()
 
     @cached_property
+    def popularity(self) -> np.ndarray:
+        """Each item's number of training rows."""
+        return np.bincount(self.item[self.split == TRAIN], minlength=self.num_items)
+
+    @cached_property
     def offsets(self) -> np.ndarray:
         """User u owns rows offsets[u] to offsets[u + 1]."""
         return np.concatenate([[0], np.cumsum(np.bincount(self.user, minlength=self.num_users))])

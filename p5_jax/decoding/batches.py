@@ -9,6 +9,8 @@ from p5_jax.prompts import examples
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.packing import Batch
 
+_FEW_TOKENS = 64
+
 
 def round_up(size: int, least: int = 1) -> int:
     """The next power of two."""
@@ -37,7 +39,8 @@ def map_batches(
     outputs = []
     start = 0
     while start < len(order):
-        length = _bucket(int(lengths[order[start]]))
+        # A few prompts cost little at any length, so they share fewer shapes.
+        length = max(_bucket(int(lengths[order[start]])), _FEW_TOKENS // round_up(len(order)))
         rows = min(
             round_up(tokens // length + 1) // 2 or 1, round_up(most_rows + 1) // 2, round_up(len(order))
         )

@@ -1,62 +1,115 @@
-"""The batch job: answers for many cases, a block at a time, as lines in the user's own IDs."""
+"""Answers for blocks of cases, as lines in the user's own IDs."""
 
-from collections.abc import Iterator
+import dataclasses
 from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
-from p5_jax.decoding.predictor import Predictor, Ranking
-from p5_jax.errors import P5Error
+from p5_jax.decoding.predictor import Ranking
+from p5_jax.decoding.ranker import HIDDEN, KEPT, LISTED, Asked, Ranker
+from p5_jax.errors import P5Error, unknown
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.lexicon import CHOICES
+from p5_jax.prompts.ragged import Ragged
 from p5_jax.prompts.sampling import Cases
 from p5_jax.prompts.templates import Answer, Template
 
 Line = dict[str, Any]
 MOST_ITEMS = 1000
+MODES = ("predict", "score")
 
 
-def check_count(count: int) -> None:
-    if not 1 <= count <= MOST_ITEMS:
-        raise P5Error(f"A list can have from 1 to {MOST_ITEMS:,} items, not {count:,}.")
+@dataclasses.dataclass(frozen=True)
+class Job:
+    ranker: Ranker
+    hide_seen: bool
+    count: int | None = 10  # items in a list; None, for all of each case's candidates
+    allowed: np.ndarray | None = None
+    mode: str = "predict"
 
+    def __post_init__(self) -> None:
+        if self.count is not None and not 1 <= self.count <= MOST_ITEMS:
+            raise P5Error(f"A list can have from 1 to {MOST_ITEMS:,} items, not {self.count:,}.")
+        if self.mode not in MODES:
+            raise unknown("mode", self.mode, MODES)
 
-def lines(
-    predictor: Predictor, template: Template, cases: Cases, count: int, hide_seen: bool
-) -> Iterator[Line]:
-    """One line for each case, in order."""
-    data = predictor.prompter.data
-    keys = {"user_id": data.users["user_id"].take(cases.user).to_pylist()}
-    if template.answer is not Answer.ITEM and template.answer_field != "is_item":
-        keys["item_id"] = data.items["item_id"].take(cases.item).to_pylist()
-        answers = plain_answers(predictor, template, predictor.prompts(template, cases))
-    elif cases.candidates.lengths.any():
-        answers = item_answers(predictor, predictor.rank_candidates(template, cases), count)
-    else:
-        prompts, excluded = predictor.prompts(template, cases), cases.history if hide_seen else None
-        answers = item_answers(
-            predictor, predictor.top(prompts, template.target_fields[0], count, excluded), count
+    def answers(
+        self, template: Template, cases: Cases, listed: bool, excluded: Ragged | None = None
+    ) -> list[Line]:
+        """An answer for each case. With `listed`, items are ranked among the cases' candidates."""
+        predictor = self.ranker.predictor
+        if self.mode == "score":
+            return self.scores(
+                predictor.prompts(template, cases), predictor.prompter.targets(template, cases)[0]
+            )
+        if listed and template.answer_field == "is_item":
+            asked = Asked({}, "is_item", cases.history, excluded, self.allowed)
+            items = asked.permitted(
+                cases.candidates.padded(fill=-1), LISTED, predictor.prompter.data.num_items
+            )
+            cases = dataclasses.replace(cases, candidates=Ragged.from_matrix(items, items >= 0))
+            return self._lists(predictor.rank_by_yes_no(template, cases))
+        candidates = cases.candidates if listed else None
+        return self.predictions(
+            template, predictor.prompts(template, cases), cases.history, candidates, excluded
         )
-    for index, answer in enumerate(answers):
-        yield {name: values[index] for name, values in keys.items()} | answer
 
+    def predictions(
+        self,
+        template: Template,
+        prompts: Examples,
+        history: Ragged,
+        candidates: Ragged | None = None,
+        excluded: Ragged | None = None,
+    ) -> list[Line]:
+        """For filled prompts, decoded as `template` is: items, a rating, a choice or text."""
+        predictor, field = self.ranker.predictor, template.answer_field or ""
+        if template.answer is Answer.ITEM:
+            asked = Asked(prompts, field, history, excluded, self.allowed)
+            if candidates is None:
+                return self._lists(self.ranker.best(asked, self._way, self.count or MOST_ITEMS))
+            way = LISTED if "candidates" in template.fields else KEPT
+            return self._lists(self.ranker.listed(asked, candidates).by(self.ranker.weights.get(way)))
+        if template.answer is Answer.RATING:
+            return [{"prediction": rating} for rating in predictor.ratings(prompts, field).round(4).tolist()]
+        if template.answer is Answer.CHOICE:
+            return [
+                {"prediction": CHOICES[field][odds > 0], "probability": round(float(expit(abs(odds))), 4)}
+                for odds in predictor.log_odds(prompts, field).tolist()
+            ]
+        return [{"prediction": text} for text in predictor.texts(prompts)]
 
-def item_answers(predictor: Predictor, ranking: Ranking, count: int) -> list[Line]:
-    items, scores = ranking.items[:, :count], ranking.scores[:, :count].astype(float).round(5).tolist()
-    ids = predictor.prompter.data.items["item_id"].take(np.maximum(items, 0).ravel()).to_numpy()
-    rows = zip(ids.reshape(items.shape).tolist(), scores, (items >= 0).sum(1), strict=True)
-    return [{"items": names[:found], "scores": values[:found]} for names, values, found in rows]
+    def scores(self, prompts: Examples, targets: Ragged) -> list[Line]:
+        found = self.ranker.predictor.likelihoods({**prompts, "targets": targets})
+        return [{"score": score} for score in found.astype(float).round(5).tolist()]
 
+    def popular(self, candidates: Ragged | None, excluded: Ragged) -> list[Line]:
+        """Lists for people of whom nothing is known: by the log of each item's share of training rows."""
+        counts = self.ranker.predictor.prompter.data.popularity + 1.0
+        if candidates is None:
+            order = np.argsort(-counts, kind="stable")
+            order = order if self.allowed is None else order[self.allowed[order]]
+            candidates = Ragged.repeat(
+                order[: (self.count or MOST_ITEMS) + excluded.lengths.max()], len(excluded)
+            )
+        asked = Asked({}, "", excluded, excluded, self.allowed)
+        items = asked.permitted(candidates.padded(fill=-1), LISTED, len(counts))
+        return self._lists(
+            Ranking.of(items, np.where(items >= 0, np.log(counts / counts.sum())[items], -np.inf))
+        )
 
-def plain_answers(predictor: Predictor, template: Template, prompts: Examples) -> list[Line]:
-    """A rating, a choice with its probability, or text."""
-    field = template.answer_field or ""
-    if template.answer is Answer.RATING:
-        return [{"prediction": rating} for rating in predictor.ratings(prompts, field).round(4).tolist()]
-    if template.answer is Answer.CHOICE:
-        return [
-            {"prediction": CHOICES[field][odds > 0], "probability": round(float(expit(abs(odds))), 4)}
-            for odds in predictor.log_odds(prompts, field).tolist()
-        ]
-    return [{"prediction": text} for text in predictor.texts(prompts)]
+    @property
+    def _way(self) -> str:
+        return HIDDEN if self.hide_seen else KEPT
+
+    def _lists(self, ranking: Ranking) -> list[Line]:
+        items, scores = (
+            ranking.items[:, : self.count],
+            ranking.scores[:, : self.count].astype(float).round(5).tolist(),
+        )
+        ids = (
+            self.ranker.predictor.prompter.data.items["item_id"].take(np.maximum(items, 0).ravel()).to_numpy()
+        )
+        rows = zip(ids.reshape(items.shape).tolist(), scores, (items >= 0).sum(1), strict=True)
+        return [{"items": names[:found], "scores": values[:found]} for names, values, found in rows]

@@ -1,16 +1,20 @@
 """A model's answers to filled prompts. Evaluation, the batch job and `p5 ask` all use it."""
 
 import dataclasses
+from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import jax
 import numpy as np
 
 from p5_jax.decoding.batches import map_batches, round_up
 from p5_jax.decoding.greedy import greedy
-from p5_jax.decoding.search import beam_search, score_paths
+from p5_jax.decoding.search import search
 from p5_jax.decoding.trie import Trie
+from p5_jax.model.loss import row_losses
 from p5_jax.model.t5 import T5
+from p5_jax.priors.codes import BRANCHES
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.packing import Batch
@@ -22,6 +26,8 @@ from p5_jax.prompts.tokenizer import EOS
 BEAMS = 20
 _MOST_SCORES = 1 << 22  # in one batch's largest array of children
 _YES_NO_PROMPTS = 1 << 16  # filled at a time
+
+_row_losses = jax.jit(row_losses, static_argnames="item_slots")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Predictor:
     def __init__(self, model: T5, prompter: Prompter) -> None:
         self.prompter = prompter
         self.use(model)
-        self.trie = cache(lambda field: Trie(prompter.fields.table(field), prompter.lexicon.tokenizer.size))
+        self.trie = cache(self._trie)
         self._tokens = (1 << 20 if jax.default_backend() == "cpu" else 1 << 25) // model.config.width
 
     def use(self, model: T5) -> None:
@@ -54,30 +60,47 @@ class Predictor:
     def prompts(self, template: Template, cases: Cases) -> Examples:
         return self.prompter.inputs(template, cases)[0]
 
-    def top(self, prompts: Examples, field: str, count: int, excluded: Ragged | None = None) -> Ranking:
-        """The best `count` of all answers, by beam search."""
-        trie, beams = self.trie(field), max(count, BEAMS)
-        hidden = Ragged.repeat([], len(prompts["inputs"])) if excluded is None else excluded
-        width = round_up(int(hidden.lengths.max()), 64)
+    def search(
+        self,
+        prompts: Examples,
+        field: str,
+        beams: int,
+        exclusions: Sequence[Ragged],
+        allowed: np.ndarray | None = None,
+        candidates: np.ndarray | None = None,
+    ) -> tuple[list[Ranking], np.ndarray]:
+        """A beam search without each set of `exclusions`, and the `score` of any candidates."""
+        trie = self.trie(field)
+        widths = [round_up(int(excluded.lengths.max()), 64) for excluded in exclusions]
+        open_nodes = None if allowed is None else trie.open(allowed)
+        listed = np.zeros((len(prompts["inputs"]), 0), int) if candidates is None else candidates
 
-        def search(batch: Batch, index: np.ndarray) -> tuple[jax.Array, jax.Array]:
-            closed = trie.closed(hidden.take(index), width)
-            return beam_search(self.model, self._items, batch, trie.levels, closed, width=beams)
+        def run(batch: Batch, index: np.ndarray) -> list[Any]:
+            closed = [trie.closed(x.take(index), w, allowed) for x, w in zip(exclusions, widths, strict=True)]
+            paths = trie.paths(listed[index]) if listed.size else None
+            found, scores = search(
+                self.model, self._items, batch, trie.levels, closed, open_nodes, paths, width=beams
+            )
+            return [*jax.tree.leaves(found), listed[index] if scores is None else scores]
 
-        leaves, scores = map_batches(search, prompts, self._tokens, self._most_rows(trie, beams))
-        return Ranking(
-            np.where(np.isfinite(scores), trie.answer_of_leaf[leaves], -1)[:, :count], scores[:, :count]
+        *tops, scores = map_batches(
+            run, prompts, self._tokens, self._most_rows(trie, beams + listed.shape[1])
         )
+        rankings = [
+            Ranking(np.where(np.isfinite(best), trie.answer_of_leaf[leaves], -1), best)
+            for leaves, best in zip(tops[::2], tops[1::2], strict=True)
+        ]
+        return rankings, np.where(listed >= 0, scores, -np.inf)
+
+    def top(self, prompts: Examples, field: str, count: int, excluded: Ragged | None = None) -> Ranking:
+        """The best `count` of all answers."""
+        hidden = Ragged.repeat([], len(prompts["inputs"])) if excluded is None else excluded
+        (top,), _ = self.search(prompts, field, max(count, BEAMS), [hidden])
+        return Ranking(top.items[:, :count], top.scores[:, :count])
 
     def score(self, prompts: Examples, field: str, candidates: np.ndarray) -> np.ndarray:
         """The exact log-probability of each of the candidates [prompts, C]; -inf for a -1."""
-        trie = self.trie(field)
-
-        def score(batch: Batch, index: np.ndarray) -> tuple[jax.Array]:
-            return (score_paths(self.model, self._items, batch, trie.levels, trie.paths(candidates[index])),)
-
-        (scores,) = map_batches(score, prompts, self._tokens, self._most_rows(trie, candidates.shape[1]))
-        return np.where(candidates >= 0, scores, -np.inf)
+        return self.search(prompts, field, 0, [], candidates=candidates)[1]
 
     def distribution(self, prompts: Examples, field: str) -> np.ndarray:
         """Log-probabilities of all of a small set of answers."""
@@ -93,24 +116,16 @@ class Predictor:
         """Of yes against no, or like against dislike."""
         return np.diff(self.distribution(prompts, field))[:, 0]
 
-    def rank_candidates(self, template: Template, cases: Cases) -> Ranking:
-        """The cases' candidates in order, by a prompt that lists them or by a yes/no prompt for each."""
+    def rank_by_yes_no(self, template: Template, cases: Cases) -> Ranking:
+        """Asks about each of the cases' candidates in a prompt of its own."""
         candidates = cases.candidates.padded(fill=-1)
-        if template.answer_field == "is_item":
-            scores = self._score_by_yes_no(template, cases, candidates)
-        else:
-            scores = self.score(self.prompts(template, cases), template.target_fields[0], candidates)
-        return Ranking.of(candidates, scores)
-
-    def _score_by_yes_no(self, template: Template, cases: Cases, candidates: np.ndarray) -> np.ndarray:
-        """Asks about each of the candidates [cases, C] in a prompt of its own."""
         scores = np.full(candidates.shape, -np.inf)
         case, place = np.nonzero(candidates >= 0)
         for start in range(0, len(case), _YES_NO_PROMPTS):
             part = case[start : start + _YES_NO_PROMPTS], place[start : start + _YES_NO_PROMPTS]
             asked = dataclasses.replace(cases.take(part[0]), item=candidates[part])
             scores[part] = self.log_odds(self.prompts(template, asked), "is_item")
-        return scores
+        return Ranking.of(candidates, scores)
 
     def tokens(self, prompts: Examples) -> list[list[int]]:
         """Greedy answers, without their end marks."""
@@ -123,13 +138,40 @@ class Predictor:
         )
         return Ragged.from_matrix(tokens, tokens > EOS).tolist()
 
+    def likelihoods(self, block: Examples) -> np.ndarray:
+        """The log-probability of each example's targets, over the whole vocabulary, as in training."""
+        targets, prompts = block["targets"], {name: x for name, x in block.items() if name != "targets"}
+        length = round_up(int(targets.lengths.max()))
+        slots = int(targets.row_sums(targets.flat() >= self.model.config.vocab_size).max())
+
+        def run(batch: Batch, index: np.ndarray) -> tuple[jax.Array]:
+            tokens = targets.take(index).padded(length)
+            batch |= {"targets": tokens, "targets_segments": np.sign(tokens)}
+            return (_row_losses(self.model, batch, item_slots=slots),)
+
+        widest = length * self.model.config.vocab_size + slots * self.model.config.num_items
+        return (
+            -map_batches(run, prompts, self._tokens, max(1, 8 * _MOST_SCORES // widest))[0] * targets.lengths
+        )
+
     def texts(self, prompts: Examples) -> list[str]:
         return [self.prompter.lexicon.decode(tokens) for tokens in self.tokens(prompts)]
 
+    def _trie(self, field: str) -> Trie:
+        lexicon = self.prompter.lexicon
+        if field not in ("item", "item_number") or not lexicon.item_token_count:
+            return Trie(self.prompter.fields.table(field))
+        clusters, items = lexicon.item_clusters, np.arange(lexicon.item_token_count)
+        path = [items] if clusters is None else [clusters // BRANCHES, clusters, items]
+        return Trie(Ragged.from_matrix(np.column_stack(path)), of_items=True)
+
     def _most_rows(self, trie: Trie, beams: int) -> int:
-        widest = max(
-            len(level.vocabulary) * (beams if depth else 1) for depth, level in enumerate(trie.levels)
-        )
-        return max(
-            1, min(_MOST_SCORES // widest, self._tokens // beams if len(trie.levels) > 1 else self._tokens)
-        )
+        """As many prompts as keep a batch's logits, and its beams' activations, within bounds."""
+        first, *deeper = trie.levels
+        if first.of_items:
+            width = self.model.config.width
+            return max(
+                1, _MOST_SCORES // max([first.widest, *(beams * x.widest * width // 8 for x in deeper)])
+            )
+        widest = max([len(first.vocabulary), *(len(level.vocabulary) * beams for level in deeper)])
+        return max(1, min(_MOST_SCORES // widest, self._tokens // (beams if deeper else 1)))

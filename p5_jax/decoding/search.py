@@ -16,33 +16,34 @@ from p5_jax.decoding.trie import Level
 from p5_jax.model.layers import Features
 from p5_jax.model.t5 import T5
 
+Found = tuple[jax.Array, jax.Array]  # leaves and their scores, best first; a score of -inf marks no leaf
+
 
 class _Walk:
     """Beams on their way down a trie. `beams` is how many there are before each level."""
 
-    def __init__(self, model: T5, items: jax.Array | None, batch: Features, beams: Sequence[int]) -> None:
-        self._session = Session(model, items, batch, jnp.asarray(np.repeat(np.arange(len(beams)), beams)))
-        self._caches = self._session.empty_caches()
-        self._slot = 0
-        rows = self._session.rows
-        self._ancestors = jnp.zeros((rows, 1, sum(beams)), bool)
-        self._tokens = jnp.zeros((rows, 1), jnp.int32)
-        self.nodes = jnp.zeros((rows, 1), jnp.int32)
-        self.scores = jnp.zeros((rows, 1))
+    def __init__(self, session: Session, beams: Sequence[int]) -> None:
+        self._session, self._positions = session, jnp.asarray(np.repeat(np.arange(len(beams)), beams))
+        self._caches = session.empty_caches(sum(beams))
+        self._slot = self._depth = 0
+        self._ancestors = jnp.zeros((session.rows, 1, sum(beams)), bool)
+        self._tokens = self.nodes = jnp.zeros((session.rows, 1), jnp.int32)
+        self.scores = jnp.zeros((session.rows, 1))
 
     def children(self, level: Level) -> jax.Array:
         """The score of each beam's every child, [B, N, W], and -inf where a node has fewer."""
-        session, beams = self._session, self.nodes.shape[1]
-        self._ancestors |= jnp.eye(beams, self._ancestors.shape[2], self._slot, bool)
-        hidden, self._caches = session.step(self._tokens, self._slot, self._ancestors, self._caches)
-        self._slot += beams
+        session = self._session
+        hidden = None if level.of_items else self._step()
         if level.widest == 1:
             return self.scores[..., None]
-        if level.of_items:  # all of them, in order, from the root
-            return jax.nn.log_softmax(session.item_logits(hidden))
-        logits = session.model.text_logits(hidden, level.vocabulary)
+        if level.of_items and session.model.config.item_groups == 0:  # all of them, in order, from the root
+            return session.item_scores
         child = level.first_child[self.nodes, None] + jnp.arange(level.widest)
-        own = jnp.take_along_axis(logits, level.column.at[child].get(mode="clip"), -1)
+        if hidden is None:
+            own = session.code_logits(self._depth, level.token.at[child].get(mode="clip"))
+        else:
+            logits = session.model.text_logits(hidden, level.vocabulary)
+            own = jnp.take_along_axis(logits, level.column.at[child].get(mode="clip"), -1)
         own = jnp.where(jnp.arange(level.widest) < level.child_count[self.nodes, None], own, -jnp.inf)
         return self.scores[..., None] + jax.nn.log_softmax(own)
 
@@ -50,23 +51,53 @@ class _Walk:
         """Makes `nodes`, children of the beams numbered `beam`, the new beams."""
         self._ancestors = jnp.take_along_axis(self._ancestors, beam[..., None], 1)
         self._tokens, self.nodes, self.scores = level.token[nodes], nodes, scores
+        self._depth += 1
+
+    def _step(self) -> jax.Array:
+        beams = self.nodes.shape[1]
+        self._ancestors |= jnp.eye(beams, self._ancestors.shape[2], self._slot, bool)
+        hidden, self._caches = self._session.step(
+            self._tokens, self._positions, self._slot, self._ancestors, self._caches
+        )
+        self._slot += beams
+        return hidden
 
 
 @functools.partial(jax.jit, static_argnames="width")
-def beam_search(
+def search(
     model: T5,
     items: jax.Array | None,
     batch: Features,
     levels: Sequence[Level],
-    closed: jax.Array,
+    closed: Sequence[jax.Array],
+    allowed: Sequence[jax.Array] | None,
+    paths: jax.Array | None,
     width: int,
-) -> tuple[jax.Array, jax.Array]:
-    """The best leaves and their scores, best first, avoiding `Trie.closed`. A score of -inf marks no leaf."""
+) -> tuple[list[Found], jax.Array | None]:
+    """From one pass of the encoder: a beam search for each of `closed`, and the scores of `paths`.
+
+    The arguments come from `Trie.closed`, `Trie.open` and `Trie.paths`.
+    """
+    session = Session(model, items, batch)
+    found = [_beam_search(session, levels, one, allowed, width) for one in closed]
+    return found, None if paths is None else _score_paths(session, levels, paths)
+
+
+def _beam_search(
+    session: Session,
+    levels: Sequence[Level],
+    closed: jax.Array,
+    allowed: Sequence[jax.Array] | None,
+    width: int,
+) -> Found:
     beams = [1] + [min(width, len(level.token)) for level in levels]
-    walk = _Walk(model, items, batch, beams[:-1])
-    for level, (parents, slots), keep in zip(levels, closed, beams[1:], strict=True):
+    walk = _Walk(session, beams[:-1])
+    for depth, (level, (parents, slots), keep) in enumerate(zip(levels, closed, beams[1:], strict=True)):
         scores = walk.children(level)
         rows, count, widest = scores.shape
+        if allowed is not None:
+            child = level.first_child[walk.nodes, None] + jnp.arange(widest)
+            scores = jnp.where(allowed[depth].at[child].get(mode="clip"), scores, -jnp.inf)
         holds = (walk.nodes[:, None, :] == parents[:, :, None]) & jnp.isfinite(walk.scores)[:, None, :]
         beam = jnp.where(holds.any(-1), holds.argmax(-1), count)  # past the end, where a write is dropped
         scores = scores.at[jnp.arange(rows)[:, None], beam, slots].set(-jnp.inf, mode="drop")
@@ -77,13 +108,10 @@ def beam_search(
     return walk.nodes, walk.scores
 
 
-@jax.jit
-def score_paths(
-    model: T5, items: jax.Array | None, batch: Features, levels: Sequence[Level], paths: jax.Array
-) -> jax.Array:
-    """The exact score [B, C] of each candidate, from its `Trie.paths`."""
+def _score_paths(session: Session, levels: Sequence[Level], paths: jax.Array) -> jax.Array:
+    """The exact score [B, C] of each candidate."""
     count = paths.shape[2]
-    walk = _Walk(model, items, batch, [1] + [count] * (len(levels) - 1))
+    walk = _Walk(session, [1] + [count] * (len(levels) - 1))
     for depth, (level, nodes) in enumerate(zip(levels, paths, strict=True)):
         scores = walk.children(level)
         beam = jnp.broadcast_to(jnp.arange(count) if depth else 0, nodes.shape)

@@ -4,40 +4,76 @@ All of a prompt's hypotheses sit side by side in its one decoder row. They share
 values and one cache, and each sees only its ancestors' slots, so no cache is ever copied between beams.
 """
 
+from functools import cached_property
+
 import jax
 import jax.numpy as jnp
 
 from p5_jax.model.dropout import Dropout
+from p5_jax.model.items import Items, Query
 from p5_jax.model.layers import Features, KeysValues, additive
 from p5_jax.model.t5 import T5
 
 
 class Session:
-    def __init__(self, model: T5, items: jax.Array | None, batch: Features, positions: jax.Array) -> None:
-        """`positions` gives, for each slot of the cache, the place in an answer that it will hold."""
-        self.model, self.items, self.positions = model, items, positions
-        self._batch = batch
+    def __init__(
+        self, model: T5, items: jax.Array | None, batch: Features, memory: list[KeysValues] | None = None
+    ) -> None:
+        self.model, self.items, self._batch = model, items, batch
         self.rows = len(batch["inputs"])
-        self._memory = model.memory(model.encode(batch, items, Dropout()))
+        self.memory = memory or model.memory(model.encode(batch, items, Dropout()))
         self._memory_bias = additive(batch["inputs_segments"][:, None, :] > 0)
 
-    def empty_caches(self) -> list[KeysValues]:
+    def empty_caches(self, slots: int) -> list[KeysValues]:
         config = self.model.config
-        zeros = jnp.zeros((self.rows, config.heads, len(self.positions), config.head_size), self.model.dtype)
+        zeros = jnp.zeros((self.rows, config.heads, slots, config.head_size), self.model.dtype)
         return [(zeros, zeros)] * config.decoder_layers
 
     def step(
-        self, tokens: jax.Array, slot: jax.Array | int, visible: jax.Array, caches: list[KeysValues]
+        self,
+        tokens: jax.Array,
+        positions: jax.Array,
+        slot: jax.Array | int,
+        visible: jax.Array,
+        caches: list[KeysValues],
     ) -> tuple[jax.Array, list[KeysValues]]:
-        """Feeds tokens [B, beams] into the slots from `slot` on; `visible` is [B, beams, slots]."""
-        model = self.model
-        bias = model.decoder_bias(self.positions[slot][None], self.positions) + additive(visible)
-        x = model.embed(tokens, self.items)
-        return model.decode(x, bias, self._memory, self._memory_bias, Dropout(), caches, slot)
+        """Feeds tokens [B, beams] into the slots from `slot` on; `visible` is [B, beams, slots].
 
-    def item_logits(self, hidden: jax.Array) -> jax.Array:
-        """[B, beams, D] -> [B, beams, items]"""
-        assert self.model.items is not None and self.items is not None
-        return self.model.items.logits(
-            hidden, self.items, self._batch, jnp.ones(hidden.shape[:2], jnp.int32), Dropout()
+        `positions` gives, for each slot of the cache, the place in an answer that it will hold.
+        """
+        model = self.model
+        bias = model.decoder_bias(positions[slot][None], positions) + additive(visible)
+        return model.decode(
+            model.embed(tokens, self.items), bias, self.memory, self._memory_bias, Dropout(), caches, slot
         )
+
+    def likeliest_item(self, hidden: jax.Array) -> jax.Array:
+        head, table = self._head
+        return head.likeliest(self._ask(hidden), table)
+
+    @cached_property
+    def item_scores(self) -> jax.Array:
+        """Under `tokens`, log-probabilities [B, 1, items] for an answer that is an item."""
+        head, table = self._head
+        return jax.nn.log_softmax(head.root_logits(self._query, table))
+
+    def code_logits(self, level: int, nodes: jax.Array) -> jax.Array:
+        """Under `codes`, the logits of nodes [B, N, W], for an answer that is an item."""
+        head, table = self._head
+        if level == 0:
+            return jnp.take_along_axis(head.root_logits(self._query, table), nodes, -1)
+        return head.logits(self._query, table, level, nodes.reshape(self.rows, 1, -1)).reshape(nodes.shape)
+
+    @property
+    def _head(self) -> tuple[Items, jax.Array]:
+        assert self.model.items is not None and self.items is not None
+        return self.model.items, self.items
+
+    @cached_property
+    def _query(self) -> Query:
+        start, visible = jnp.zeros((self.rows, 1), jnp.int32), jnp.ones((1, 1, 1), bool)
+        return self._ask(self.step(start, jnp.arange(1), 0, visible, self.empty_caches(1))[0])
+
+    def _ask(self, hidden: jax.Array) -> Query:
+        head, table = self._head
+        return head.ask(hidden, table, self._batch, jnp.ones(hidden.shape[:2], jnp.int32), Dropout())

@@ -34,11 +34,12 @@ class Level:
 
 
 class Trie:
-    def __init__(self, answers: Ragged, first_item_token: int) -> None:
+    def __init__(self, answers: Ragged, of_items: bool = False) -> None:
+        """With `of_items`, the answers are paths in the item head, and not tokens for the decoder."""
         tokens = with_end([answers]).padded().astype(np.int64)
         node = np.zeros(len(answers), np.int64)
         levels: list[Level] = []
-        self._nodes, self._parents, self._slots = [], [], []
+        self._nodes, self._parents, self._slots, self._sizes = [], [], [], []
         while not levels or node.max() + 1 < len(answers):
             if len(levels) == tokens.shape[1]:
                 raise ValueError("Two answers are spelt with the same tokens.")
@@ -55,9 +56,8 @@ class Trie:
                 "vocabulary": vocabulary,
             }
             arrays = jax.device_put({name: table.astype(np.int32) for name, table in tables.items()})
-            levels.append(
-                Level(**arrays, widest=int(count.max()), of_items=bool(token.min() >= first_item_token))
-            )
+            levels.append(Level(**arrays, widest=int(count.max()), of_items=of_items))
+            self._sizes.append(np.bincount(node))
             self._nodes.append(node)
             self._parents.append(parent)
             self._slots.append(np.arange(len(parent)) - first[parent])
@@ -68,17 +68,25 @@ class Trie:
         """Answers [B, C] -> the node that each reaches at each depth, [depth, B, C]."""
         return np.stack([nodes[answers] for nodes in self._nodes]).astype(np.int32)
 
-    def closed(self, excluded: Ragged, width: int) -> np.ndarray:
-        """The nodes with no answer left under them once each row's `excluded` are gone.
+    def open(self, allowed: np.ndarray) -> list[jax.Array]:
+        """For each depth, whether a node has an allowed answer under it."""
+        return jax.device_put([np.bincount(nodes, allowed) > 0 for nodes in self._nodes])
+
+    def closed(self, excluded: Ragged, width: int, allowed: np.ndarray | None = None) -> np.ndarray:
+        """The nodes with no allowed answer left under them once each row's `excluded` are gone.
 
         Returns [depth, 2, B, width]: each node's parent and its place among the children, padded with -1.
         """
         count = len(self.answer_of_leaf)
         rows, answers = np.divmod(np.unique(excluded.row_numbers() * count + excluded.flat()), count)
+        sizes = self._sizes
+        if allowed is not None:
+            rows, answers = rows[allowed[answers]], answers[allowed[answers]]
+            sizes = [np.bincount(nodes, allowed) for nodes in self._nodes]
         closed = []
-        for nodes, parents, slots in zip(self._nodes, self._parents, self._slots, strict=True):
+        for nodes, parents, slots, size in zip(self._nodes, self._parents, self._slots, sizes, strict=True):
             pairs, gone = np.unique(rows * count + nodes[answers], return_counts=True)
-            row, node = np.divmod(pairs[gone == np.bincount(nodes)[pairs % count]], count)
+            row, node = np.divmod(pairs[gone == size[pairs % count]], count)
             lengths = np.bincount(row, minlength=len(excluded))
             closed.append([Ragged.of(x[node], lengths).padded(width, fill=-1) for x in (parents, slots)])
         return np.array(closed, np.int32)

@@ -8,7 +8,7 @@ import numpy as np
 
 from p5_jax.evaluation.metrics import CUTOFFS, Outcomes, ranks
 from p5_jax.evaluation.studies import Kind, Study
-from p5_jax.priors.rules import Rules
+from p5_jax.priors.rules import Rules, recent
 from p5_jax.prompts.sampling import Cases, Sampler
 
 _TEXT_WEIGHTS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
@@ -62,8 +62,11 @@ class Rankers:
         size, rules = max(1, _BLOCK_SCORES // self.data.num_items), self.rules
         for start in range(0, len(cases), size):
             block = cases.take(slice(start, start + size))
-            recent = rules.recent(block.history.starts, block.history.lengths)
-            yield block, rules.by_transitions(recent), rules.by_text(recent) if rules.text.nnz else None
+            history = block.history
+            last = recent(
+                history.values, history.starts + history.lengths, history.lengths, self.data.num_items
+            )
+            yield block, rules.by_transitions(last), rules.by_text(last) if rules.text.nnz else None
 
 
 def _top(scores: np.ndarray, cases: Cases, hide: bool) -> Scored:

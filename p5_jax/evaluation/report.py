@@ -27,11 +27,15 @@ def write(folder: Path, results: Json, graded: Sequence[Table], log: Sequence[Js
     ).from_string(Path(__file__).with_name(REPORT_FILE).read_text("utf-8"))
     charts = [chart for title, prefixes in _CURVES.items() if (chart := _chart(title, prefixes, log))]
     settings = json.dumps(results["settings"], indent=2, ensure_ascii=False)
+    html = page.render(
+        r=results,
+        charts=charts,
+        audit=audit.describe(results["audit"]),
+        settings=settings,
+        number=tables.number,
+    )
     with replacing(folder / REPORT_FILE) as file:
-        audit_lines = audit.describe(results["audit"])
-        file.write(
-            page.render(r=results, charts=charts, audit=audit_lines, settings=settings, number=tables.number)
-        )
+        file.write(html.encode())
     arrays = {
         json.dumps([table.name, prompt, name]): column
         for table in graded
@@ -42,9 +46,10 @@ def write(folder: Path, results: Json, graded: Sequence[Table], log: Sequence[Js
             **outcomes.columns,
         }.items()
     }
-    np.savez_compressed(folder / _OUTCOMES_FILE, allow_pickle=False, **arrays)
+    with replacing(folder / _OUTCOMES_FILE) as file:
+        np.savez_compressed(file, allow_pickle=False, **arrays)
     with replacing(folder / METRICS_FILE) as file:
-        json.dump(results, file, indent=1, ensure_ascii=False)
+        file.write(json.dumps(results, indent=1, ensure_ascii=False).encode())
 
 
 def read(folder: Path) -> tuple[Json, dict[tuple[str, str], Outcomes]]:
@@ -52,7 +57,7 @@ def read(folder: Path) -> tuple[Json, dict[tuple[str, str], Outcomes]]:
     if not (folder / METRICS_FILE).is_file():
         raise P5Error(f"{folder} holds no evaluation. Run `p5 eval` first.")
     columns: dict[tuple[str, str], dict[str, np.ndarray]] = {}
-    with np.load(folder / _OUTCOMES_FILE) as arrays:
+    with (folder / _OUTCOMES_FILE).open("rb") as file, np.load(file) as arrays:
         for key in arrays:
             table, prompt, name = json.loads(key)
             columns.setdefault((table, prompt), {})[name] = arrays[key]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from p5_jax.data.dataset import TRAIN, Dataset
+from p5_jax.data.dataset import Dataset
 from p5_jax.evaluation.metrics import LOWER_IS_BETTER, Figure, Outcomes
 from p5_jax.evaluation.studies import Study
 
@@ -48,7 +48,7 @@ class Table:
     def breakdowns(self, data: Dataset) -> list[Json]:
         """The main metric by history length, and by how often the target occurs in training."""
         cases, metric = self.study.cases, self.study.kind.metric
-        popularity = np.bincount(data.item[data.split == TRAIN], minlength=data.num_items)[cases.item]
+        popularity = data.popularity[cases.item]
         found = []
         for title, sizes in (
             ("history length", cases.history.lengths),

@@ -3,9 +3,9 @@
 import dataclasses
 
 import numpy as np
-import pyarrow.compute as pc
 
 from p5_jax.data.dataset import Dataset
+from p5_jax.data.matching import matches
 from p5_jax.errors import P5Error
 from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.templates import Answer, Template
@@ -21,10 +21,7 @@ class Transfer:
                     f"Prompt {template.id} needs item IDs, which a new domain lacks. Use Z-1 to Z-7."
                 )
         data, lexicon = source.data, source.lexicon
-        self.own_user: np.ndarray = (
-            pc.index_in(target.users["user_id"], data.users["user_id"]).fill_null(-1).to_numpy()
-        )
-        known_item = pc.is_in(target.items["item_id"], data.items["item_id"]).to_numpy()
+        self.own_user, known_item = matches(target, data, "user"), matches(target, data, "item") >= 0
         # The run has learnt from no row of this domain, so every split counts.
         self.rows = np.flatnonzero((self.own_user[target.user] >= 0) & ~known_item[target.item])
         if not len(self.rows):
@@ -44,7 +41,11 @@ class Transfer:
             lexicon.item_numbers.max() + 1 + np.arange(target.num_items)
         )  # for items with no title
         lexicon = dataclasses.replace(
-            lexicon, scheme="digits", item_numbers=unused_numbers, user_numbers=lexicon.user_numbers[shared]
+            lexicon,
+            scheme="digits",
+            item_clusters=None,
+            item_numbers=unused_numbers,
+            user_numbers=lexicon.user_numbers[shared],
         )
         config = dataclasses.replace(source.config, families=None, prompts=None, weights={}, rates={})
         self.prompter = Prompter(target, lexicon, {template.id: template for template in templates}, config)

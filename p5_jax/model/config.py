@@ -32,14 +32,17 @@ class T5Config:
     item_text: bool = False  # compose item tokens' vectors from their text, as well as their own
     item_shortcuts: bool = False  # let the item head read the item tokens of the prompt directly
     shortcut_dropout_rate: float = 0.3
-    item_scale: float | None = (
-        None  # an item's logit is its bias plus this times a cosine; None follows the data
-    )
+    item_leads: bool = False  # give those shortcuts a second vector for each item, for what it leads to
+    item_scale: float | None = None  # a logit is a bias plus this times a cosine; None follows the data
+    item_samples: int | None = None  # estimate the item softmax from this many in training; None takes all
 
     # These follow from the data and the pretrained weights, not from gin.
     vocab_size: int = 32128
     num_items: int = 0  # item tokens, whose ids follow the text vocabulary's
     item_words: int = 0
+    item_groups: int = 0  # under `codes`, as are the next two
+    cluster_size: int = 0  # the largest
+    item_rows: int = 0  # of own vectors
     embedding_gain: float = 1.0  # a token's vector is its stored row times this
     query_gain: float = 1.0  # likewise for attention's queries
     embedding_rms: float = 1.0  # the size of token vectors, which added ones must match
@@ -51,3 +54,5 @@ class T5Config:
             raise unknown("dtype", self.dtype, dtypes)
         if not (0 <= self.dropout_rate < 1 and 0 <= self.shortcut_dropout_rate < 1):
             raise P5Error("A dropout rate must be at least 0 and below 1.")
+        if self.item_samples is not None and self.item_samples < 2:
+            raise P5Error("T5Config.item_samples must be 2 or more, or None.")

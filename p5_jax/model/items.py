@@ -1,94 +1,216 @@
-"""Item tokens: a vector for each item, and the head that scores them."""
+"""Item tokens: a vector for each item, and the head that scores them.
+
+The head is a softmax over all items or, under `codes`, three small ones down a tree: the item's group,
+its cluster in that group, and the item in that cluster. Each level's nodes have a vector and a bias.
+
+Axes: B rows, M queries in a row, S input tokens, C candidates, D width.
+"""
+
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-import scipy.sparse as sp
 from flax import nnx
 
 from p5_jax.model.config import T5Config
 from p5_jax.model.dropout import Dropout
-from p5_jax.model.layers import Features, logits, normal, project
+from p5_jax.model.item_vectors import WORDS_PER_ITEM, SomeVectors, Table, add_words, unit
+from p5_jax.model.kernels import cross_entropy
+from p5_jax.model.layers import MASKED, Features, logits, normal, project
+from p5_jax.priors.codes import BRANCHES
 
-WORDS_PER_ITEM = 20
+GROUPS, CLUSTERS, ITEMS = range(3)  # the tree's levels
 _AGES = 32
 # Adam moves every weight at about the same speed, so these set how fast each part of the head learns.
 _QUERY_GAIN, _POOLING_GAIN, _BIAS_GAIN, _COPY_GAIN = 0.3, 2, 10, 25
 
 
-class Items(nnx.Module):
-    """An item's vector is its own plus the weighted sum of its words' vectors, at unit length."""
+class Query(NamedTuple):
+    vector: jax.Array  # [B, M, D], as long as the head's scale
+    items: jax.Array  # [B, S], the prompts' items
+    ages: jax.Array  # [B, S]
+    own: jax.Array  # [B, M, S], whether a token is an item in this query's own prompt
+
+
+class Tree(nnx.Module):
+    """Groups and clusters. A cluster's group is its number // BRANCHES."""
 
     def __init__(self, config: T5Config, rngs: nnx.Rngs) -> None:
-        self.own = normal(rngs, 0.02, vocab=config.num_items, embed=config.width)
+        sizes = (config.item_groups, config.item_groups * BRANCHES)
+        self.vectors = nnx.List([normal(rngs, 0.02, vocab=size, embed=config.width) for size in sizes])
+        self.biases = nnx.List([normal(rngs, 0, vocab=size) for size in sizes])
+        self.copying = normal(rngs, 0, level=2, age=_AGES)
+        self.cluster = _numbers(config.num_items)
+        self.members = _numbers(sizes[1], config.cluster_size)  # padded with -1
+        self.own_row = _numbers(config.num_items)  # a large catalogue's items share their own vectors
+
+    def node(self, level: int, items: jax.Array) -> jax.Array:
+        return items if level == ITEMS else self.cluster[...][items] // (BRANCHES if level == GROUPS else 1)
+
+    def children(self, level: int, parents: jax.Array) -> jax.Array:
+        """The nodes at `level` under each parent, [..., C], with -1 where there is none."""
+        if level == ITEMS:
+            return self.members[...][parents]
+        clusters = parents[..., None] * BRANCHES + jnp.arange(BRANCHES)
+        return jnp.where(self.members[...][clusters, 0] >= 0, clusters, -1)
+
+
+class Items(nnx.Module):
+    def __init__(self, config: T5Config, rngs: nnx.Rngs) -> None:
+        self.count, self.first_token, self.samples = config.num_items, config.vocab_size, config.item_samples
+        rows = config.item_rows or config.num_items
+        self.own = normal(rngs, 0.02, vocab=rows, embed=config.width)
         self.query = nnx.Param(jnp.eye(config.width), axes=("embed", None))
         self.bias = normal(rngs, 0, vocab=config.num_items)
         self.scale = config.item_scale or 1.0
-        self.first_token = config.vocab_size
         self.shortcuts, self.dropout_rate = config.item_shortcuts, config.shortcut_dropout_rate
         if self.shortcuts:
             age = jnp.arange(_AGES) - 2  # of a history's newest item: see prompts/examples.py
             self.pooling = nnx.Param(jnp.where(age >= 0, 0.7**age, 0) / _POOLING_GAIN, axes=("age",))
             self.copying = normal(rngs, 0, age=_AGES)
+        self.leads = normal(rngs, 0, vocab=rows, embed=config.width) if config.item_leads else None
         self.has_text = config.item_words > 0
         if self.has_text:
             shape = (WORDS_PER_ITEM, config.num_items)
             self.words = normal(rngs, 0.05, vocab=config.item_words, embed=config.width)
-            self.word_numbers = nnx.Variable(jnp.zeros(shape, jnp.int32), axes=(None, None))
+            self.word_numbers = _numbers(*shape)
             self.word_weights = nnx.Variable(jnp.zeros(shape), axes=(None, None))
+        self.tree = Tree(config, rngs) if config.item_groups else None
 
-    def vectors(self) -> jax.Array:
-        """[items, D]. Computed once for a train step, and once for all decoding."""
-        total = self.own[...]
+    def vectors(self, items: jax.Array | slice = slice(None)) -> jax.Array:
+        """[items, D]: an item's own vector plus its words' and its codes', at unit length."""
+        total = self._own(self.own, items)
+        if self.tree is not None:
+            for level in (GROUPS, CLUSTERS):
+                total += self.tree.vectors[level][...][self.tree.node(level, jnp.arange(self.count)[items])]
         if self.has_text:
-            # A word at a time: one gather of [words, items, D] is several times slower, and as much larger.
-            words = self.words[...]
-            total, _ = jax.lax.scan(
-                lambda total, word: (total + words[word[0]] * word[1][:, None], None),
-                total,
-                (self.word_numbers[...], self.word_weights[...]),
+            total = add_words(
+                total, self.words[...], self.word_numbers[:, items], self.word_weights[:, items]
             )
-        return _unit(total)
+        return unit(total)
 
-    def logits(
-        self, hidden: jax.Array, vectors: jax.Array, batch: Features, segments: jax.Array, drop: Dropout
-    ) -> jax.Array:
-        """States [B, M, D], of the examples numbered `segments` [B, M] in their rows -> [B, M, items].
+    def ask(
+        self, hidden: jax.Array, table: Table, batch: Features, segments: jax.Array, drop: Dropout
+    ) -> Query:
+        """From states [B, M, D], of the examples numbered `segments` [B, M] in their rows.
 
-        Two shortcuts lead here from the items in an example's prompt, each with a learnt weight for every
+        Two shortcuts lead from the items in an example's prompt, each with a learnt weight for every
         age in a history and one for anywhere else, such as a list. Their vectors are added to the query:
         on small data the T5 alone settles on popularity before it learns to carry them. And their own
         logits get a bias, since a history's items are the likest to its query, yet seldom come next.
+        An item's lead, added with its vector, lets A lead to B without B leading to A.
         """
-        query = project(hidden, self.query).astype(jnp.float32) * _QUERY_GAIN * hidden.shape[-1] ** -0.5
-        item = batch["inputs"] - self.first_token
-        own = (segments[:, :, None] == batch["inputs_segments"][:, None, :]) & (item >= 0)[:, None, :]
-        item, age = jnp.maximum(item, 0), jnp.minimum(batch["inputs_recency"], _AGES - 1)
+        vector = project(hidden, self.query).astype(jnp.float32) * _QUERY_GAIN * hidden.shape[-1] ** -0.5
+        items = batch["inputs"] - self.first_token
+        own = (segments[:, :, None] == batch["inputs_segments"][:, None, :]) & (items >= 0)[:, None, :]
+        items, ages = jnp.maximum(items, 0), jnp.minimum(batch["inputs_recency"], _AGES - 1)
         if self.shortcuts:
-            query += (own * self.pooling[...][age][:, None, :] * _POOLING_GAIN) @ drop(
-                vectors[item], self.dropout_rate
+            shown = table[items] if self.leads is None else table[items] + self._own(self.leads, items)
+            vector += (own * self.pooling[...][ages][:, None] * _POOLING_GAIN) @ drop(
+                shown, self.dropout_rate
             )
-        scores = (
-            logits((self.scale * _unit(query)).astype(hidden.dtype), vectors) + _BIAS_GAIN * self.bias[...]
+        return Query((self.scale * unit(vector)).astype(hidden.dtype), items, ages, own)
+
+    def root_logits(self, query: Query, table: Table) -> jax.Array:
+        """[B, M, nodes], for all items or all groups."""
+        if self.tree is None:
+            assert not isinstance(table, SomeVectors)
+            return self._shared(query, ITEMS, table, self.bias[...], query.items)
+        tree = self.tree
+        found = self._shared(
+            query,
+            GROUPS,
+            unit(tree.vectors[GROUPS][...]),
+            tree.biases[GROUPS][...],
+            tree.node(GROUPS, query.items),
         )
+        return jnp.where((tree.members[:, 0] >= 0).reshape(-1, BRANCHES).any(1), found, MASKED)
+
+    def logits(self, query: Query, table: Table, level: int, nodes: jax.Array) -> jax.Array:
+        """For each query's own candidates [B, M, C] at a level; MASKED for a -1."""
+        if level == ITEMS or self.tree is None:
+            vectors, biases, shown = table[nodes], self.bias[...], query.items
+        else:
+            vectors, biases = unit(self.tree.vectors[level][...][nodes]), self.tree.biases[level][...]
+            shown = self.tree.node(level, query.items)
+        found = (query.vector[:, :, None] * vectors).sum(-1) + _BIAS_GAIN * biases[nodes]
         if self.shortcuts:
-            add = jax.vmap(lambda row, items, biases: row.at[:, items].add(biases))
-            scores = add(scores, item, own * self.copying[...][age][:, None, :] * _COPY_GAIN)
-        return scores
+            found += (
+                self._copying(query, level)[:, :, None] * (nodes[..., None] == shown[:, None, None])
+            ).sum(-1)
+        return jnp.where(nodes >= 0, found, MASKED)
+
+    def likeliest(self, query: Query, table: Table) -> jax.Array:
+        """[B, M]. In a tree, the likeliest child at each level."""
+        node = self.root_logits(query, table).argmax(-1)
+        if self.tree is not None:
+            for level in (CLUSTERS, ITEMS):
+                children = self.tree.children(level, node)
+                best = self.logits(query, table, level, children).argmax(-1, keepdims=True)
+                node = jnp.take_along_axis(children, best, -1)[..., 0]
+        return node
+
+    def sample(self, seed: jax.Array | None) -> jax.Array | None:
+        """The items that a train step's softmax is estimated from, or None for all.
+
+        The item table is in hashed order, so a run of it from a random place is a fair sample.
+        """
+        if seed is None or self.tree is not None or self.samples is None or self.samples >= self.count:
+            return None
+        return ((seed % self.count).astype(jnp.int32) + jnp.arange(self.samples)) % self.count
+
+    def table_for(self, batch: Features, targets: jax.Array, sample: jax.Array | None) -> Table:
+        """The vectors that `losses` and the batch's tokens need, so that a step's cost has a bound."""
+        if self.tree is not None:
+            rivals = self.tree.children(ITEMS, self.tree.node(CLUSTERS, targets))
+        elif (rivals := sample) is None:  # type: ignore[assignment]
+            return self.vectors()
+        shown = batch["inputs"] - self.first_token
+        needed = jnp.maximum(jnp.concatenate([x.ravel() for x in (shown, targets, rivals)]), 0)
+        return (
+            self.vectors()
+            if len(needed) >= self.count
+            else SomeVectors(needed, self.vectors(needed), self.count)
+        )
+
+    def losses(self, query: Query, table: Table, targets: jax.Array, sample: jax.Array | None) -> jax.Array:
+        """Minus the log-probability of each of the targets [B, M]."""
+        if sample is not None:
+            own = self.logits(query, table, ITEMS, targets[..., None])[..., 0]
+            places = (query.items - sample[0]) % self.count
+            rivals = self._shared(query, ITEMS, table[sample], self.bias[...][sample], places)
+            rivals = jnp.where(sample == targets[..., None], MASKED, rivals)
+            return jax.nn.softplus(jax.nn.logsumexp(rivals, -1) + math.log(self.count / len(sample)) - own)
+        if self.tree is None:
+            return cross_entropy(self.root_logits(query, table), targets)
+        path = [self.tree.node(level, targets) for level in (GROUPS, CLUSTERS, ITEMS)]
+        total = cross_entropy(self.root_logits(query, table), path[GROUPS])
+        for level in (CLUSTERS, ITEMS):
+            children = self.tree.children(level, path[level - 1])
+            place = (children == path[level][..., None]).argmax(-1)
+            total += cross_entropy(self.logits(query, table, level, children), place)
+        return total
+
+    def _own(self, table: nnx.Param, items: jax.Array | slice) -> jax.Array:
+        if self.tree is None:
+            return table[...][items]
+        return table[...].at[self.tree.own_row[...][items]].get(mode="fill", fill_value=0)
+
+    def _shared(
+        self, query: Query, level: int, vectors: jax.Array, biases: jax.Array, places: jax.Array
+    ) -> jax.Array:
+        """Logits for nodes that every query shares. `places` [B, S] finds the prompts' items among them."""
+        found = logits(query.vector, vectors) + _BIAS_GAIN * biases
+        if not self.shortcuts:
+            return found
+        add = jax.vmap(lambda row, places, biases: row.at[:, places].add(biases, mode="drop"))
+        return add(found, places, self._copying(query, level))
+
+    def _copying(self, query: Query, level: int) -> jax.Array:
+        by_age = self.copying[...] if level == ITEMS or self.tree is None else self.tree.copying[level]
+        return query.own * by_age[query.ages][:, None] * _COPY_GAIN
 
 
-def heaviest_words(tfidf: sp.csr_array) -> dict[str, np.ndarray]:
-    """`word_numbers` and `word_weights` for Items, from a matrix [items, words]."""
-    entries = tfidf.tocoo()
-    order = np.lexsort((-entries.data, entries.row))
-    item, rank = entries.row[order], np.arange(entries.nnz) - tfidf.indptr[entries.row[order]]
-    kept = rank < WORDS_PER_ITEM
-    tables = {}
-    for name, values in (("word_numbers", entries.col.astype(np.int32)), ("word_weights", entries.data)):
-        tables[name] = np.zeros((WORDS_PER_ITEM, tfidf.shape[0]), values.dtype)
-        tables[name][rank[kept], item[kept]] = values[order][kept]
-    return tables
-
-
-def _unit(x: jax.Array) -> jax.Array:
-    return x * jax.lax.rsqrt(jnp.sum(x**2, -1, keepdims=True) + 1e-12)
+def _numbers(*shape: int) -> nnx.Variable:
+    return nnx.Variable(jnp.zeros(shape, jnp.int32), axes=(None,) * len(shape))

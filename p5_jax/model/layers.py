@@ -13,6 +13,7 @@ from flax import nnx
 
 from p5_jax.model.config import T5Config
 from p5_jax.model.dropout import Dropout
+from p5_jax.model.kernels import matmul
 
 Features = Mapping[str, jax.Array]  # a batch, as prompts/packing.py names its arrays
 KeysValues = tuple[jax.Array, jax.Array]  # each [B, H, S, K]
@@ -27,13 +28,11 @@ def normal(rngs: nnx.Rngs, std: float, **axes: int) -> nnx.Param:
 
 
 def project(x: jax.Array, weight: nnx.Param) -> jax.Array:
-    return x @ weight[...].astype(x.dtype)
+    return matmul(x, weight[...])
 
 
 def logits(queries: jax.Array, table: jax.Array) -> jax.Array:
-    return jnp.einsum(
-        "...d,vd->...v", queries, table.astype(queries.dtype), preferred_element_type=jnp.float32
-    )
+    return matmul(queries, table.T, jnp.dtype(jnp.float32))
 
 
 def additive(mask: jax.Array) -> jax.Array:

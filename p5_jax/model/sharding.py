@@ -7,11 +7,11 @@ import jax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from p5_jax.errors import P5Error
+from p5_jax.model.kernels import ROWS
 from p5_jax.model.weights import Skeleton
 
 MESH_AXES = ("data", "fsdp", "tensor")
 RULES = {"embed": "fsdp", "heads": "tensor", "mlp": "tensor", "vocab": "tensor"}
-ROWS = ("data", "fsdp")
 
 
 def make_mesh(sizes: Sequence[int]) -> Mesh:

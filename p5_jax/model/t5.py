@@ -14,6 +14,7 @@ from flax import nnx
 
 from p5_jax.model.config import T5Config
 from p5_jax.model.dropout import Dropout
+from p5_jax.model.item_vectors import Table
 from p5_jax.model.items import Items
 from p5_jax.model.layers import (
     DecoderLayer,
@@ -66,7 +67,7 @@ class T5(nnx.Module):
     def item_vectors(self) -> jax.Array | None:
         return None if self.items is None else self.items.vectors()
 
-    def embed(self, tokens: jax.Array, items: jax.Array | None) -> jax.Array:
+    def embed(self, tokens: jax.Array, items: Table | None) -> jax.Array:
         config = self.config
         x = self.embedding[...].at[tokens].get(mode="clip") * config.embedding_gain
         if items is not None:
@@ -75,7 +76,7 @@ class T5(nnx.Module):
             x = jnp.where(item[..., None] >= 0, vectors, x)
         return x
 
-    def encode(self, batch: Features, items: jax.Array | None, drop: Dropout) -> jax.Array:
+    def encode(self, batch: Features, items: Table | None, drop: Dropout) -> jax.Array:
         """-> [B, S, D]"""
         config = self.config
         x = self.embed(batch["inputs"], items)
@@ -121,7 +122,7 @@ class T5(nnx.Module):
             updated.append(cache)
         return drop(self.decoder_norm(x)), updated
 
-    def __call__(self, batch: Features, items: jax.Array | None, drop: Dropout) -> jax.Array:
+    def __call__(self, batch: Features, items: Table | None, drop: Dropout) -> jax.Array:
         """The state that predicts each target token of a packed batch, [B, T, D]."""
         segments = batch["targets_segments"]
         before, segments_before = (jnp.pad(x[:, :-1], ((0, 0), (1, 0))) for x in (batch["targets"], segments))

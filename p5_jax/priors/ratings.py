@@ -20,8 +20,10 @@ class Leaning:
     counts: np.ndarray  # with the shrinkage
 
     def of(self, owners: np.ndarray, own: np.ndarray) -> np.ndarray:
-        """`own` is the rating to leave out of each mean, or NaN."""
-        return (self.sums[owners] - np.nan_to_num(own)) / (self.counts[owners] - ~np.isnan(own))
+        """`own` is the rating to leave out of each mean, or NaN. An owner of -1 has no leaning."""
+        return (
+            (owners >= 0) * (self.sums[owners] - np.nan_to_num(own)) / (self.counts[owners] - ~np.isnan(own))
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +58,7 @@ class RatingPrior:
         self, users: np.ndarray | None, items: np.ndarray | None, rows: np.ndarray | None = None
     ) -> np.ndarray:
         """The two leanings' sum, from 0 to LEVELS - 1. A training row's own rating is left out."""
-        own = np.array([np.nan]) if rows is None else self.standardised[rows]
+        own = np.array([np.nan]) if rows is None else np.where(rows >= 0, self.standardised[rows], np.nan)
         total = np.zeros(len(own))
         for leaning, owners in ((self.users, users), (self.items, items)):
             if owners is not None:

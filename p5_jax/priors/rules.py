@@ -1,5 +1,6 @@
-"""Scores for every item from a history, by two rules that train nothing."""
+"""Two rules that score items from a history and train nothing. The baselines and the prior share them."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -11,44 +12,53 @@ from p5_jax.priors.text import item_tfidf
 REACH = 10  # items this far apart in a history count as a transition
 HISTORY = 20
 DECAY = 0.7
+_BLOCK_ROWS = 500_000
 
 
 class Rules:
     def __init__(self, data: Dataset) -> None:
         self.data = data
-        self.popularity = np.bincount(data.item[data.split == TRAIN], minlength=data.num_items).astype(
-            np.float32
+        self.popularity = data.popularity.astype(np.float32)
+
+    def transition_blocks(self) -> Iterator[sp.csr_array]:
+        """[source, target], some sources at a time.
+
+        Pairs are weighted 1/distance, or half that in reverse, and damped by both items' counts.
+        """
+        data, counts = self.data, np.maximum(self.popularity, 1)
+        user, item = (
+            np.pad(data.user[data.split == TRAIN], REACH, constant_values=-1),
+            data.item[data.split == TRAIN],
         )
+        by_item, ends = np.argsort(item, kind="stable"), np.cumsum(self.popularity, dtype=np.int64)
+        steps = np.array([step for step in range(-REACH, REACH + 1) if step])
+        weights = (np.where(steps > 0, 1, 0.5) / np.abs(steps)).astype(np.float32)
+        for sources in np.split(np.arange(data.num_items), np.flatnonzero(np.diff(ends // _BLOCK_ROWS)) + 1):
+            rows = by_item[ends[sources[0]] - int(self.popularity[sources[0]]) : ends[sources[-1]]]
+            row, step = np.nonzero(user[REACH + rows[:, None] + steps] == user[REACH + rows, None])
+            source, target = item[rows[row]], item[rows[row] + steps[step]]
+            values = weights[step] * counts[source] ** -0.5 * counts[target] ** -0.2
+            yield sp.csr_array(
+                (values, (source - np.int32(sources[0]), target)), (len(sources), data.num_items)
+            )
 
     @cached_property
     def transitions(self) -> sp.csr_array:
-        """[source, target]: pairs weighted 1/distance, plus half the reverse, damped by item counts."""
-        data = self.data
-        user, item = data.user[data.split == TRAIN], data.item[data.split == TRAIN]
-        forward = sp.csr_array((data.num_items, data.num_items), dtype=np.float32)
-        for distance in range(1, REACH + 1):
-            same = np.flatnonzero(user[distance:] == user[:-distance])
-            weights = np.full(len(same), 1 / distance, np.float32)
-            forward += sp.csr_array((weights, (item[same], item[same + distance])), forward.shape)
-        counts = np.maximum(self.popularity, 1)
-        return sp.csr_array(
-            sp.diags_array(counts**-0.5) @ (forward + 0.5 * forward.T) @ sp.diags_array(counts**-0.2)
-        )
+        return sp.vstack(list(self.transition_blocks()), "csr")
 
     @cached_property
     def text(self) -> sp.csr_array:
         return item_tfidf(self.data)
-
-    def recent(self, starts: np.ndarray, lengths: np.ndarray) -> sp.csr_array:
-        """[histories, items]: the last items of the given runs of rows, each weighted by its age."""
-        history, age = np.nonzero(np.arange(HISTORY) < lengths[:, None])
-        items = self.data.item[(starts + lengths - 1)[history] - age]
-        return sp.csr_array(
-            ((DECAY**age).astype(np.float32), (history, items)), (len(starts), self.data.num_items)
-        )
 
     def by_transitions(self, recent: sp.csr_array) -> np.ndarray:
         return (recent @ self.transitions).toarray()
 
     def by_text(self, recent: sp.csr_array) -> np.ndarray:
         return (self.text @ (recent @ self.text).T.toarray()).T
+
+
+def recent(items: np.ndarray, ends: np.ndarray, lengths: np.ndarray, catalogue: int) -> sp.csr_array:
+    """[histories, items]: the last of the `lengths` items before each of `ends`, weighted by their age."""
+    history, age = np.nonzero(np.arange(HISTORY) < lengths[:, None])
+    places = history.astype(np.int32), items[ends[history] - 1 - age].astype(np.int32)
+    return sp.csr_array(((DECAY**age).astype(np.float32), places), (len(ends), catalogue))

@@ -5,18 +5,28 @@ import scipy.sparse as sp
 
 from p5_jax.data.dataset import Dataset
 
+TEXT_COLUMNS = ("title", "brand", "categories")
+
+
+class ItemWords:
+    """The words, if any, that `min_items` of a catalogue's items share."""
+
+    def __init__(self, data: Dataset, min_items: int = 1) -> None:
+        from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
+
+        vectorizer = TfidfVectorizer(min_df=min_items, dtype=np.float32)
+        try:
+            self.rows = sp.csr_array(vectorizer.fit_transform(_texts(data)))
+            self.words: list[str] = vectorizer.get_feature_names_out().tolist()
+        except ValueError:  # scikit-learn's way of saying that it found no word
+            self.rows, self.words = sp.csr_array((data.num_items, 0), dtype=np.float32), []
+
 
 def item_tfidf(data: Dataset, min_items: int = 1) -> sp.csr_array:
-    """Unit-length TF-IDF rows, [items, words], over the words, if any, that `min_items` items share."""
-    from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
+    """Unit-length TF-IDF rows, [items, words]."""
+    return ItemWords(data, min_items).rows
 
-    columns = [
-        data.items[name].to_pylist()
-        for name in ("title", "brand", "categories")
-        if name in data.items.column_names
-    ]
-    texts = [" ".join(filter(None, cells)) for cells in zip(*columns, strict=True)]
-    try:
-        return sp.csr_array(TfidfVectorizer(min_df=min_items, dtype=np.float32).fit_transform(texts))
-    except ValueError:  # scikit-learn's way of saying that it found no word
-        return sp.csr_array((data.num_items, 0), dtype=np.float32)
+
+def _texts(data: Dataset) -> list[str]:
+    columns = [data.items[name].to_pylist() for name in TEXT_COLUMNS if name in data.items.column_names]
+    return [" ".join(filter(None, cells)) for cells in zip(*columns, strict=True)] or [""] * data.num_items

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from p5_jax.errors import P5Error, unknown
 
-ID_SCHEMES = ("auto", "digits", "given", "tokens")
+ID_SCHEMES = ("auto", "digits", "given", "tokens", "codes")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +26,7 @@ class PromptConfig:
     rating_noise: bool = True
     every_prefix: bool = False  # False draws a fixed number of targets per user, as the paper does
     word_dropout: float = 0.0  # the share of a template's own words left out in training
+    word_noise: float = 0.0  # likewise, the share of their tokens swapped for random ones
     vocabulary_size: int = 4000  # at most, when the vocabulary is learnt from the data
 
     def __post_init__(self) -> None:

@@ -11,7 +11,6 @@ from p5_jax.prompts import draws, examples, packing
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.packing import Batch, RowShape
-from p5_jax.prompts.templates import Answer
 
 _CHUNK_ROWS = 512
 _MOST_LANES = 16
@@ -51,15 +50,18 @@ class ExampleStream:
         return draws.generator(self.seed, "order", family, epoch).permutation(size)
 
 
-def longest_target(prompter: Prompter) -> int:
-    """A bound on the tokens of any trained prompt's answer, with its end mark."""
-    limit = prompter.config.lengths["targets"]
-    templates = prompter.plan.trained.values()
-    if any(template.answer is Answer.TEXT for template in templates):
-        return limit
-    return min(
-        limit, 1 + max(int(prompter.fields.table(t.target_fields[0]).lengths.max()) for t in templates)
+def row_shape(prompter: Prompter, sample: Examples) -> RowShape:
+    """The shape that suits a prompter's own examples.
+
+    Attention costs the square of a row's length, so a row is no longer than the longest prompt needs, or
+    than four usual ones.
+    """
+    inputs, targets = (
+        max(prompter.longest(template, side) for template in prompter.plan.trained.values())
+        for side in ("inputs", "targets")
     )
+    wanted = -(-max(inputs, 4 * int(sample["inputs"].lengths.mean())) // 32) * 32
+    return packing.fit_shape(sample, min(wanted, prompter.config.lengths["inputs"]), targets)
 
 
 class DirectFeed:
@@ -73,9 +75,7 @@ class DirectFeed:
     def __init__(self, prompter: Prompter, seed: int) -> None:
         self.stream = ExampleStream(prompter, seed)
         sample = self.stream.between(0, _SAMPLE)
-        self.shape: RowShape = packing.fit_shape(
-            sample, prompter.config.lengths["inputs"], longest_target(prompter)
-        )
+        self.shape = row_shape(prompter, sample)
         self.examples_per_row = 0.99 * _SAMPLE / len(packing.pack(sample, self.shape)["inputs"])
         self._chunk = lru_cache(2 * _MOST_LANES)(self._pack_chunk)
 

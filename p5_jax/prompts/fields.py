@@ -1,5 +1,7 @@
 """Each field's tokens for a block of cases. A column is tokenised once, when first needed."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,7 +13,7 @@ from p5_jax.prompts.config import PromptConfig
 from p5_jax.prompts.lexicon import CHOICES, Lexicon
 from p5_jax.prompts.ragged import Ragged
 from p5_jax.prompts.sampling import Cases
-from p5_jax.prompts.templates import TEXT_FIELDS, Template
+from p5_jax.prompts.templates import ITEM_FIELDS, TEXT_FIELDS, Template
 from p5_jax.prompts.tokenizer import UNK
 
 _CHARACTERS_PER_TOKEN = 16  # at most, so longer text cannot reach a prompt
@@ -24,6 +26,7 @@ class Fields:
         self.config = config
         self._tables: dict[str, Ragged] = {}
         self._known: dict[str, np.ndarray] = {}
+        self._someone = lexicon.tokenizer.encode(["someone"]).tolist()[0]
         self._separators = lexicon.tokenizer.encode(list(config.separators) or [""])
 
     def check(self, template: Template) -> None:
@@ -57,6 +60,8 @@ class Fields:
         scale = self.lexicon.scale
         if name == "candidates":
             return self.listed(cases.candidates, np.zeros(len(cases), int))[0]
+        if name in cases.texts:
+            return cases.texts[name]
         if name in CHOICES:
             index = (scale.liked(cases.rating) if name == "liked" else cases.truth).astype(int)
         elif name in ("rating", "noisy_rating"):
@@ -66,7 +71,13 @@ class Fields:
             )
         else:
             index = getattr(cases, _owner(name))
-        return self.table(name).take(index)
+        found = self.table(name).take(index)
+        if _owner(name) == "user" and (index < 0).any():  # a stranger is "someone", and has no columns
+            stranger = Ragged.repeat([] if "." in name else self._someone, len(index))
+            found = Ragged.join(
+                [found.head(found.lengths * (index >= 0)), stranger.head(stranger.lengths * (index < 0))]
+            )
+        return found
 
     def is_noisy(self, name: str | None) -> bool:
         return name == "noisy_rating" and self.config.rating_noise
@@ -90,6 +101,9 @@ class Fields:
             entries = Ragged.join([entries, gaps.head(gaps.lengths * (age > 1))])
         lengths = items.row_sums(entries.lengths)
         return Ragged.of(entries.flat(), lengths), Ragged.of(entries.spread(age), lengths)
+
+    def longest_list(self, items: int) -> int:
+        return items * int(self.lexicon.bare_items.lengths.max() + self._separators.lengths.max())
 
     def table(self, name: str) -> Ragged:
         """All that a field can say: a row for each user, item, interaction or possible answer."""
@@ -127,7 +141,7 @@ class Fields:
         if name in ("item", "item_number"):
             return lexicon.items if name == "item" else lexicon.bare_items
         if name in ("user", "name") and not self.config.user_ids:
-            return Ragged.repeat(encode(["someone"]).tolist()[0], self.data.num_users)
+            return Ragged.repeat(self._someone, self.data.num_users)
         if name == "user":
             return lexicon.users
         if name == "name":
@@ -141,8 +155,12 @@ class Fields:
                     values = self.data.items[column].to_pylist()
                     parts.append(encode([f", {column} {value}" if value else "" for value in values]))
             return Ragged.join(parts)
+        return self.encode(self._column(name).fill_null(""))
+
+    def encode(self, texts: Sequence[str] | pa.ChunkedArray) -> Ragged:
+        """As much of each text as could reach a prompt."""
         most = _CHARACTERS_PER_TOKEN * max(self.config.lengths.values())
-        return encode(pc.utf8_slice_codeunits(self._column(name).fill_null(""), 0, most).to_pylist())
+        return self.lexicon.tokenizer.encode(pc.utf8_slice_codeunits(texts, 0, most).to_pylist())
 
     def _or_else(self, table: pa.Table, name: str, fallback: Ragged) -> Ragged:
         if name.partition(".")[2] not in table.column_names:
@@ -163,4 +181,4 @@ def _owner(name: str) -> str:
     table = name.partition(".")[0]
     if table in ("user", "name"):
         return "user"
-    return "item" if table in ("item", "item_number", "title", "details") else "row"
+    return "item" if table in ITEM_FIELDS else "row"

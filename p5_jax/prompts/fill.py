@@ -18,8 +18,17 @@ from p5_jax.prompts.lexicon import Lexicon, constants
 from p5_jax.prompts.plan import Plan
 from p5_jax.prompts.ragged import Ragged
 from p5_jax.prompts.sampling import EVAL_CANDIDATES, Cases, Sampler
-from p5_jax.prompts.templates import RATING_FIELDS, TEXT_FIELDS, Field, Part, Template, load_templates, parse
-from p5_jax.prompts.tokenizer import Tokenizer
+from p5_jax.prompts.templates import (
+    ITEM_FIELDS,
+    RATING_FIELDS,
+    TEXT_FIELDS,
+    Field,
+    Part,
+    Template,
+    load_templates,
+    parse,
+)
+from p5_jax.prompts.tokenizer import UNK, Tokenizer
 
 _EVAL_LIST_LENGTH = 1024  # evaluation lists may be longer than those trained on
 
@@ -122,8 +131,7 @@ class Prompter:
             else self.config.lengths["inputs"]
         )
         parts = parse(template.input, self.constants)
-        dropout = self.config.word_dropout if training else 0.0
-        pieces = self._pieces(parts, cases, training, dropout)
+        pieces = self._pieces(parts, cases, training, reword=training)
         ages = [Ragged.repeat([0] * limit, len(cases)) for _ in parts]
         excess = np.sum([piece.lengths for piece in pieces], axis=0) + 1 - limit
         truncated = np.zeros(len(cases), bool)
@@ -166,7 +174,7 @@ class Prompter:
         if not set(template.target_fields).intersection(RATING_FIELDS):
             return None
         names_user = self.config.user_ids and template.input_fields & {"user", "name"}
-        names_item = template.input_fields & {"item", "item_number", "title", "details"}
+        names_item = template.input_fields & set(ITEM_FIELDS)
         return self.rating_prior.levels(users if names_user else None, items if names_item else None, rows)
 
     def targets(self, template: Template, cases: Cases, training: bool = False) -> tuple[Ragged, np.ndarray]:
@@ -189,20 +197,45 @@ class Prompter:
         return [" ".join(words) for words in zip(*columns, strict=True)]
 
     def _pieces(
-        self, parts: Sequence[Part], cases: Cases, training: bool, dropout: float = 0.0
+        self, parts: Sequence[Part], cases: Cases, training: bool, reword: bool = False
     ) -> list[Ragged]:
         """Each part's tokens. The history is left empty, since it takes what room remains."""
         pieces = []
         for index, part in enumerate(parts):
             if isinstance(part, str):
                 words = self._words(part)
-                keep = draws.uniform(draws.fold(cases.key, index)[:, None], words.row_numbers()) >= dropout
-                pieces.append(Ragged.from_matrix(np.broadcast_to(words.values, keep.shape), keep))
+                plain = Ragged.repeat(words.values.tolist(), len(cases))
+                pieces.append(self._reworded(words, draws.fold(cases.key, index)) if reword else plain)
             elif part.name == "history":
                 pieces.append(Ragged.repeat([], len(cases)))
             else:
                 pieces.append(self.fields.tokens(part.name, cases, training))
         return pieces
+
+    def _reworded(self, words: Ragged, keys: np.ndarray) -> Ragged:
+        """A template's own words for each key, some dropped and some garbled, so that other wordings work."""
+        keys, tokens = keys[:, None], np.tile(words.values, (len(keys), 1))
+        if noise := self.config.word_noise:
+            draw = draws.uniform(draws.fold(keys, "noise"), np.arange(tokens.shape[1]))
+            others = UNK + 1 + (draw / noise * (self.lexicon.tokenizer.pieces - UNK - 1)).astype(np.int32)
+            tokens = np.where(draw < noise, others, tokens)
+        return Ragged.from_matrix(
+            tokens, draws.uniform(keys, words.row_numbers()) >= self.config.word_dropout
+        )
+
+    def longest(self, template: Template, side: str) -> int:
+        """A bound on the tokens of a training example's "inputs" or "targets", with their end mark."""
+        config, total = self.config, 1
+        for part in parse(template.input if side == "inputs" else template.target, self.constants):
+            if isinstance(part, str):
+                total += len(self._words(part).values)
+            elif part.name in ("history", "candidates"):
+                total += self.fields.longest_list(
+                    config.max_history if part.name == "history" else config.train_candidates
+                )
+            else:
+                total += int(self.fields.table(part.name).lengths.max())
+        return min(total, config.lengths[side])
 
 
 def _cut(pieces: list[Ragged], index: int, excess: np.ndarray) -> np.ndarray:

@@ -12,7 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from p5_jax.data.dataset import TRAIN, Dataset
+from p5_jax.data.matching import matches
 from p5_jax.errors import P5Error
+from p5_jax.priors.codes import cluster_items, join_clusters
 from p5_jax.prompts import draws
 from p5_jax.prompts.config import PromptConfig
 from p5_jax.prompts.ragged import Ragged
@@ -22,7 +24,9 @@ from p5_jax.prompts.tokenizer import Tokenizer
 
 TOKENIZER_FILE = "spiece.model"
 CHOICES = {"is_item": ("no", "yes"), "is_rating": ("no", "yes"), "liked": ("dislike", "like")}
-MOST_ITEM_TOKENS = 100_000  # above this, one softmax over all items costs more than the rest of the model
+MOST_ITEM_TOKENS = 100_000  # above this, scoring every item for every user costs too much
+_ONE_TOKEN = ("tokens", "codes")
+_TABLES = ("item_ids.parquet", "user_ids.parquet")
 _PIECES_WITHOUT_TEXT = 1000  # with no reviews to write, a larger softmax only costs time
 _CORPUS_ROWS = 20_000  # of each column
 
@@ -30,10 +34,11 @@ _CORPUS_ROWS = 20_000  # of each column
 @dataclasses.dataclass(frozen=True)
 class Lexicon:
     tokenizer: Tokenizer
-    scheme: str  # digits, given or tokens
+    scheme: str  # digits, given, tokens or codes
     scale: Scale
     item_numbers: np.ndarray  # the N of item_N, for each row of the item table
     user_numbers: np.ndarray
+    item_clusters: np.ndarray | None = None  # under codes
 
     @staticmethod
     def build(
@@ -42,7 +47,7 @@ class Lexicon:
         """Numbers everything from training rows alone, and learns a tokenizer from them if none is given."""
         scheme = config.item_ids
         if scheme == "auto":
-            scheme = "tokens" if data.num_items <= MOST_ITEM_TOKENS else "digits"
+            scheme = "tokens" if data.num_items <= MOST_ITEM_TOKENS else "codes"
         if scheme != "given":
             items, users = (
                 first_seen_numbers(data, np.arange(data.num_users)),
@@ -54,13 +59,25 @@ class Lexicon:
             raise P5Error(f"ITEM_IDS=given needs a P5 folder's own numbers, and {data.path} has none.")
         scale = Scale.of(data.rating[data.split == TRAIN])
         if tokenizer is None:
-            numbers = items[:0] if scheme == "tokens" else items
+            numbers = items[:0] if scheme in _ONE_TOKEN else items
             corpus = _corpus(data, templates, constants(data, scale), numbers, users)
             size = config.vocabulary_size
             if not set(TEXT_FIELDS) & set(data.columns):
                 size = min(size, _PIECES_WITHOUT_TEXT)
             tokenizer = Tokenizer.learn(corpus, size)
-        return Lexicon(tokenizer, scheme, scale, items, users)
+        clusters = cluster_items(data) if scheme == "codes" else None
+        return Lexicon(tokenizer, scheme, scale, items, users, clusters)
+
+    def carried(self, old: Dataset, new: Dataset) -> "Lexicon":
+        """For newer data. Users and items that `old` has keep their numbers, and the others follow on."""
+        items, users = (matches(new, old, kind) for kind in ("item", "user"))
+        clusters = self.item_clusters
+        return dataclasses.replace(
+            self,
+            item_numbers=_continued(self.item_numbers, items),
+            user_numbers=_continued(self.user_numbers, users),
+            item_clusters=None if clusters is None else join_clusters(new, clusters, items),
+        )
 
     def save(self, folder: Path, data: Dataset) -> None:
         (folder / TOKENIZER_FILE).write_bytes(self.tokenizer.model)
@@ -68,22 +85,30 @@ class Lexicon:
         (folder / "lexicon.json").write_text(json.dumps(stored), "utf-8")
         items = pa.table({"item_id": data.items["item_id"], "number": self.item_numbers})
         users = pa.table({"user_id": data.users["user_id"], "number": self.user_numbers})
-        pq.write_table(items, folder / "item_ids.parquet")
-        pq.write_table(users, folder / "user_ids.parquet")
+        if self.item_clusters is not None:
+            items = items.append_column("cluster", pa.array(self.item_clusters))
+        for name, table in zip(_TABLES, (items, users), strict=True):
+            with (folder / name).open("wb") as file:
+                pq.write_table(table, file)
 
     @staticmethod
     def load(folder: Path) -> "Lexicon":
         stored = json.loads((folder / "lexicon.json").read_text("utf-8"))
         items, users = (
-            pq.ParquetFile(folder / name).read(["number"])["number"].to_numpy()
-            for name in ("item_ids.parquet", "user_ids.parquet")
+            pq.ParquetFile(pa.BufferReader((folder / name).read_bytes())).read() for name in _TABLES
         )
-        tokenizer = Tokenizer((folder / TOKENIZER_FILE).read_bytes())
-        return Lexicon(tokenizer, stored["item_ids"], Scale(tuple(stored["ratings"])), items, users)
+        return Lexicon(
+            Tokenizer((folder / TOKENIZER_FILE).read_bytes()),
+            stored["item_ids"],
+            Scale(tuple(stored["ratings"])),
+            items["number"].to_numpy(),
+            users["number"].to_numpy(),
+            items["cluster"].to_numpy() if "cluster" in items.column_names else None,
+        )
 
     @property
     def item_token_count(self) -> int:
-        return len(self.item_numbers) if self.scheme == "tokens" else 0
+        return len(self.item_numbers) if self.scheme in _ONE_TOKEN else 0
 
     @cached_property
     def bare_items(self) -> Ragged:
@@ -99,7 +124,7 @@ class Lexicon:
         return self.tokenizer.encode([f"user_{number}" for number in self.user_numbers.tolist()])
 
     def _items(self, prefix: str) -> Ragged:
-        if self.scheme == "tokens":
+        if self.item_token_count:
             tokens = self.tokenizer.size + np.arange(self.item_token_count, dtype=np.int32)
             return Ragged.from_matrix(tokens[:, None])
         return self.tokenizer.encode([f"{prefix}{number}" for number in self.item_numbers.tolist()])
@@ -142,6 +167,10 @@ def first_seen_numbers(data: Dataset, users: np.ndarray) -> np.ndarray:
     first = np.full(data.num_items, len(walk))
     np.minimum.at(first, walk, np.arange(len(walk)))
     return np.argsort(np.argsort(first)) + 1
+
+
+def _continued(numbers: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return np.where(places >= 0, numbers[places], numbers.max() + np.cumsum(places < 0))
 
 
 def _corpus(

@@ -9,7 +9,7 @@ from p5_jax.data.dataset import SPLITS
 from p5_jax.errors import P5Error, unknown
 from p5_jax.prompts.fields import Fields
 from p5_jax.prompts.sampling import EVAL_CANDIDATES, PAPER_DRAWS_PER_USER
-from p5_jax.prompts.templates import Template
+from p5_jax.prompts.templates import ITEM_FIELDS, Answer, Template
 
 _PLURALS = {"summary": "summaries", "feature": "feature words"}
 MIXTURE = "p5"
@@ -144,16 +144,23 @@ class Plan:
             raise P5Error(f"The chosen prompts leave nothing to train on. {' '.join(self.left_out())}")
         return {name: self.config.rates.get(name, 1) * len(self.records(name, "train")) for name in families}
 
-    def ranking_prompt(self) -> Template | None:
-        """The trained prompt that ranks all items: P5's 2-3, or else the first that can."""
-        able = [t for t in self.trained.values() if t.ranks_all_items]
+    def ranking_prompt(self, named: bool = True) -> Template | None:
+        """The trained prompt that ranks all items: P5's 2-3, or else the first that can.
+
+        Unless `named`, it is one that does without a user's ID.
+        """
+        able = [t for t in self.trained.values() if t.ranks_all_items and (named or not t.names_user)]
         return min(able, key=lambda template: template.id != "2-3", default=None)
+
+    def list_prompt(self) -> Template | None:
+        """The trained prompt that picks from a list, with a history and no user's ID if there is one."""
+        able = [t for t in self.trained.values() if t.answer is Answer.ITEM and "candidates" in t.fields]
+        return min(able, key=lambda t: ("history" not in t.fields, t.names_user), default=None)
 
     def most_target_items(self) -> int:
         """The most item tokens in one trained answer. A title can be one, since it falls back to the ID."""
-        names = ("item", "item_number", "title", "details")
         return max(
-            sum(name in names for name in template.target_fields) for template in self.trained.values()
+            sum(name in ITEM_FIELDS for name in template.target_fields) for template in self.trained.values()
         )
 
     def require(self, template: Template) -> None:

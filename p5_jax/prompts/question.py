@@ -15,6 +15,7 @@ from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.ragged import Ragged
 from p5_jax.prompts.templates import Answer, Template, parse
+from p5_jax.prompts.tokenizer import EOS
 
 MOST_CHARACTERS = 100_000
 _PUNCTUATION = ",.;:?!()[]\"'"
@@ -35,6 +36,7 @@ class Reading:
     prompts: Examples
     history: list[int]
     candidates: list[int]
+    targets: list[int]  # the tokens of an answer to be scored
 
 
 class Question:
@@ -123,7 +125,7 @@ class Question:
         one_item = lists == 1 and ("candidates" in fields or len(self._lists[0].numbers) == 1)
         return one_item if needed else lists == 0 or (one_item and template.answer is not Answer.ITEM)
 
-    def read_as(self, template: Template) -> Reading:
+    def read_as(self, template: Template, target: str | None = None) -> Reading:
         """The question's own words. If it needs a history and lists none, the user's is added at the end."""
         prompter, fields, lists, parts = (
             self._prompter,
@@ -163,7 +165,18 @@ class Question:
         prompts = examples.encoder_features(
             prompter.lexicon, tokens, np.append(Ragged.join(ages).values, 0), leanings
         )
-        return Reading(prompts, history.numbers if history else [], candidates.numbers if candidates else [])
+        targets = [] if target is None else self._answer(template, target)
+        return Reading(
+            prompts, history.numbers if history else [], candidates.numbers if candidates else [], targets
+        )
+
+    def _answer(self, template: Template, text: str) -> list[int]:
+        fields = self._prompter.fields
+        if template.answer is not Answer.ITEM:
+            return [*fields.encode([text]).tolist()[0], EOS]
+        if (item := self._number("item", [text.strip(), text.strip().removeprefix("item_")])) is None:
+            raise P5Error(f"The run's data has no item {text!r}.")
+        return [*fields.table(template.target_fields[0]).row(item).tolist(), EOS]
 
 
 def _stems(text: str) -> set[str]:

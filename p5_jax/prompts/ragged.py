@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
+import scipy.sparse as sp
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Ragged:
         return Ragged.of(matrix[keep], keep.sum(1))
 
     @staticmethod
-    def repeat(row: Sequence[int], count: int) -> "Ragged":
+    def repeat(row: Sequence[int] | np.ndarray, count: int) -> "Ragged":
         return Ragged(np.array(row, np.int32), np.zeros(count, np.int64), np.full(count, len(row)))
 
     @staticmethod
@@ -97,6 +98,11 @@ class Ragged:
 
     def row_sums(self, per_value: np.ndarray) -> np.ndarray:
         return np.bincount(self.row_numbers(), per_value, len(self)).astype(np.int64)
+
+    def marks(self, width: int) -> sp.csr_array:
+        """[rows, width], with a 1 at each of a row's values."""
+        places = self.row_numbers().astype(np.int32), self.flat().astype(np.int32)
+        return sp.csr_array((np.ones(len(places[0]), np.float32), places), (len(self), width)).sign()
 
     def padded(self, width: int | None = None, fill: int = 0) -> np.ndarray:
         width = int(self.lengths.max(initial=0)) if width is None else width

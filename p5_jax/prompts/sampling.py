@@ -1,6 +1,7 @@
 """What an example is about: its user, item, history and candidates, before any words."""
 
 import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -18,21 +19,23 @@ PAPER_DRAWS_PER_USER = {"sequential": 20, "direct": 15}
 class Cases:
     """A block of things to ask about. Every array has one entry per case."""
 
-    row: np.ndarray  # the interaction that supplies texts and columns
-    user: np.ndarray
+    row: np.ndarray  # the interaction that supplies texts and columns, or -1
+    user: np.ndarray  # -1 for a stranger
     item: np.ndarray  # as shown: a wrong one where `truth` is false
     rating: np.ndarray  # likewise
     truth: np.ndarray  # the answer to a yes/no prompt
     history: Ragged  # items, oldest first
     candidates: Ragged
     key: np.ndarray  # for the case's own random draws
+    texts: Mapping[str, Ragged] = dataclasses.field(default_factory=dict)  # by field, in place of the row's
 
     def __len__(self) -> int:
         return len(self.row)
 
     def take(self, index: np.ndarray | slice) -> "Cases":
-        values = (getattr(self, field.name) for field in dataclasses.fields(self))
-        return Cases(*(v.take(index) if isinstance(v, Ragged) else v[index] for v in values))  # type: ignore[arg-type]
+        arrays = {name: x for name, x in vars(self).items() if name != "texts"}
+        taken = {name: x.take(index) if isinstance(x, Ragged) else x[index] for name, x in arrays.items()}
+        return Cases(**taken, texts={name: x.take(index) for name, x in self.texts.items()})  # type: ignore[arg-type]
 
 
 class Sampler:

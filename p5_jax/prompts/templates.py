@@ -18,8 +18,10 @@ SHIPPED = Path(__file__).parent
 CONSTANTS = ("noun", "nouns", "verb", "low", "high", "scale")
 RATING_FIELDS = ("rating", "noisy_rating", "liked", "is_rating")
 TEXT_FIELDS = ("review", "summary", "explanation", "feature")
+ITEM_FIELDS = ("item", "item_number", "title", "details")
 FIELDS = (
-    *("user", "name", "item", "item_number", "title", "details", "history", "candidates", "is_item"),
+    *("user", "name", "history", "candidates", "is_item"),
+    *ITEM_FIELDS,
     *RATING_FIELDS,
     *TEXT_FIELDS,
 )
@@ -88,6 +90,10 @@ class Template:
     @property
     def answer(self) -> Answer:
         return _ANSWERS.get(self.answer_field or "", Answer.TEXT)
+
+    @property
+    def names_user(self) -> bool:
+        return any(name.split(".")[0] in ("user", "name") for name in self.input_fields)
 
     @property
     def ranks_all_items(self) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from p5_jax.errors import P5Error, unknown
 from p5_jax.model.config import T5Config
@@ -35,6 +36,8 @@ class TrainConfig:
 
     eval_period: int | None = None  # steps between validations, each with a checkpoint; None is a tenth
     validation_users: int = 2000
+    patience: int | None = None  # stop after this many validations with no gain, unless `steps` is set
+    prior: bool = False  # fit the prior's weights at each validation
     log_period: int = 20
 
     def __post_init__(self) -> None:
@@ -49,6 +52,7 @@ class TrainConfig:
             "microbatches",
             "eval_period",
             "validation_users",
+            "patience",
             "log_period",
         )
         for name in (*counts, "epochs", "learning_rate", "clip_norm"):
@@ -68,6 +72,17 @@ class Recipe:
     prompts: PromptConfig = dataclasses.field(default_factory=PromptConfig)
     training: TrainConfig = dataclasses.field(default_factory=TrainConfig)
 
+    def changed(self, **settings: Any) -> "Recipe":
+        """A copy in which each setting goes to the config that has such a field."""
+        parts = dict(vars(self))
+        owners = {field: name for name, part in parts.items() for field in vars(part)}
+        for setting in settings.keys() - owners:
+            raise unknown("setting", setting, owners)
+        for name, part in parts.items():
+            parts[name] = dataclasses.replace(
+                part, **{k: x for k, x in settings.items() if owners[k] == name}
+            )
+        return Recipe(**parts)
+
     def with_templates(self, files: Sequence[str]) -> "Recipe":
-        prompts = dataclasses.replace(self.prompts, templates=(*self.prompts.templates, *files))
-        return dataclasses.replace(self, prompts=prompts)
+        return self.changed(templates=(*self.prompts.templates, *files))

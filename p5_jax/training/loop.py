@@ -1,8 +1,9 @@
 """The training loop: restore, step, validate, save."""
 
+import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 import jax
@@ -11,13 +12,14 @@ import numpy as np
 from p5_jax.errors import P5Error
 from p5_jax.model.loss import example_count
 from p5_jax.prompts.packing import Batch, RowShape
-from p5_jax.training.checkpoints import Checkpoints, Progress
+from p5_jax.training.checkpoints import Checkpoints, Progress, merit
 from p5_jax.training.config import TrainConfig
 from p5_jax.training.log import TrainingLog
 from p5_jax.training.run import Run
 from p5_jax.training.step import Trainer
 from p5_jax.training.validation import Validation
 
+_log = logging.getLogger(__name__)
 _AIMED_STEPS = 2500  # an automatic batch grows with the data, to keep training about this long
 _AUTOMATIC_ROWS = (16, 64)
 
@@ -53,8 +55,9 @@ def run_training(
     config = trainer.config
     period = config.eval_period or max(math.ceil(steps / 10), min(steps, 50))
     with Checkpoints(run.checkpoint_folder, writing=True) as checkpoints:
-        start: Progress = (checkpoints.saved() or [{"step": 0, "examples": 0, "seconds": 0.0}])[-1]
-        if start["step"] >= steps:
+        saved = checkpoints.saved()
+        start: Progress = (saved or [{"step": 0, "examples": 0, "seconds": 0.0}])[-1]
+        if start["step"] >= steps or _stalled(saved, config, period):
             return
         if start["step"]:
             state = checkpoints.state(start["step"], trainer.abstract_state)
@@ -88,3 +91,14 @@ def run_training(
                 log.write(progress)
                 if saving:
                     checkpoints.save(state, progress)
+                    saved.append(progress)
+                    if _stalled(saved, config, period):
+                        _log.info(f"Stopping at step {step:,}: validation has stopped improving.")
+                        return
+
+
+def _stalled(saved: Sequence[Progress], config: TrainConfig, period: int) -> bool:
+    """Early stopping. The best and the latest checkpoints are all of its state."""
+    if not saved or config.steps or not config.patience:
+        return False
+    return saved[-1]["step"] - max(saved, key=merit)["step"] >= config.patience * period

@@ -14,16 +14,17 @@ from p5_jax.data.dataset import INTERACTIONS, ITEMS, MANIFEST, USERS, Dataset
 from p5_jax.errors import P5Error
 from p5_jax.folders import new_folder
 from p5_jax.model.config import T5Config
+from p5_jax.priors.neighbours import Neighbours, neighbours_of
 from p5_jax.prompts.config import PromptConfig
 from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.lexicon import Lexicon
 from p5_jax.prompts.templates import Template
 from p5_jax.training.config import Recipe, TrainConfig
 
-FORMAT_VERSION = 1
-RUN_FILE = "run.json"
+FORMAT_VERSION = 2
+RUN_FILE, _NEIGHBOURS_FILE = "run.json", "neighbours.npz"
 # Settings that may differ when a run is resumed.
-_FREE = ("steps", "microbatches", "mesh", "eval_period", "log_period")
+_FREE = ("steps", "microbatches", "mesh", "eval_period", "log_period", "patience")
 
 
 class Run:
@@ -59,6 +60,9 @@ class Run:
             for name in (MANIFEST, INTERACTIONS, ITEMS, USERS):
                 shutil.copyfile(data.path / name, folder / "data" / name)
             prompter.lexicon.save(folder, data)
+            if recipe.training.prior:
+                with (folder / _NEIGHBOURS_FILE).open("wb") as file:
+                    neighbours_of(data).save(file)
             (folder / RUN_FILE).write_text(json.dumps(stored, indent=1), "utf-8")
             if gin_text:
                 (folder / "config.gin").write_text(gin_text, "utf-8")
@@ -68,6 +72,11 @@ class Run:
     def prompter(self) -> Prompter:
         templates = {row["id"]: Template(**row) for row in self.stored["templates"]}
         return Prompter(Dataset(self.path / "data"), Lexicon.load(self.path), templates, self.recipe.prompts)
+
+    @cached_property
+    def neighbours(self) -> Neighbours:
+        with (self.path / _NEIGHBOURS_FILE).open("rb") as file:
+            return Neighbours.load(file)
 
     def check_data(self, data: Dataset) -> None:
         if data.manifest.fingerprint != self.stored["data_fingerprint"]:

@@ -6,11 +6,15 @@ import numpy as np
 
 from p5_jax.data.dataset import Dataset
 from p5_jax.model.config import T5Config
-from p5_jax.model.items import heaviest_words
+from p5_jax.model.item_vectors import heaviest_words
 from p5_jax.model.pretrained import Pretrained
+from p5_jax.priors.codes import BRANCHES, members
 from p5_jax.priors.text import item_tfidf
 from p5_jax.prompts.fill import Prompter
+from p5_jax.prompts.lexicon import Lexicon
 from p5_jax.training.config import Recipe
+
+_MOST_OWN_ROWS = 1 << 17  # under codes; Adam reads and writes every row at every step
 
 
 def new_prompter(data: Dataset, recipe: Recipe) -> Prompter:
@@ -46,4 +50,19 @@ def starting_model(recipe: Recipe, prompter: Prompter) -> tuple[T5Config, dict[s
         if tfidf.nnz:
             config = dataclasses.replace(config, item_words=tfidf.shape[1])
             weights |= {f"items.{name}": table for name, table in heaviest_words(tfidf).items()}
+    if lexicon.item_clusters is not None:
+        groups, rows = int(lexicon.item_clusters.max()) // BRANCHES + 1, min(config.num_items, _MOST_OWN_ROWS)
+        config, tables = with_tree(dataclasses.replace(config, item_groups=groups, item_rows=rows), lexicon)
+        weights |= tables
     return config, weights
+
+
+def with_tree(config: T5Config, lexicon: Lexicon) -> tuple[T5Config, dict[str, np.ndarray]]:
+    """The lexicon's codes as the model's tables, and `config` with their size."""
+    assert lexicon.item_clusters is not None
+    tables = {
+        "items.tree.cluster": lexicon.item_clusters,
+        "items.tree.members": members(lexicon.item_clusters, config.item_groups),
+        "items.tree.own_row": ((lexicon.item_numbers - 1) % config.item_rows).astype(np.int32),
+    }
+    return dataclasses.replace(config, cluster_size=tables["items.tree.members"].shape[1]), tables

@@ -9,9 +9,10 @@ import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from p5_jax.model.kernels import ROWS
 from p5_jax.model.layers import Features
 from p5_jax.model.loss import example_count, summed_loss
-from p5_jax.model.sharding import ROWS, weight_shardings
+from p5_jax.model.sharding import weight_shardings
 from p5_jax.model.weights import Skeleton, Weights
 from p5_jax.prompts import draws
 from p5_jax.prompts.packing import Batch

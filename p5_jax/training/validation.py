@@ -5,25 +5,37 @@ import numpy as np
 
 from p5_jax.decoding.batches import round_up
 from p5_jax.decoding.predictor import BEAMS, Predictor
+from p5_jax.decoding.prior import Pool, lookup
+from p5_jax.decoding.ranker import HIDDEN, KEPT, LISTED, Ranker
 from p5_jax.evaluation.metrics import Outcomes, ranks
+from p5_jax.evaluation.studies import cases_for
 from p5_jax.model.loss import example_count, summed_loss
 from p5_jax.model.t5 import T5
-from p5_jax.prompts import packing
+from p5_jax.priors.neighbours import neighbours_of
+from p5_jax.prompts import draws, packing
 from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.packing import Batch, RowShape
+from p5_jax.training.serving import Figures, prior_figures
 
 _loss = jax.jit(summed_loss, static_argnames="item_slots")
 _BATCH_TOKENS = 4096
+_LISTS = 1000  # at most, since each prompt with a hundred candidates costs several short ones
 
 
 class Validation:
-    def __init__(self, prompter: Prompter, users: int) -> None:
-        self.prompter = prompter
+    """With `prior`, it also fits the prior's weights. `otherwise` is its answer if it has no data."""
+
+    def __init__(
+        self, prompter: Prompter, users: int, prior: bool = False, otherwise: Figures | None = None
+    ) -> None:
+        self.prompter, self._prior, self._otherwise = prompter, prior, dict(otherwise or {})
         self._predictor: Predictor | None = None
         plan, sampled = prompter.plan, prompter.sampler.some_users(prompter.data.rows("valid"), users)
-        blocks = {}
+        if len(sampled) > 2 * users:  # from users with many held-out rows
+            sampled = np.sort(draws.generator(0, "validation").choice(sampled, 2 * users, replace=False))
+        self._rows, blocks = sampled, {}
         for family in plan.rates:
-            records = np.flatnonzero(np.isin(plan.records(family, "valid"), sampled))[: 2 * users]
+            records = np.flatnonzero(np.isin(plan.records(family, "valid"), sampled))
             if len(records):
                 blocks[family] = prompter.fill(family, records, 0, 0, "valid", short_lists=True).examples
         longest = max((int(block["inputs"].lengths.max()) for block in blocks.values()), default=0)
@@ -32,33 +44,42 @@ class Validation:
         self._batches = {
             family: self._split(packing.pack(block, self._shape)) for family, block in blocks.items()
         }
-        self._ranking = plan.ranking_prompt()
-        self._cases = prompter.sampler.plain(sampled[: 2 * users])
 
     def __call__(self, model: T5) -> dict[str, float]:
-        """Each family's loss, NDCG@10 with seen items kept and hidden, and the score that picks the best."""
+        """Each family's loss, the figures of training/serving.py, and the score that picks the best."""
         found = {}
         for family, batches in self._batches.items():
             total = sum(_loss(model, batch, item_slots=self._shape.examples) for batch in batches)
             found[f"valid/loss/{family}"] = float(total / sum(example_count(batch) for batch in batches))
         if not found:
-            return {}
+            return self._otherwise
         rates = [self.prompter.plan.rates[family] for family in self._batches]
         found["valid/loss"] = float(np.average(list(found.values()), weights=rates))
         return found | self._ndcg(model) | {"valid/score": -found["valid/loss"]}
 
     def _ndcg(self, model: T5) -> dict[str, float]:
-        if self._ranking is None:
-            return {}
-        if self._predictor is None:
-            self._predictor = Predictor(model, self.prompter)
-        self._predictor.use(model)
-        cases, found = self._cases, {}
-        prompts = self._predictor.prompts(self._ranking, cases)
-        for name, excluded in (("kept", None), ("hidden", cases.history)):
-            top = self._predictor.top(prompts, self._ranking.target_fields[0], BEAMS, excluded)
-            outcomes = Outcomes(cases.user, {"rank": ranks(top.items, top.scores, cases.item)})
-            found[f"valid/ndcg/{name}"] = outcomes.measure()["NDCG@10"]
+        prompter, plan = self.prompter, self.prompter.plan
+        predictor = self._predictor = self._predictor or Predictor(model, prompter)
+        predictor.use(model)
+        ranker, ranked = Ranker(predictor, neighbours_of(prompter.data) if self._prior else None), {}
+        found, targets = {}, prompter.data.item[self._rows]
+        if template := plan.ranking_prompt():
+            asked = ranker.ask(template, prompter.sampler.plain(self._rows))
+            found["valid/repeats"] = float(
+                lookup(asked.history.marks(prompter.data.num_items), targets[:, None]).mean()
+            )
+            ranked = dict(zip((HIDDEN, KEPT), ranker.all_items(asked, (HIDDEN, KEPT), BEAMS), strict=True))
+        if self._prior and (template := plan.list_prompt()):
+            cases = cases_for(prompter, template, self._rows[:: len(self._rows) // _LISTS + 1], "valid")
+            ranked[LISTED] = ranker.listed(ranker.ask(template, cases), cases.candidates)
+        for way, one in ranked.items():
+            targets = cases.item if way == LISTED else prompter.data.item[self._rows]
+            found[f"valid/ndcg/{way}"] = _ndcg(one.alone.items, one.alone.scores, targets)
+            if one.pool:
+                found[f"valid/ndcg/{way}+prior"] = _ndcg(
+                    one.pool.items, _cross_fitted(one.pool, targets), targets
+                )
+                found |= prior_figures(way, one.pool.fit(targets))
         return found
 
     def _split(self, packed: Batch) -> list[Batch]:
@@ -67,3 +88,14 @@ class Validation:
         return [
             packing.resize(packing.take_rows(packed, slice(start, start + rows)), rows) for start in starts
         ]
+
+
+def _ndcg(items: np.ndarray, scores: np.ndarray, targets: np.ndarray) -> float:
+    return Outcomes(np.arange(len(targets)), {"rank": ranks(items, scores, targets)}).measure()["NDCG@10"]
+
+
+def _cross_fitted(pool: Pool, targets: np.ndarray) -> np.ndarray:
+    """Each half's scores under the other half's weights, so that a gain is no mere fit."""
+    halves = np.array_split(np.arange(len(targets)), 2)
+    weights = [pool.take(half).fit(targets[half]) for half in reversed(halves)]
+    return np.vstack([pool.take(half).scores(w) for half, w in zip(halves, weights, strict=True)])

@@ -23,9 +23,10 @@ USERS = 4
 def _logits(model, batch):
     items = model.item_vectors()
     hidden = model(batch, items, Dropout())
-    return model.text_logits(hidden), items is not None and model.items.logits(
-        hidden, items, batch, batch["targets_segments"], Dropout()
-    )
+    if items is None:
+        return model.text_logits(hidden), None
+    query = model.items.ask(hidden, items, batch, batch["targets_segments"], Dropout())
+    return model.text_logits(hidden), model.items.root_logits(query, items)
 
 
 def full_pass(model, prompts, answers):
@@ -135,7 +136,7 @@ def test_word_ids_reach_every_decoder(setting):
 
 
 def test_the_worked_example_of_a_trie():
-    trie = Trie(Ragged.from_lists([[5], [5, 6], [7, 8]]), 100)
+    trie = Trie(Ragged.from_lists([[5], [5, 6], [7, 8]]))
     assert [level.token.tolist() for level in trie.levels] == [[5, 7], [EOS, 6, 8]]
     assert [level.child_count.tolist() for level in trie.levels] == [[2], [2, 1]]
 
@@ -145,7 +146,7 @@ def test_yes_no_ranking_asks_about_each_candidate_in_turn(setting):
     cases = dataclasses.replace(
         setting.cases, candidates=Ragged.from_lists([[3, 1, 4], [1, 5], [9, 2, 6], [5]])
     )
-    ranking = predictor.rank_candidates(template, cases)
+    ranking = predictor.rank_by_yes_no(template, cases)
     assert [set(row) - {-1} for row in ranking.items.tolist()] == list(map(set, cases.candidates.tolist()))
     for place, scores in ((0, ranking.scores[:, 0]), (1, ranking.scores[:3, 1])):
         asked = dataclasses.replace(cases, item=np.maximum(ranking.items[:, place], 0))

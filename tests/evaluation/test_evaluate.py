@@ -80,7 +80,9 @@ def test_scoring_the_runs_own_output_gives_its_evaluation(results, trained, shop
         ("1-6", "rating", "rating", "RMSE"),
         ("4-1", "summary", "summary", "ROUGE-L"),
     ):
-        scored = score(shop.path, infer(trained, tmp_path / field, split="test", prompt=prompt), field=field)
+        scored = score(
+            shop.path, infer(trained, tmp_path / field, split="test", prompt=prompt)[0], field=field
+        )
         assert value(scored, table, "given", metric) == pytest.approx(
             value(results, table, prompt, metric), abs=1e-3
         )

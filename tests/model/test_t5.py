@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 from p5_jax.model.config import T5Config
 from p5_jax.model.dropout import Dropout
-from p5_jax.model.items import WORDS_PER_ITEM, heaviest_words
+from p5_jax.model.item_vectors import WORDS_PER_ITEM, heaviest_words
 from p5_jax.model.loss import summed_loss
 from p5_jax.model.weights import Skeleton
 from p5_jax.priors.text import item_tfidf

@@ -124,7 +124,7 @@ def test_replacing_the_test_records_changes_nothing_learnt(
     runs = [train(data, tmp_path / name, recipe).path for name, data in (("a", shop.path), ("b", other.path))]
     assert same_weights(*runs)
     assert len({(run / "spiece.model").read_bytes() for run in runs}) == 1
-    lists = [infer(Trained(run), run / "out", split="test").read_text() for run in runs]
+    lists = [infer(Trained(run), run / "out", split="test")[0].read_text() for run in runs]
     assert lists[0] == lists[1] and len(lists[0].splitlines()) == shop.num_users
     with pytest.raises(P5Error, match="trained on other data"):
         Trained(runs[0], data_dir=other.path)

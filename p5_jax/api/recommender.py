@@ -1,0 +1,184 @@
+"""A trained run, to call from Python."""
+
+import copy
+import dataclasses
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from p5_jax.api.trained import Trained
+from p5_jax.data.matching import numbers
+from p5_jax.decoding.answering import answer
+from p5_jax.decoding.job import Job, Line
+from p5_jax.decoding.requests import checked_id
+from p5_jax.errors import P5Error, unknown
+from p5_jax.priors.text import TEXT_COLUMNS
+from p5_jax.prompts.templates import ITEM_FIELDS, Answer, Template
+
+Id = str | int
+_BLOCK = 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class Recommendation:
+    items: list[str]  # best first
+    scores: list[float]
+    unknown_user: bool = False
+    unknown_items: Sequence[str] = ()  # in the history, candidates or exclusions, and left out of them
+    fallback: str | None = None  # "popularity", where no history was known
+
+
+class Recommender:
+    """Each call takes one input and gives one answer, or takes lists and gives a list.
+
+    IDs are your own. docs/python.md has examples.
+    """
+
+    def __init__(self, model_dir: str | Path, checkpoint: str | int = "best") -> None:
+        self.trained = Trained(model_dir, checkpoint)
+
+    def recommend(
+        self,
+        user: Id | Sequence[Id] | None = None,
+        *,
+        history: Sequence[Id] | Sequence[Sequence[Id]] | None = None,
+        k: int = 10,
+        allowed: Iterable[Id] | None = None,
+        excluded: Iterable[Id] | None = None,
+        hide_seen: bool | None = None,
+        prior: bool | None = None,
+    ) -> Any:
+        """The best `k` items for a known user, or after a history, oldest first."""
+        lists = [
+            None if ids is None else _ids(name, ids)
+            for name, ids in (("allowed", allowed), ("excluded", excluded))
+        ]
+        job = self.trained.job(k, hide_seen, prior, lists[0], lists[1])
+        return self._call(job, None, _recommendation, user_id=user, history=history)
+
+    def rank(
+        self,
+        user: Id | Sequence[Id] | None = None,
+        candidates: Sequence[Id] | Sequence[Sequence[Id]] = (),
+        *,
+        history: Sequence[Id] | Sequence[Sequence[Id]] | None = None,
+        prior: bool | None = None,
+    ) -> Any:
+        """All of the candidates, best first."""
+        job = self.trained.job(None, prior=prior)
+        return self._call(job, None, _recommendation, user_id=user, history=history, candidates=candidates)
+
+    def rate(self, user: Id | Sequence[Id] | None, item: Id | Sequence[Id]) -> Any:
+        """The expected rating."""
+        return self._predict(Answer.RATING, user_id=user, item_id=item)
+
+    def explain(
+        self,
+        user: Id | Sequence[Id] | None,
+        item: Id | Sequence[Id],
+        *,
+        rating: float | Sequence[float] | None = None,
+        feature: str | Sequence[str] | None = None,
+    ) -> Any:
+        """A sentence on what the user would think of the item."""
+        return self._predict("explanation", user_id=user, item_id=item, rating=rating, feature=feature)
+
+    def summarize(self, review: str | Sequence[str], user: Id | Sequence[Id] | None = None) -> Any:
+        return self._predict("summary", user_id=user, review=review)
+
+    def ask(self, question: str | Sequence[str], *, prompt: str | None = None, k: int = 10) -> Any:
+        """The model reads the question's own words. `prompt`, or the nearest one, sets the decoding."""
+        template = self.trained.template(prompt) if prompt else None
+        return self._call(self.trained.job(k), template, dict, inputs=question)
+
+    def add_items(self, items: Mapping[str, Any] | Iterable[Mapping[str, Any]] | Any) -> None:
+        """Makes new items known by their title, brand and categories, here but not in the run's folder.
+
+        Takes a dict with `item_id`, a list of them, or a pandas, Polars or Arrow table.
+        """
+        old = self.trained.prompter.data
+        if not self.trained.run.model_config.item_words:
+            raise P5Error("This run's items have no vectors from text, so it cannot take new ones.")
+        rows = pa.table(items).to_pylist() if hasattr(items, "__arrow_c_stream__") else items
+        rows = [rows] if isinstance(rows, Mapping) else list(rows)
+        ids = _ids("item_id", [row.get("item_id") for row in rows])
+        for name in {name for row in rows for name in row} - {*old.items.column_names, *TEXT_COLUMNS}:
+            raise unknown("column of items", name, old.items.column_names)
+        if len(set(ids)) < len(ids) or (numbers(old, "item", ids) >= 0).any():
+            raise P5Error("Each added item needs an item_id that no other item has.")
+        texts = [name for name in TEXT_COLUMNS if name in old.items.column_names]
+        if not all(any(row.get(name) for name in texts) for row in rows):
+            raise P5Error(f"Each added item needs its {' or '.join(texts)}.")
+        columns = {
+            name: pa.array(ids if name == "item_id" else [_text(row.get(name)) for row in rows], pa.string())
+            for name in old.items.column_names
+            if old.items[name].type == pa.string()
+        }
+        data = copy.copy(old)
+        data.items = pa.concat_tables([old.items, pa.table(columns)], promote_options="default")
+        data.num_items = len(data.items)
+        vars(data).pop("popularity", None)
+        fingerprint = hashlib.sha256(repr([old.manifest.fingerprint, rows]).encode()).hexdigest()
+        data.manifest = dataclasses.replace(old.manifest, fingerprint=fingerprint)
+        self.trained = self.trained.on(data)
+
+    def _predict(self, wanted: Answer | str, **given: Any) -> Any:
+        """By the trained prompt with this answer that reads the most of what is given, and needs no more."""
+        known = {"user", "name", *(name for name, value in given.items() if value is not None)}
+        known |= set(ITEM_FIELDS) if "item_id" in given else set()
+
+        def needs(template: Template) -> set[str]:
+            return {
+                name.split(".")[0] for name in template.input_fields
+            } - self.trained.prompter.constants.keys()
+
+        prompts = self.trained.run.prompter.plan.trained.values()
+        able = [t for t in prompts if wanted in (t.answer, t.answer_field) and needs(t) <= known]
+        if not able:
+            raise P5Error(
+                f"This run learnt no prompt that gives a {getattr(wanted, 'value', wanted)} from these."
+            )
+        template = max(able, key=lambda template: len(needs(template) & given.keys()))
+        return self._call(self.trained.job(prior=False), template, lambda line: line["prediction"], **given)
+
+    def _call(self, job: Job, template: Template | None, result: Any, **given: Any) -> Any:
+        many = {name: list(value) for name, value in given.items() if _is_many(name, value)}
+        if len(sizes := {len(values) for values in many.values()}) > 1:
+            raise P5Error(f"{' and '.join(many)} must be equally long.")
+        requests = [
+            given | {name: values[i] for name, values in many.items()} for i in range(max(sizes, default=1))
+        ]
+        lines = [
+            x
+            for i in range(0, len(requests), _BLOCK)
+            for x in answer(job, requests[i : i + _BLOCK], template)
+        ]
+        for number, line in enumerate(lines):
+            if "error" in line:
+                raise P5Error(f"Input {number}: {line['error']}" if many else line["error"])
+        return list(map(result, lines)) if many else result(lines[0])
+
+
+def _is_list(value: object) -> bool:
+    return hasattr(value, "__len__") and not isinstance(value, str)
+
+
+def _is_many(name: str, value: Any) -> bool:
+    return _is_list(value) and (name not in ("history", "candidates") or any(map(_is_list, value)))
+
+
+def _ids(name: str, values: Iterable[Any]) -> list[str]:
+    if isinstance(values, str):
+        raise P5Error(f"{name} must be a list of item IDs.")
+    return [checked_id(name, value) for value in values]
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _recommendation(line: Line) -> Recommendation:
+    return Recommendation(**{name: line[name] for name in Recommendation.__annotations__ if name in line})

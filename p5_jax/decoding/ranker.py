@@ -1,0 +1,126 @@
+"""Lists of items: the model's ranking, under any filters, with or without the prior."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from p5_jax.decoding.predictor import BEAMS, Predictor, Ranking
+from p5_jax.decoding.prior import Evidence, Pool, lookup
+from p5_jax.priors.neighbours import Neighbours
+from p5_jax.prompts import examples
+from p5_jax.prompts.examples import Examples
+from p5_jax.prompts.ragged import Ragged
+from p5_jax.prompts.sampling import Cases
+from p5_jax.prompts.templates import Template
+
+# The three ways to rank, each with its own weights: all items less the seen, all items, listed candidates.
+HIDDEN, KEPT, LISTED = WAYS = ("hidden", "kept", "listed")
+_FLAT_BEAMS = 50  # reranked under `tokens`, where a wider beam costs next to nothing
+_BLOCK = 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class Asked:
+    """Prompts for an item, with what the filters and the prior need to know of each."""
+
+    prompts: Examples
+    field: str
+    history: Ragged
+    excluded: Ragged | None = None
+    allowed: np.ndarray | None = None  # whether each item may be listed at all
+
+    def take(self, index: np.ndarray | slice) -> "Asked":
+        excluded = None if self.excluded is None else self.excluded.take(index)
+        return Asked(
+            examples.take(self.prompts, index), self.field, self.history.take(index), excluded, self.allowed
+        )
+
+    def hidden(self, way: str) -> Ragged:
+        own = self.excluded or Ragged.repeat([], len(self.history))
+        return Ragged.join([own, self.history]) if way == HIDDEN else own
+
+    def permitted(self, items: np.ndarray, way: str, catalogue: int) -> np.ndarray:
+        """`items` with -1 for those that are filtered out or repeated."""
+        gone = (items < 0) | (lookup(self.hidden(way).marks(catalogue), items) > 0)
+        if self.allowed is not None:
+            gone |= ~self.allowed[items]
+        order = np.argsort(items, 1, kind="stable")
+        gone[np.arange(len(items))[:, None], order[:, 1:]] |= (
+            np.diff(np.take_along_axis(items, order, 1)) == 0
+        )
+        return np.where(gone, -1, items)
+
+
+@dataclasses.dataclass(frozen=True)
+class Ranked:
+    alone: Ranking  # by the model
+    pool: Pool | None  # for the prior
+
+    def by(self, weights: np.ndarray | None) -> Ranking:
+        if weights is None or self.pool is None:
+            return self.alone
+        return Ranking.of(self.pool.items, self.pool.scores(weights))
+
+
+class Ranker:
+    """Without `neighbours`, the model ranks alone. `weights` has the ways in which the prior is on."""
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        neighbours: Neighbours | None = None,
+        weights: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        self.predictor, self.weights, self._neighbours = predictor, weights or {}, neighbours
+        self._catalogue = predictor.prompter.data.num_items
+
+    def ask(self, template: Template, cases: Cases) -> Asked:
+        return Asked(self.predictor.prompts(template, cases), template.target_fields[0], cases.history)
+
+    def all_items(self, asked: Asked, ways: Sequence[str], count: int) -> list[Ranked]:
+        """At least the best `count` items, for each of the ways HIDDEN or KEPT, from one encoder pass."""
+        starts = range(0, len(asked.history), _BLOCK)
+        blocks = [self._block(asked.take(slice(start, start + _BLOCK)), ways, count) for start in starts]
+        return [_stacked(parts) for parts in zip(*blocks, strict=True)]
+
+    def listed(self, asked: Asked, candidates: Ragged) -> Ranked:
+        items = candidates.padded(max(1, int(candidates.lengths.max())), fill=-1)
+        items = asked.permitted(items, LISTED, self._catalogue)
+        scores = self.predictor.score(asked.prompts, asked.field, items)
+        evidence = self._evidence(asked)
+        return Ranked(
+            Ranking.of(items, scores), Pool(items, evidence.features(items, scores)) if evidence else None
+        )
+
+    def best(self, asked: Asked, way: str, count: int) -> Ranking:
+        """The ranking of all items to serve."""
+        ranker = self if way in self.weights else Ranker(self.predictor)
+        return ranker.all_items(asked, [way], count)[0].by(self.weights.get(way))
+
+    def _evidence(self, asked: Asked) -> Evidence | None:
+        return Evidence(self._neighbours, asked.history) if self._neighbours else None
+
+    def _block(self, asked: Asked, ways: Sequence[str], count: int) -> list[Ranked]:
+        evidence, flat = self._evidence(asked), len(self.predictor.trie(asked.field).levels) == 1
+        suggested = evidence.suggestions(asked.allowed, KEPT in ways) if evidence else None
+        beams = max(count, _FLAT_BEAMS if evidence and flat else BEAMS)
+        tops, scores = self.predictor.search(
+            asked.prompts, asked.field, beams, list(map(asked.hidden, ways)), asked.allowed, suggested
+        )
+        found = []
+        for way, top in zip(ways, tops, strict=True):
+            pool = None
+            if evidence and suggested is not None:
+                items = asked.permitted(np.hstack([top.items, suggested]), way, self._catalogue)
+                pool = Pool(items, evidence.features(items, np.hstack([top.scores, scores])))
+            found.append(Ranked(top, pool))
+        return found
+
+
+def _stacked(parts: Sequence[Ranked]) -> Ranked:
+    alone = Ranking(np.vstack([p.alone.items for p in parts]), np.vstack([p.alone.scores for p in parts]))
+    pools = [part.pool for part in parts if part.pool]
+    if not pools:
+        return Ranked(alone, None)
+    return Ranked(alone, Pool(np.vstack([p.items for p in pools]), np.vstack([p.features for p in pools])))

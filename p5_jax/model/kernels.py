@@ -1,0 +1,60 @@
+"""Operations that XLA needs help with, to be fast on a CPU or lean on a mesh."""
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import PartitionSpec
+
+ROWS = ("data", "fsdp")  # the mesh axes that split a batch
+
+
+@jax.custom_vjp
+def _cpu_matmul(x: jax.Array, weight: jax.Array) -> jax.Array:
+    return x @ weight
+
+
+def _cpu_matmul_backward(
+    saved: tuple[jax.Array, jax.Array], gradient: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    # XLA's fast CPU kernel cannot take a transposed left side. The barrier makes a copy that it can.
+    x, weight = saved
+    columns = jax.lax.optimization_barrier(x.reshape(-1, x.shape[-1]).T)
+    return gradient @ weight.T, jax.lax.optimization_barrier(columns @ gradient.reshape(-1, weight.shape[1]))
+
+
+_cpu_matmul.defvjp(lambda x, weight: (x @ weight, (x, weight)), _cpu_matmul_backward)
+
+
+def matmul(x: jax.Array, weight: jax.Array, dtype: jnp.dtype | None = None) -> jax.Array:
+    """[..., D] @ [D, F], in x's precision, with a result of `dtype`."""
+    if jax.default_backend() == "cpu" and x.dtype == jnp.float32:
+        return _by_rows(_cpu_matmul(_by_rows(x), weight))
+    return _by_rows(jnp.matmul(_by_rows(x), weight.astype(x.dtype), preferred_element_type=dtype))
+
+
+def _by_rows(x: jax.Array) -> jax.Array:
+    """Keeps a batch split by rows. Left free, XLA may split it by width to suit the weights instead."""
+    if jax.sharding.get_abstract_mesh().empty:
+        return x
+    return jax.lax.with_sharding_constraint(
+        x, PartitionSpec(ROWS, *[PartitionSpec.UNCONSTRAINED] * (x.ndim - 1))
+    )
+
+
+@jax.custom_vjp
+def cross_entropy(logits: jax.Array, targets: jax.Array) -> jax.Array:
+    """Its gradient is one pass over the logits, with no scatter into them."""
+    return _forward(logits, targets)[0]
+
+
+def _forward(logits: jax.Array, targets: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    total = jax.nn.logsumexp(logits, -1, keepdims=True)
+    chosen = jnp.take_along_axis(logits, targets[..., None], -1, mode="clip")
+    return (total - chosen)[..., 0], (logits, total, targets)
+
+
+def _backward(saved: tuple[jax.Array, ...], gradient: jax.Array) -> tuple[jax.Array, None]:
+    logits, total, targets = saved
+    return gradient[..., None] * (jnp.exp(logits - total) - jax.nn.one_hot(targets, logits.shape[-1])), None
+
+
+cross_entropy.defvjp(_forward, _backward)

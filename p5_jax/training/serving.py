@@ -1,0 +1,47 @@
+"""How a checkpoint is served, as its validation decided. The decisions travel in its line of train.jsonl."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+from p5_jax.decoding.prior import FEATURES
+from p5_jax.decoding.ranker import HIDDEN, KEPT, WAYS
+
+Figures = Mapping[str, float]
+
+
+@dataclasses.dataclass(frozen=True)
+class Serving:
+    hide_seen: bool | None  # None where nothing was validated
+    weights: Mapping[str, np.ndarray]  # the prior's, for each way of ranking
+    gains: frozenset[str]  # the ways in which the prior did better than the model alone
+
+    @staticmethod
+    def of(figures: Figures) -> "Serving":
+        weights = {
+            way: np.array([figures[f"prior/{way}/{name}"] for name in FEATURES])
+            for way in WAYS
+            if f"prior/{way}/{FEATURES[0]}" in figures
+        }
+        ndcg = {name.partition("/ndcg/")[2]: value for name, value in figures.items() if "/ndcg/" in name}
+        gains = frozenset(way for way in weights if ndcg[f"{way}+prior"] > ndcg[way])
+        best = {way: ndcg.get(f"{way}+prior" if way in gains else way, 0) for way in (HIDDEN, KEPT)}
+        # Where targets are hardly ever repeats, two fits of the prior differ by noise alone.
+        repeats = next((value for name, value in figures.items() if name.endswith("/repeats")), 1)
+        return Serving(
+            repeats < 0.01 or best[HIDDEN] >= best[KEPT] if HIDDEN in ndcg else None, weights, gains
+        )
+
+
+def prior_figures(way: str, weights: np.ndarray) -> dict[str, float]:
+    return {f"prior/{way}/{name}": round(float(x), 4) for name, x in zip(FEATURES, weights, strict=True)}
+
+
+def inherited(figures: Figures, prior: bool) -> dict[str, float]:
+    """The figures that settle serving, for a later run that has no validation data of its own."""
+    kept = {name: x for name, x in figures.items() if re.search("^prior/|/ndcg/|/repeats$", name)}
+    return {
+        name.replace("valid/", "inherited/"): x for name, x in kept.items() if prior or "prior" not in name
+    }
