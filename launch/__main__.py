@@ -164,7 +164,7 @@ def _launch(args: argparse.Namespace, job: Job) -> int:
 
 
 def _remind(args: argparse.Namespace) -> None:
-    if "zone" in args:
+    if "zone" in args and not args.dry_run:
         flags = f"--project {args.project} --zone {args.zone} --delete"
         say(f"Any machines are billed until: python -m launch {args.route} {args.name} {flags}")
 

@@ -79,7 +79,7 @@ class Remote:
         except (LaunchError, Interrupted) as error:
             say(f"No job was stopped. {error}")
         self._machines.delete()
-        say(f"Deleted {self._job.name}.")
+        self._shell.progress(f"Deleted {self._job.name}.")
 
     def _acquire(self) -> None:
         machines, name = self._machines, self._job.name
@@ -94,7 +94,7 @@ class Remote:
                 if not (self._held and machines.spot):
                     self._shell.confirm(f"{name} is {words}. Delete it, with its disks, and make it again?")
                 machines.delete()
-            say(f"Creating {name}.")
+            self._shell.progress(f"Creating {name}.")
             machines.create()
             self._held, state, words = True, State.CHANGING, "requested"
             while state is State.CHANGING and not self._shell.dry_run:
@@ -123,7 +123,8 @@ class Remote:
             say("Some of its workers have ended, so all start again.")
             self._worker("stop", str(GRACE))
         count = machines.count()
-        say(f"Sending {archive.stat().st_size / 1e6:.1f} MB to {count} worker(s) and setting up.")
+        size = archive.stat().st_size / 1e6
+        self._shell.progress(f"Sending {size:.1f} MB to {count} worker(s) and setting up.")
         self._call([f"{UNPACK} && {shlex.join(job.set_up())}"] * count, archive, _SET_UP_SECONDS)
         # Only now, so that no worker waits on another's installation until its rendezvous times out.
         scripts = []
@@ -132,7 +133,7 @@ class Remote:
             shard = [f"--shard_id={worker}"] if job.sharded and count > 1 else []
             scripts.append(self._script("start", job.digest, *command, *shard))
         self._call(scripts)
-        say("Started. Ctrl-C leaves it running.")
+        self._shell.progress("Started. Ctrl-C leaves it running.")
 
     def _follow(self) -> int:
         logs = self._logs()

@@ -48,6 +48,11 @@ class Shell:
             )
         return os.fsdecode(result.stdout)
 
+    def progress(self, message: str) -> None:
+        """Silent in a dry run, where it would be untrue."""
+        if not self.dry_run:
+            say(message)
+
     def confirm(self, question: str) -> None:
         if self.dry_run or self.yes:
             return

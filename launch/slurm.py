@@ -60,7 +60,7 @@ class Slurm:
 
     def _submit(self) -> None:
         job, tasks = self.job, self.nodes * self.gpus
-        say("Setting up.")
+        self.shell.progress("Setting up.")
         self.shell.output(job.set_up())
         if not self.shell.dry_run:
             state = CHECKOUT / job.state
@@ -92,4 +92,4 @@ class Slurm:
                 *command,
             ]
         )
-        say(f"Submitted job {number.strip()}. Ctrl-C leaves it running.")
+        self.shell.progress(f"Submitted job {number.strip()}. Ctrl-C leaves it running.")

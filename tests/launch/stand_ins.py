@@ -270,19 +270,22 @@ def p5(words):
     if flags:
         meet(flags["--coordinator_address"], int(flags["--process_count"]), int(flags["--process_index"]))
     if fate == "wait":
-        for _ in range(1500):
-            if os.path.exists(at("finish")):
-                break
-            time.sleep(0.02)
-    elif fate == "preempt":
-        write("preempted", True)
+        wait_while("calls")
+    elif fate in ("preempted", "drop"):
+        write(fate, True)
+        wait_while(fate)
     elif fate == "reboot":
         os.killpg(0, signal.SIGKILL)
-    elif fate == "drop":
-        write("drop", True)
     elif fate:
         sys.exit(fate)
     print(f"{host} ended", end="")
+
+
+def wait_while(name):
+    """Until that file goes, the test ends or 30 s pass."""
+    for _ in range(600):
+        if os.path.exists(at(name)) and not os.path.exists(at("finish")):
+            time.sleep(0.05)
 
 
 def meet(address, count, index):

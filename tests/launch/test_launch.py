@@ -54,7 +54,7 @@ def test_each_worker_infers_one_shard_alone(world, route):
 
 @pytest.mark.parametrize("route", [ONE_TPU, GCE[:-1]])
 def test_a_preempted_spot_machine_is_made_again_and_deleted_at_the_end(world, route):
-    world.arrange("plan-job-0", ["preempt"])
+    world.arrange("plan-job-0", ["preempted"])
     status, output = world.launch(route, "--spot", "--delete-after", *TRAIN, answer="y\n")
     assert status == 0 and "Restart 1 of 20" in output and output.count("[y/N]") == 1
     assert [run["words"] for run in runs(world)] == [list(TRAIN[1:])] * 2
@@ -67,7 +67,7 @@ def test_a_preempted_spot_machine_is_made_again_and_deleted_at_the_end(world, ro
     [((), "SERVICE", "Nothing was deleted"), (("--spot",), "USER", "no preemption")],
 )
 def test_other_losses_delete_nothing_unasked(world, flags, initiator, message):
-    world.arrange("plan-job-0", ["preempt"])
+    world.arrange("plan-job-0", ["preempted"])
     world.arrange("initiator", initiator)
     status, output = world.launch(ONE_TPU, *flags, *TRAIN)
     assert status == 2 and message in output and "billed" in output
@@ -164,7 +164,7 @@ def test_a_dry_run_prints_commands_and_runs_none(world, route):
     cloud = ("--delete-after",) if route in (TPU, GCE) else ()
     status, output = world.launch(route, "--dry-run", *cloud, *TRAIN, AWKWARD[0])
     assert status == 0 and not world.read("calls") and not (world.checkout / "out").exists()
-    commands = [shlex.split(line) for line in output.splitlines() if not line.startswith("launch:")]
+    commands = [shlex.split(line) for line in output.splitlines()]
     assert {command[0] for command in commands} <= {"gcloud", "ssh", "bash", "squeue", "sbatch"}
     started = [command for command in commands if "venv/bin/p5" in " ".join(command)]
     assert len(started) == (2 if cloud else 1) and "launch/setup.sh" in output
