@@ -83,9 +83,9 @@ class Trainer:
 
         @jax.value_and_grad
         def share(parameters: Weights, batch: Features, seed: jax.Array) -> jax.Array:
-            return (
-                summed_loss(self.skeleton.model(weights | parameters), batch, self.item_slots, seed) / count
-            )
+            model = self.skeleton.model(weights | parameters)
+            with jax.sharding.use_abstract_mesh(self._batch_sharding.mesh.abstract_mesh):
+                return summed_loss(model, batch, self.item_slots, seed) / count
 
         if len(seeds) == 1:
             loss, gradients = share(parameters, *jax.tree.map(lambda x: x[0], (batches, seeds)))
