@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 
 def evaluate(
-    trained: Trained,
+    run: str | Path | Trained,
     output_dir: str | Path | None = None,
     split: str = "test",
     prompts: Sequence[str] | None = None,
@@ -33,6 +33,7 @@ def evaluate(
     transfer_dir: str | Path | None = None,
 ) -> Json:
     """Writes metrics.json and report.html, and returns what the first holds."""
+    trained = run if isinstance(run, Trained) else Trained(run)
     source = prompter = trained.prompter
     if isinstance(users, int) and users < 1:
         raise P5Error("EVAL_USERS must be 1 or more, or 'all'.")

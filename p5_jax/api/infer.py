@@ -44,7 +44,7 @@ class _Source:
 
 
 def infer(
-    trained: Trained,
+    run: str | Path | Trained,
     output_dir: str | Path,
     *,
     data_dir: str | Path | None = None,
@@ -70,6 +70,7 @@ def infer(
         raise P5Error("A SeqIO task is decoded as free text, so it takes no PROMPT and no list of items.")
     if shard is not None and not 0 <= shard < shards:
         raise P5Error(f"--shard_id must be from 0 to below NUM_SHARDS, which is {shards}.")
+    trained = run if isinstance(run, Trained) else Trained(run)
     if data_dir is not None:
         trained = trained.on(Dataset(data_dir))
         if split or task:

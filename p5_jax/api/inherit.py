@@ -14,7 +14,14 @@ from p5_jax.prompts.templates import Template, load_templates
 from p5_jax.training import carry, serving, setup
 from p5_jax.training.config import Recipe
 
-_RATES = ("dropout_rate", "shortcut_dropout_rate", "attention_dropout", "item_samples", "dtype")
+_RATES = (
+    "dropout_rate",
+    "shortcut_dropout_rate",
+    "attention_dropout",
+    "fused_attention",
+    "item_samples",
+    "dtype",
+)
 
 
 class Parent:

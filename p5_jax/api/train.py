@@ -39,7 +39,7 @@ def train(
     if inherit_weights and initial_run_dir is None:
         raise P5Error("INHERIT_WEIGHTS needs INITIAL_RUN_DIR.")
     parent = None if initial_run_dir is None else Parent(initial_run_dir, inherit_weights)
-    recipe = (recipe or (parent.recipe if parent else recipes.compact())).with_templates(template_files)
+    recipe = (recipe or (parent.recipe if parent else recipes.recipe())).with_templates(template_files)
     data, path, config = Dataset(data_dir), as_path(model_dir), recipe.training
     mesh = make_mesh(config.mesh)
     run = Run(path) if (path / RUN_FILE).exists() else None

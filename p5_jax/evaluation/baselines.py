@@ -6,8 +6,6 @@ from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import Ridge
 
 from p5_jax.evaluation.metrics import Outcomes, rating_errors, text_columns
 from p5_jax.evaluation.rankers import Rankers
@@ -68,6 +66,8 @@ class Baselines:
 
         found["user and item biases"] = self._ridge(one_hot, train, study)
         if "review" in template.fields:
+            from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
+
             reviews, train = data.column("review"), train[:_MOST_TEXTS]
             words = TfidfVectorizer(
                 token_pattern=r"\w+|[^\w\s]", ngram_range=(1, 2), sublinear_tf=True, max_features=100_000
@@ -80,6 +80,8 @@ class Baselines:
     def _ridge(
         self, features: Callable[[np.ndarray], sp.csr_array], train: np.ndarray, study: Study
     ) -> np.ndarray:
+        from sklearn.linear_model import Ridge
+
         rating, levels = self.data.rating, self.prompter.lexicon.scale.levels
         inputs, valid = features(train), self._rows(study.templates[0], "valid")
         models = [Ridge(penalty).fit(inputs, rating[train]) for penalty in _PENALTIES]

@@ -24,6 +24,7 @@ class T5Config:
 
     dropout_rate: float = 0.1
     attention_dropout: bool = True
+    fused_attention: bool = False  # cuDNN's kernel on a GPU, which has no dropout
     dtype: str = "auto"  # of activations: bfloat16 on accelerators, else float32. Weights are float32.
 
     word_embeddings: str = "zeros"  # how the whole-word table starts; "normal" is the paper's N(0, 1)
@@ -45,6 +46,8 @@ class T5Config:
     item_rows: int = 0  # of own vectors
     embedding_gain: float = 1.0  # a token's vector is its stored row times this
     query_gain: float = 1.0  # likewise for attention's queries
+    item_word_gain: float = 1.0  # and for items' words
+    item_bias_gain: float = 10.0  # and their biases
     embedding_rms: float = 1.0  # the size of token vectors, which added ones must match
 
     def __post_init__(self) -> None:
@@ -54,5 +57,7 @@ class T5Config:
             raise unknown("dtype", self.dtype, dtypes)
         if not (0 <= self.dropout_rate < 1 and 0 <= self.shortcut_dropout_rate < 1):
             raise P5Error("A dropout rate must be at least 0 and below 1.")
+        if self.fused_attention and self.attention_dropout and self.dropout_rate:
+            raise P5Error("T5Config.fused_attention needs T5Config.attention_dropout=False.")
         if self.item_samples is not None and self.item_samples < 2:
             raise P5Error("T5Config.item_samples must be 2 or more, or None.")

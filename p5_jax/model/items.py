@@ -23,7 +23,7 @@ from p5_jax.priors.codes import BRANCHES
 GROUPS, CLUSTERS, ITEMS = range(3)  # the tree's levels
 _AGES = 32
 # Adam moves every weight at about the same speed, so these set how fast each part of the head learns.
-_QUERY_GAIN, _POOLING_GAIN, _BIAS_GAIN, _COPY_GAIN = 0.3, 2, 10, 25
+_QUERY_GAIN, _POOLING_GAIN, _COPY_GAIN = 0.3, 2, 25
 
 
 class Query(NamedTuple):
@@ -63,6 +63,7 @@ class Items(nnx.Module):
         self.own = normal(rngs, 0.02, vocab=rows, embed=config.width)
         self.query = nnx.Param(jnp.eye(config.width), axes=("embed", None))
         self.bias = normal(rngs, 0, vocab=config.num_items)
+        self.word_gain, self.bias_gain = config.item_word_gain, config.item_bias_gain
         self.scale = config.item_scale or 1.0
         self.shortcuts, self.dropout_rate = config.item_shortcuts, config.shortcut_dropout_rate
         if self.shortcuts:
@@ -86,7 +87,10 @@ class Items(nnx.Module):
                 total += self.tree.vectors[level][...][self.tree.node(level, jnp.arange(self.count)[items])]
         if self.has_text:
             total = add_words(
-                total, self.words[...], self.word_numbers[:, items], self.word_weights[:, items]
+                total,
+                self.words[...],
+                self.word_numbers[:, items],
+                self.word_gain * self.word_weights[:, items],
             )
         return unit(total)
 
@@ -134,7 +138,7 @@ class Items(nnx.Module):
         else:
             vectors, biases = unit(self.tree.vectors[level][...][nodes]), self.tree.biases[level][...]
             shown = self.tree.node(level, query.items)
-        found = (query.vector[:, :, None] * vectors).sum(-1) + _BIAS_GAIN * biases[nodes]
+        found = (query.vector[:, :, None] * vectors).sum(-1) + self.bias_gain * biases[nodes]
         if self.shortcuts:
             found += (
                 self._copying(query, level)[:, :, None] * (nodes[..., None] == shown[:, None, None])
@@ -201,7 +205,7 @@ class Items(nnx.Module):
         self, query: Query, level: int, vectors: jax.Array, biases: jax.Array, places: jax.Array
     ) -> jax.Array:
         """Logits for nodes that every query shares. `places` [B, S] finds the prompts' items among them."""
-        found = logits(query.vector, vectors) + _BIAS_GAIN * biases
+        found = logits(query.vector, vectors) + self.bias_gain * biases
         if not self.shortcuts:
             return found
         add = jax.vmap(lambda row, places, biases: row.at[:, places].add(biases, mode="drop"))

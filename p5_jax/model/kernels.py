@@ -40,6 +40,20 @@ def _by_rows(x: jax.Array) -> jax.Array:
     )
 
 
+def fused_attention(queries: jax.Array, keys: jax.Array, values: jax.Array, bias: jax.Array) -> jax.Array:
+    """[B, H, Q or S, K] -> [B, Q, H, K], by cuDNN's kernel on a GPU in bfloat16, and by XLA's elsewhere."""
+    bias = jnp.broadcast_to(bias.astype(queries.dtype), (*queries.shape[:3], keys.shape[2]))
+    cudnn = jax.default_backend() == "gpu" and queries.dtype == jnp.bfloat16
+    return jax.nn.dot_product_attention(
+        queries.swapaxes(1, 2),
+        keys.swapaxes(1, 2),
+        values.swapaxes(1, 2),
+        bias,
+        scale=1,
+        implementation="cudnn" if cudnn else "xla",
+    )
+
+
 @jax.custom_vjp
 def cross_entropy(logits: jax.Array, targets: jax.Array) -> jax.Array:
     """Its gradient is one pass over the logits, with no scatter into them."""

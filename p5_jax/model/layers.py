@@ -13,7 +13,7 @@ from flax import nnx
 
 from p5_jax.model.config import T5Config
 from p5_jax.model.dropout import Dropout
-from p5_jax.model.kernels import matmul
+from p5_jax.model.kernels import fused_attention, matmul
 
 Features = Mapping[str, jax.Array]  # a batch, as prompts/packing.py names its arrays
 KeysValues = tuple[jax.Array, jax.Array]  # each [B, H, S, K]
@@ -86,7 +86,7 @@ class Attention(nnx.Module):
         self.key = normal(rngs, width**-0.5, embed=width, heads=inner)
         self.value = normal(rngs, width**-0.5, embed=width, heads=inner)
         self.out = normal(rngs, inner**-0.5, heads=inner, embed=width)
-        self.heads, self.query_gain = config.heads, config.query_gain
+        self.heads, self.query_gain, self.fused = config.heads, config.query_gain, config.fused_attention
         self.dropout_rate = None if config.attention_dropout else 0.0
 
     def keys_values(self, x: jax.Array) -> KeysValues:
@@ -95,9 +95,12 @@ class Attention(nnx.Module):
     def __call__(self, x: jax.Array, keys_values: KeysValues, bias: jax.Array, drop: Dropout) -> jax.Array:
         keys, values = keys_values
         queries = self._split(project(x, self.query) * self.query_gain)
-        scores = jnp.einsum("bhqk,bhsk->bhqs", queries, keys, preferred_element_type=jnp.float32)
-        weights = drop(jax.nn.softmax(scores + bias).astype(x.dtype), self.dropout_rate)
-        mixed = jnp.einsum("bhqs,bhsk->bhqk", weights, values).swapaxes(1, 2)
+        if self.fused and x.shape[1] % 2 == keys.shape[2] % 2 == 0:  # cuDNN takes even lengths only
+            mixed = fused_attention(queries, keys, values, bias)
+        else:
+            scores = jnp.einsum("bhqk,bhsk->bhqs", queries, keys, preferred_element_type=jnp.float32)
+            weights = drop(jax.nn.softmax(scores + bias).astype(x.dtype), self.dropout_rate)
+            mixed = jnp.einsum("bhqs,bhsk->bhqk", weights, values).swapaxes(1, 2)
         return project(mixed.reshape(*x.shape[:2], -1), self.out)
 
     def _split(self, x: jax.Array) -> jax.Array:

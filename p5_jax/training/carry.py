@@ -55,7 +55,7 @@ def check_unseen(old: Dataset, new: Dataset) -> None:
     still_trained = np.bincount(place[seen & ~held_out], minlength=len(pairs))
     if leaks := (seen & held_out & (visits > still_trained)[place]).sum():
         raise P5Error(
-            f"The run was trained on {leaks:,} of the rows that {new.path} holds out, so they can test nothing. "
+            f"The run was trained on {leaks:,} of the rows that {new.path} holds out. "
             "Prepare it with --split none, or start from a run that has not seen them."
         )
 

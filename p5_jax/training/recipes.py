@@ -1,30 +1,44 @@
 """The shipped recipes, for callers without gin. A test holds each equal to its file in gin/runs."""
 
+from typing import Any
+
+from p5_jax.errors import unknown
 from p5_jax.training.config import Recipe
 
+_ADDITIONS = {
+    **dict.fromkeys(("recency", "rating_prior", "item_text", "item_shortcuts", "item_leads"), True),
+    "item_samples": 2048,
+    "item_ids": "auto",
+    "rates": {"rating": 0.3, "explanation": 0.5, "review": 0.5, "direct": 0.1},
+    "templates": ("p5.tsv", "additions.tsv"),
+    "every_prefix": True,
+    "max_history": 20,
+    "train_candidates": 10,
+    "separators": (),
+    "rating_noise": False,
+    "word_dropout": 0.2,
+    "word_noise": 0.1,
+    "weights": {**{f"2-{number}": 0.1 for number in range(7, 13)}, "2-14": 24, "5-9": 2, "5-10": 2},
+    "prior": True,
+    "patience": 3,
+}
+_COMPACT = {
+    **{"width": 128, "heads": 2, "mlp_size": 256, "encoder_layers": 2, "decoder_layers": 1},
+    **{"tied_head": False, "attention_dropout": False, "lengths": {"inputs": 128, "targets": 32}},
+    **{"learning_rate": 2e-3, "epochs": 4, "min_steps": 2000, "weight_decay": 0.1},
+}
+_PRETRAINED = {"pretrained": "google-t5/t5-small", "feed": "seqio"}
+_SMALL = {**_ADDITIONS, **_PRETRAINED, "lengths": {"inputs": 256, "targets": 64}}
+RECIPES: dict[str, dict[str, Any]] = {
+    "compact": {**_ADDITIONS, **_COMPACT},
+    "small": _SMALL,
+    "base": {**_SMALL, "pretrained": "google-t5/t5-base", "learning_rate": 5e-4},
+    "paper": {**_PRETRAINED, "seed": 2022, "batch_size": 32, "word_embeddings": "normal"},
+}
 
-def paper() -> Recipe:
-    return Recipe().changed(
-        pretrained="google-t5/t5-small", feed="seqio", seed=2022, batch_size=32, word_embeddings="normal"
-    )
 
-
-def compact() -> Recipe:
-    return _with_additions().changed(
-        width=128,
-        heads=2,
-        mlp_size=256,
-        encoder_layers=2,
-        decoder_layers=1,
-        tied_head=False,
-        attention_dropout=False,
-        lengths={"inputs": 128, "targets": 32},
-        learning_rate=2e-3,
-        epochs=4,
-        min_steps=2000,
-        weight_decay=0.1,
-    )
-
-
-def _with_additions() -> Recipe:
-    return Recipe()
+def recipe(name: str = "compact", **settings: Any) -> Recipe:
+    """A shipped recipe. `settings` change any field of T5Config, PromptConfig or TrainConfig."""
+    if name not in RECIPES:
+        raise unknown("recipe", name, RECIPES)
+    return Recipe().changed(**RECIPES[name] | settings)

@@ -1,6 +1,7 @@
 """What a new run starts from: its prompter, the model's sizes and any weights that are not random."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.lexicon import Lexicon
 from p5_jax.training.config import Recipe
 
+# What items share learns faster than what is one item's own.
+_ITEM_GAINS: dict[str, Any] = {"item_word_gain": 10.0, "item_bias_gain": 2.0}
 _MOST_OWN_ROWS = 1 << 17  # under codes; Adam reads and writes every row at every step
 
 
@@ -28,7 +31,7 @@ def starting_model(recipe: Recipe, prompter: Prompter) -> tuple[T5Config, dict[s
     if pretrained:
         config = pretrained.config(config)
     config = dataclasses.replace(
-        config, vocab_size=lexicon.tokenizer.size, num_items=lexicon.item_token_count
+        config, vocab_size=lexicon.tokenizer.size, num_items=lexicon.item_token_count, **_ITEM_GAINS
     )
     if pretrained and training.pretrained_weights:
         weights = pretrained.weights(config)
@@ -42,8 +45,8 @@ def starting_model(recipe: Recipe, prompter: Prompter) -> tuple[T5Config, dict[s
         }
         config, weights = dataclasses.replace(config, **gains), {}  # type: ignore[arg-type]
     if config.item_scale is None:
-        # A sharper softmax fits more detail, which only more data can bear: 4 for 8,000 rows, 10 for 125,000.
-        scale = np.clip(0.2 * prompter.data.manifest.counts["train"] ** (1 / 3), 3, 14)
+        # A sharper softmax fits more detail, which only more data can bear: 5 for 8,000 rows, 12 for 125,000.
+        scale = np.clip(0.23 * prompter.data.manifest.counts["train"] ** (1 / 3), 3, 14)
         config = dataclasses.replace(config, item_scale=round(float(scale), 1))
     if config.num_items and config.item_text:
         tfidf = item_tfidf(prompter.data, min_items=2)

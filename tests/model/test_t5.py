@@ -55,9 +55,20 @@ def test_bfloat16_activations_stay_near_float32_and_gradients_stay_float32(make_
     assert ours.dtype == np.float32 and np.linalg.norm(ours - expected) < 0.15 * np.linalg.norm(expected)
 
 
+def test_fused_attention_gives_the_plain_loss_and_position_gradients(make_prompter, make_model):
+    prompter = make_prompter()
+    batch = pack(sample(prompter), RowShape(256, 48, 12))
+    (plain, expected), (fused, gradients) = (
+        loss_and_gradients(make_model(prompter, **changes), batch, 12)
+        for changes in ({}, {"fused_attention": True, "attention_dropout": False})
+    )
+    assert float(fused) == pytest.approx(float(plain), rel=1e-4)
+    np.testing.assert_allclose(gradients.encoder_bias.table[...], expected.encoder_bias.table[...], atol=1e-3)
+
+
 def test_an_item_vector_is_its_own_plus_its_words(make_prompter, make_model, shop):
     items = make_model(make_prompter()).items
-    total = items.own[...] + item_tfidf(shop, min_items=2) @ np.asarray(items.words[...])
+    total = items.own[...] + items.word_gain * item_tfidf(shop, min_items=2) @ np.asarray(items.words[...])
     np.testing.assert_allclose(
         items.vectors(), total / np.linalg.norm(total, axis=1, keepdims=True), atol=1e-5
     )

@@ -1,0 +1,142 @@
+"""Training steps, with dropout, clipping and AdamW, and equally many examples to an update."""
+
+import jax
+import numpy as np
+import torch
+import transformers
+from torch.nn.functional import cross_entropy
+
+import p5_jax
+from benchmarks.speed.bench import Bench, forward_flops
+from p5_jax.data.dataset import Dataset
+from p5_jax.model.config import T5Config
+from p5_jax.model.sharding import make_mesh
+from p5_jax.model.weights import Skeleton
+from p5_jax.prompts import packing
+from p5_jax.prompts.examples import Examples
+from p5_jax.prompts.feed import DirectFeed
+from p5_jax.prompts.ragged import Ragged
+from p5_jax.training import setup
+from p5_jax.training.config import Recipe
+from p5_jax.training.step import Trainer
+
+
+def pretrained(bench: Bench, data: str, model: str) -> None:
+    recipe = p5_jax.recipe("paper", pretrained=model)
+    rows, steps, each = (64, bench.count(2) // 4, 64) if bench.gpu else (10, bench.count(2), 4)
+    ours, config, block = _ours(bench, data, recipe, rows, steps)
+    lengths = [block[side].lengths for side in ("inputs", "targets")]
+    peers = {
+        "transformers, padded as P5 does": _peer(
+            bench, config, block, np.arange(len(lengths[0])), steps, max(each, 16)
+        ),
+        "transformers, sorted by length": _peer(bench, config, block, np.argsort(lengths[0]), steps, each),
+    }
+    flops = 3 * forward_flops(config, *lengths, lengths[1] * config.vocab_size)
+    bench.show(f"Train {model}, {lengths[0].mean():.0f} input tokens an example", ours, peers, flops)
+
+
+def compact(bench: Bench, data: str) -> None:
+    steps = bench.count(16)
+    ours, config, block = _ours(bench, data, p5_jax.recipe("compact"), 64, steps)
+    lengths = [block[side].lengths for side in ("inputs", "targets")]
+    peer = max(_peer(bench, config, block, np.argsort(lengths[0]), steps, each) for each in (128, 512))
+    items = min(config.item_samples or config.num_items, config.num_items)
+    flops = 3 * forward_flops(config, *lengths, lengths[1] * config.vocab_size + items)
+    title = f"Train compact, {lengths[0].mean():.0f} input tokens an example"
+    bench.show(title, ours, {"transformers, sorted by length": peer}, flops)
+
+
+def _ours(bench: Bench, data: str, recipe: Recipe, rows: int, steps: int) -> tuple[float, T5Config, Examples]:
+    """The rate, the model's sizes, and the examples that were trained on."""
+    prompter = setup.new_prompter(Dataset(data), recipe)
+    feed, (config, weights) = DirectFeed(prompter, 0), setup.starting_model(recipe, prompter)
+    batches = [feed.batch(rows, step) for step in range(steps)]
+    slots = min(feed.shape.targets, feed.shape.examples * prompter.plan.most_target_items())
+    trainer = Trainer(Skeleton(config), recipe.training, make_mesh((1, 1, 1)), 1000, slots)
+    state = trainer.initial_state(weights)
+
+    def train() -> None:
+        nonlocal state
+        for step, batch in enumerate(batches):
+            state, _ = trainer.step(state, batch, step)
+        jax.block_until_ready(state)
+
+    block = _unpacked(packing.stack_rows(batches))
+    return bench.ours(train, len(block["inputs"])), config, block
+
+
+def _unpacked(batch: packing.Batch) -> Examples:
+    found = {}
+    for side in ("inputs", "targets"):
+        segments = batch[f"{side}_segments"]
+        owners = (segments + np.arange(len(segments))[:, None] * (segments.max() + 1))[segments > 0]
+        found[side] = Ragged.of(batch[side][segments > 0], np.unique(owners, return_counts=True)[1])
+    return found
+
+
+class _Peer(torch.nn.Module):
+    """transformers' T5 at our sizes. Like ours, it computes no logits on padding, and samples the items.
+
+    It has none of our added embeddings, item words or shortcuts, so it does less than ours.
+    """
+
+    def __init__(self, ours: T5Config) -> None:
+        super().__init__()
+        sizes = {
+            "d_model": ours.width,
+            "d_kv": ours.head_size,
+            "d_ff": ours.mlp_size,
+            "num_heads": ours.heads,
+        }
+        layers = {"num_layers": ours.encoder_layers, "num_decoder_layers": ours.decoder_layers}
+        form = "gated-gelu" if ours.gated else "relu"
+        vocabulary = ours.vocab_size + ours.num_items
+        self.t5 = transformers.T5Model(
+            transformers.T5Config(
+                vocab_size=vocabulary, feed_forward_proj=form, use_cache=False, **sizes, **layers
+            )
+        )
+        for module in self.t5.modules():
+            if isinstance(getattr(module, "dropout", None), float) and not ours.attention_dropout:
+                module.dropout = 0.0
+        self.text, self.samples = ours.vocab_size, min(ours.item_samples or ours.num_items, ours.num_items)
+
+    def forward(self, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        before = torch.nn.functional.pad(targets[:, :-1], (1, 0))
+        states = self.t5(inputs, inputs > 0, decoder_input_ids=before).last_hidden_state[targets > 0]
+        states, targets, table = states * states.shape[1] ** -0.5, targets[targets > 0], self.t5.shared.weight
+        loss = cross_entropy(states @ table[: self.text].T, targets.clamp(max=self.text - 1))
+        if self.samples:
+            items = targets >= self.text
+            logits = states[items] @ table[self.text : self.text + self.samples].T
+            loss = loss + cross_entropy(logits, targets[items] % self.samples, reduction="sum") / len(targets)
+        return loss
+
+
+def _peer(bench: Bench, config: T5Config, block: Examples, order: np.ndarray, steps: int, each: int) -> float:
+    model = _Peer(config).to(bench.device).train()
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
+    forward = torch.compile(model, dynamic=True) if bench.gpu else model
+    updates = [
+        [
+            [
+                torch.from_numpy(block[side].take(part).padded()).long().to(bench.device)
+                for side in ("inputs", "targets")
+            ]
+            for part in np.array_split(update, max(1, round(len(update) / each)))
+        ]
+        for update in np.array_split(order, steps)
+    ]
+
+    def train(updates: list[list[list[torch.Tensor]]]) -> None:
+        for update in updates:
+            for inputs, targets in update:
+                with torch.autocast(bench.device, torch.bfloat16, enabled=bench.gpu):
+                    loss = forward(inputs, targets)
+                loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+
+    return bench.peer(lambda: train(updates), len(order), lambda: train([[[x[:2] for x in updates[0][0]]]]))

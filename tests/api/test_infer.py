@@ -1,0 +1,129 @@
+import json
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from p5_jax.api.infer import infer
+from p5_jax.api.trained import Trained
+from p5_jax.decoding.job import Job
+from p5_jax.errors import P5Error
+
+
+@pytest.fixture(scope="module")
+def trained(trained_run):
+    return Trained(trained_run)
+
+
+def read(paths):
+    return [json.loads(line) for path in paths for line in path.read_text().splitlines()]
+
+
+def write(path, lines):
+    path.write_text("\n".join(line if isinstance(line, str) else json.dumps(line) for line in lines))
+    return path
+
+
+def test_three_shards_equal_one_and_parquet_equals_jsonl(trained, shop, tmp_path):
+    whole = read(infer(trained, tmp_path))
+    assert [line["user_id"] for line in whole] == shop.users["user_id"].to_pylist()
+    parts = [infer(trained, tmp_path, shards=3, shard=shard)[0] for shard in (2, 0, 1)]
+    assert read(sorted(parts)) == whole and all(read([part]) for part in parts)
+    assert {path.name.split("-of-")[1] for path in tmp_path.iterdir()} == {"00003", "00003.COMPLETED"}
+    assert pq.read_table(infer(trained, tmp_path, output_format="parquet")[0]).to_pylist() == whole
+
+
+def test_a_finished_shard_is_skipped_only_for_the_same_job(trained, trained_run, shop, tmp_path, monkeypatch):
+    calls, answers = [], Job.answers
+    monkeypatch.setattr(Job, "answers", lambda *a: calls.append(1) or answers(*a))
+    user, item = shop.users["user_id"][0].as_py(), shop.items["item_id"][0].as_py()
+    file, out = write(tmp_path / "in.jsonl", [{"user_id": user}]), tmp_path / "out"
+
+    def runs(model=trained, **options):
+        calls.clear()
+        infer(model, out, input_file=file, **options)
+        return bool(calls)
+
+    assert runs() and not runs()
+    assert runs(count=3) and runs()
+    assert runs(excluded_file=write(tmp_path / "no.txt", [item])) and runs()
+    write(file, [{"user_id": user, "exclude": [item]}])
+    assert runs() and not runs(Trained(shutil.copytree(trained_run, tmp_path / "copy")))
+    next(out.glob("*.COMPLETED")).unlink()
+    assert runs()
+    other = Trained(trained_run)
+    other.progress = other.progress | {"seconds": 0}
+    assert runs(other)
+
+
+def test_every_line_of_a_file_gets_an_answer_or_a_reason(trained, shop, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("logging.Logger.warning", lambda _, text: caplog.records.append(text))
+    user, items = shop.users["user_id"][0].as_py(), shop.items["item_id"].to_pylist()
+    own = [items[item] for item in shop.item[: shop.offsets[1]]]
+    requests = [
+        {"user_id": user},
+        {"User ID": user, "history": [*own, "gone"], "id": 7},
+        "",
+        {"history": items[:3], "candidates": [items[9], items[5], "gone", items[5]]},
+        {"user_id": "nobody", "exclude": [items[shop.popularity.argmax()]]},
+        "not json",
+        {"user_id": user, "exlude": []},
+        {"inputs": f"How many stars will user_{user} give item_{items[0]}?"},
+        {"history": "P0001"},
+    ]
+    file = write(tmp_path / "in.jsonl", requests)
+    lines = read(infer(trained, tmp_path / "out", input_file=file))
+    assert [line["line"] for line in lines] == [1, 2, 4, 5, 6, 7, 8, 9]
+    known, given, listed, stranger, broken, misspelt, free, no_list = lines
+    assert known["items"] == given["items"] == read(infer(trained, tmp_path / "all"))[0]["items"]
+    assert (given["id"], given["unknown_items"]) == ("7", ["gone"])
+    assert sorted(listed["items"]) == sorted([items[5], items[9]])
+    assert (stranger["unknown_user"], stranger["fallback"]) == (True, "popularity")
+    counts = shop.popularity[[items.index(item) for item in stranger["items"]]]
+    assert counts.tolist() == sorted(shop.popularity)[-2:-12:-1]
+    assert "not JSON" in broken["error"] and "Did you mean exclude" in misspelt["error"]
+    assert 1 <= free["prediction"] <= 5 and "must be a list" in no_list["error"]
+    assert any("3 of 8 lines could not be answered" in text for text in caplog.records)
+    table = pq.read_table(infer(trained, tmp_path / "out", input_file=file, output_format="parquet")[0])
+    assert table["error"].to_pylist() == [line.get("error") for line in lines]
+    pq.write_table(pa.table({"user_id": [user], "history": [own]}), tmp_path / "in.parquet")
+    assert (
+        read(infer(trained, tmp_path / "out", input_file=tmp_path / "in.parquet"))[0]["items"]
+        == known["items"]
+    )
+
+
+@pytest.mark.parametrize(
+    "text", ["{0}\n{1}\n\n{2}\nother\n", "\ufeffIn stock\r\nTitle;SKU\r\na;{0}\r\n;\r\nb;{1}\r\nc;{2}\r\n"]
+)
+def test_lists_of_allowed_and_excluded_items(trained, shop, tmp_path, text):
+    items = shop.items["item_id"].to_pylist()[:3]
+    allowed, excluded = write(tmp_path / "a.csv", [text.format(*items)]), write(tmp_path / "e.txt", items[2:])
+    lines = read(infer(trained, tmp_path, allowed_file=allowed, excluded_file=excluded, hide_seen=False))
+    assert {frozenset(line["items"]) for line in lines} == {frozenset(items[:2])}
+    with pytest.raises(P5Error, match="leave none"):
+        infer(trained, tmp_path, allowed_file=excluded, excluded_file=excluded)
+
+
+def test_score_mode_gives_the_targets_log_probability(trained, shop, tmp_path):
+    review = {"user_id": shop.users["user_id"][0].as_py(), "review": shop.column("review")[0].as_py()}
+    file = write(tmp_path / "in.jsonl", [review | {"rating": stars} for stars in range(1, 6)] + [review])
+    *scored, lacking = read(infer(trained, tmp_path, input_file=file, prompt="4-2", mode="score"))
+    chances = np.exp([line["score"] for line in scored])
+    assert 0.8 < chances.sum() < 1 and lacking["error"] == "Prompt 4-2 needs rating."
+    predicted = read(infer(trained, tmp_path, input_file=file, prompt="4-2"))[-1]["prediction"]
+    assert predicted == pytest.approx(chances @ np.arange(1, 6) / chances.sum(), abs=0.05)
+
+
+def test_a_seqio_task_is_decoded_and_scored(trained, shop, tmp_path):
+    predicted, scored = (
+        read(infer(trained, tmp_path, task="p5_rating", mode=mode, shards=2)) for mode in ("predict", "score")
+    )
+    assert [line["inputs"] for line in predicted] == [line["inputs"] for line in scored]
+    assert len(scored) == shop.num_users
+    right = [a["prediction"] == a["inputs"]["targets_pretokenized"] for a in predicted]
+    assert any(right) and all(
+        ok for ok, line in zip(right, scored, strict=True) if line["score"] > np.log(0.5)
+    )

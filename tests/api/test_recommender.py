@@ -1,0 +1,109 @@
+import json
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import p5_jax
+from p5_jax.api.trained import Trained
+from p5_jax.data.dataset import Dataset
+from p5_jax.decoding.search import search
+from p5_jax.errors import P5Error
+
+STORED = Path(__file__).parent.parent / "stored"
+
+
+@pytest.fixture(scope="module")
+def recommender(trained_run):
+    return p5_jax.Recommender(trained_run)
+
+
+def test_one_input_or_many_give_the_batch_jobs_lists(recommender, trained_run, tmp_path):
+    lines = list(map(json.loads, p5_jax.infer(trained_run, tmp_path)[0].read_text().splitlines()))[:4]
+    users = [line["user_id"] for line in lines]
+    assert [one.items for one in recommender.recommend(users)] == [line["items"] for line in lines]
+    one = recommender.recommend(users[0], k=3, excluded=lines[0]["items"][:1])
+    assert one.items == lines[0]["items"][1:4] and one.scores == pytest.approx(
+        lines[0]["scores"][1:4], abs=1e-4
+    )
+    assert recommender.recommend([]) == []
+
+
+def test_histories_of_any_length_share_a_compiled_program(recommender, shop):
+    items = shop.items["item_id"].to_pylist()
+    recommender.recommend(history=items[:1])
+    programs = search._cache_size()
+    for length in range(2, 30, 3):
+        assert not set(recommender.recommend(history=items[:length]).items) & set(items[:length])
+    assert search._cache_size() == programs
+
+
+def test_the_other_families(recommender, shop):
+    user, items = shop.users["user_id"][0].as_py(), shop.items["item_id"].to_pylist()
+    ranked = recommender.rank(user, items[:30], prior=False)
+    best = recommender.recommend(user, k=30, allowed=items[:30], hide_seen=False, prior=False)
+    assert ranked.items == best.items
+    rows = shop.rows("train")[:64]
+    users, rated = (shop.column(name).take(rows).to_pylist() for name in ("user_id", "item_id"))
+    assert np.corrcoef(recommender.rate(users, rated), shop.rating[rows])[0, 1] > 0.5
+    assert recommender.explain(user, items[0], rating=5, feature="lid").startswith("the ")
+    assert recommender.summarize(shop.column("review")[0].as_py())[0].isupper()
+    with pytest.raises(P5Error, match="Input 1: The run's data has no item 'gone'"):
+        recommender.rate(user, [items[0], "gone"])
+    with pytest.raises(P5Error, match="equally long"):
+        recommender.rate([user], items[:2])
+
+
+def test_an_added_item_is_known_by_its_text(trained_run, shop):
+    recommender, rows = p5_jax.Recommender(trained_run), shop.items.to_pylist()
+    tents, coffee = (
+        [r["item_id"] for r in rows if r["categories"] == kind] for kind in ("Camping", "Coffee")
+    )
+    before = recommender.rank(history=tents[:2], candidates=coffee, prior=False)
+    new = {
+        "item_id": ["tent", "cup"],
+        "title": ["Pro Camping Tent", "Pro Coffee Cup"],
+        "categories": ["Camping", "Coffee"],
+    }
+    recommender.add_items(pa.table(new))
+    for prior in (False, True):
+        found = recommender.rank(history=[tents[:3], coffee[:3]], candidates=["cup", "tent"], prior=prior)
+        assert [one.items[0] for one in found] == ["tent", "cup"]
+        assert len(set(recommender.recommend(history=["tent"], k=5, prior=prior).items) & set(tents)) >= 3
+    assert recommender.rank(history=tents[:2], candidates=coffee, prior=False).items[:2] == before.items[:2]
+    with pytest.raises(P5Error, match="no other item has"):
+        recommender.add_items({"item_id": "cup", "title": "Cup"})
+
+
+@pytest.mark.parametrize("archive", sorted(STORED.glob("run-format-*")), ids=lambda path: path.name)
+def test_a_stored_run_still_gives_its_lists(archive, tmp_path):
+    """Each archive holds a run, with its prepared data, and the lists that its own release wrote."""
+    with tarfile.open(archive) as tar:
+        tar.extractall(tmp_path / "run", filter="data")
+    expected = list(map(json.loads, (tmp_path / "run/expected.jsonl").read_text().splitlines()))
+    found = p5_jax.Recommender(tmp_path / "run").recommend([line["user_id"] for line in expected], k=3)
+    assert [one.items for one in found] == [line["items"] for line in expected]
+    np.testing.assert_allclose(
+        [one.scores for one in found], [line["scores"] for line in expected], atol=1e-3
+    )
+    for name, opener, folder in (("run.json", Trained, "run"), ("manifest.json", Dataset, "run/data")):
+        file = tmp_path / folder / name
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 99}))
+        with pytest.raises(P5Error, match=r"format 99\. Upgrade"):
+            opener(tmp_path / folder)
+
+
+def test_importing_loads_no_tensorflow_or_gin_and_changes_no_setting():
+    program = """
+import logging, os, sys, jax
+before = dict(os.environ), dict(jax.config.values), list(logging.root.handlers)
+from p5_jax import *
+after = dict(os.environ), {name: jax.config.values[name] for name in before[1]}, list(logging.root.handlers)
+assert after == before
+assert not {"tensorflow", "gin"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

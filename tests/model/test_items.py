@@ -1,0 +1,93 @@
+import copy
+
+import jax
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from p5_jax.data.dataset import Dataset
+from p5_jax.data.prepare import prepare
+from p5_jax.data.synthetic import write_shop
+from p5_jax.decoding.predictor import Predictor
+from p5_jax.model.items import Items
+from p5_jax.model.kernels import matmul
+from p5_jax.model.loss import summed_loss
+from p5_jax.priors.codes import BRANCHES, cluster_items, join_clusters
+from p5_jax.prompts.packing import RowShape, pack
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """More items than one group holds."""
+    folder = tmp_path_factory.mktemp("large")
+    reviews, items = write_shop(folder, users=500, items=1500)
+    return Dataset(prepare(reviews, folder / "data", items=items).path)
+
+
+def examples_of(prompter, count):
+    template, cases = prompter.templates["2-14"], prompter.sampler.plain(prompter.data.rows("test")[:count])
+    return {**prompter.inputs(template, cases)[0], "targets": prompter.targets(template, cases)[0]}, cases
+
+
+def test_clusters_are_full_and_hold_like_items(large):
+    clusters = cluster_items(large)
+    assert set(np.bincount(clusters)[:-1]) == {BRANCHES} and clusters.max() >= BRANCHES
+    kinds = np.unique(large.items["categories"].to_pylist(), return_inverse=True)[1]
+    assert sum(np.bincount(kinds[clusters == c]).max() for c in set(clusters)) > 0.8 * large.num_items
+
+
+def test_a_new_item_joins_its_twins_cluster(large):
+    clusters, newer = cluster_items(large), copy.copy(large)
+    newer.items, newer.num_items = pa.concat_tables([large.items, large.items[7:8]]), large.num_items + 1
+    vars(newer).pop("popularity")
+    joined = join_clusters(newer, clusters, np.append(np.arange(large.num_items), -1))
+    twins = np.array(large.items["title"].to_pylist()) == large.items["title"][7].as_py()
+    assert joined[:-1].tolist() == clusters.tolist() and joined[-1] in clusters[twins]
+
+
+def test_under_codes_search_and_training_share_one_distribution(large, make_prompter, make_model):
+    prompter = make_prompter(large, item_ids="codes", prompts=["2-14"])
+    predictor, (block, cases) = Predictor(make_model(prompter), prompter), examples_of(prompter, 2)
+    prompts = {name: x for name, x in block.items() if name != "targets"}
+    top = predictor.top(prompts, "item_number", large.num_items)
+    assert (np.sort(top.items) == np.arange(large.num_items)).all()
+    np.testing.assert_allclose(np.exp(top.scores).sum(1), 1, atol=1e-4)
+    own = top.scores[top.items == cases.item[:, None]]
+    np.testing.assert_allclose(
+        predictor.score(prompts, "item_number", cases.item[:, None])[:, 0], own, atol=1e-4
+    )
+    loss, batch = jax.jit(summed_loss, static_argnums=2), pack(block, RowShape(32, 2, 1))
+    # Each answer is two tokens, and with no item slots the loss leaves the item head out.
+    head = loss(predictor.model, batch, 1) - loss(predictor.model, batch, 0)
+    assert float(head) == pytest.approx(-own.sum() / 2, abs=1e-3)
+
+
+def test_a_sampled_softmax_estimates_the_whole_from_few_vectors(
+    large, make_prompter, make_model, monkeypatch
+):
+    prompter = make_prompter(large, prompts=["2-14"])
+    model = make_model(
+        prompter, item_samples=500, dropout_rate=0.0, shortcut_dropout_rate=0.0, item_scale=2.0
+    )
+    model.items.bias[...] *= 0.1
+    model.items.copying[...] *= 0.05
+    batch = pack(examples_of(prompter, 16)[0], RowShape(64, 16, 8))
+    sampled = jax.jit(lambda seed: summed_loss(model, batch, 8, seed))
+    estimates = [float(sampled(np.uint32(seed))) for seed in (0, 500, 1000)]
+    assert len(set(estimates)) == 3
+    assert np.mean(estimates) == pytest.approx(
+        float(jax.jit(lambda: summed_loss(model, batch, 8))()), rel=0.01
+    )
+    monkeypatch.setattr(Items, "table_for", lambda self, *_: self.vectors())
+    assert float(jax.jit(lambda: summed_loss(model, batch, 8, np.uint32(0)))()) == pytest.approx(estimates[0])
+
+
+def test_the_written_out_gradient_of_a_product_is_the_plain_one():
+    x, weight = (
+        np.random.default_rng(0).normal(size=shape).astype(np.float32) for shape in ((2, 5, 3), (3, 4))
+    )
+    ours, plain = (
+        jax.grad(lambda *a, f=f: (f(*a) ** 2).sum(), (0, 1))(x, weight) for f in (matmul, jax.numpy.matmul)
+    )
+    for one, other in zip(ours, plain, strict=True):
+        np.testing.assert_allclose(one, other, rtol=1e-5, atol=1e-5)
