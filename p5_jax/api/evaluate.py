@@ -8,7 +8,6 @@ from pathlib import Path
 from p5_jax.api.trained import Trained
 from p5_jax.data.dataset import Dataset
 from p5_jax.decoding.predictor import Predictor
-from p5_jax.decoding.prior import FEATURES
 from p5_jax.decoding.ranker import Ranker
 from p5_jax.errors import P5Error
 from p5_jax.evaluation import report, transfer
@@ -20,6 +19,7 @@ from p5_jax.evaluation.studies import Kind, Users, default_prompts, plan_studies
 from p5_jax.evaluation.tables import Json, Table, best_baseline, tables_of
 from p5_jax.folders import as_path
 from p5_jax.training.log import read_log
+from p5_jax.training.serving import TERMS
 
 _log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ def evaluate(
         "transfer": transfer_dir and Path(transfer_dir).resolve().name,
         "data_fingerprint": prompter.data.manifest.fingerprint,
         "hide_seen": trained.hide_seen,
-        "prior": {way: dict(zip(FEATURES, x.tolist(), strict=True)) for way, x in ranker.weights.items()},
+        "prior": {way: dict(zip(TERMS[way], x.tolist(), strict=True)) for way, x in ranker.weights.items()},
         "headline": _headline(shown),
         "tables": shown,
         "breakdowns": ranking.breakdowns(prompter.data) if ranking else [],

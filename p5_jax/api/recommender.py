@@ -142,7 +142,7 @@ class Recommender:
                 f"This run learnt no prompt that gives a {getattr(wanted, 'value', wanted)} from these."
             )
         template = max(able, key=lambda template: len(needs(template) & given.keys()))
-        return self._call(self.trained.job(prior=False), template, lambda line: line["prediction"], **given)
+        return self._call(self.trained.job(), template, lambda line: line["prediction"], **given)
 
     def _call(self, job: Job, template: Template | None, result: Any, **given: Any) -> Any:
         many = {name: list(value) for name, value in given.items() if _is_many(name, value)}

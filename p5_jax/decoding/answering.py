@@ -1,6 +1,7 @@
 """Answers a block of requests: picks each one's prompt, and says what could not be found or done."""
 
 import collections
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -137,9 +138,12 @@ class _Block:
         prompts = examples.stack([reading.prompts for reading in readings])
         if self._job.mode == "score":
             return self._job.scores(prompts, Ragged.from_lists([reading.targets for reading in readings]))
-        history = Ragged.from_lists([reading.history for reading in readings])
-        candidates = Ragged.from_lists([reading.candidates for reading in readings]) if listed else None
-        lines = self._job.predictions(
-            template, prompts, history, candidates, self._found.excluded.take(index)
+        cases = dataclasses.replace(
+            self._found.cases(template, index),
+            user=np.array([reading.user for reading in readings]),
+            item=np.array([reading.item for reading in readings]),
+            history=Ragged.from_lists([reading.history for reading in readings]),
+            candidates=Ragged.from_lists([reading.candidates for reading in readings]),
         )
+        lines = self._job.predictions(template, prompts, cases, listed, self._found.excluded.take(index))
         return [{"prompt": template.id, "family": template.family, **line} for line in lines]

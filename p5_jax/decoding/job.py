@@ -8,6 +8,7 @@ from scipy.special import expit
 
 from p5_jax.decoding.predictor import Ranking
 from p5_jax.decoding.ranker import HIDDEN, KEPT, LISTED, Asked, Ranker
+from p5_jax.decoding.rater import RATING, Rated, takes_prior
 from p5_jax.errors import P5Error, unknown
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.lexicon import CHOICES
@@ -50,29 +51,26 @@ class Job:
             )
             cases = dataclasses.replace(cases, candidates=Ragged.from_matrix(items, items >= 0))
             return self._lists(predictor.rank_by_yes_no(template, cases))
-        candidates = cases.candidates if listed else None
-        return self.predictions(
-            template, predictor.prompts(template, cases), cases.history, candidates, excluded
-        )
+        return self.predictions(template, predictor.prompts(template, cases), cases, listed, excluded)
 
     def predictions(
-        self,
-        template: Template,
-        prompts: Examples,
-        history: Ragged,
-        candidates: Ragged | None = None,
-        excluded: Ragged | None = None,
+        self, template: Template, prompts: Examples, cases: Cases, listed: bool, excluded: Ragged | None
     ) -> list[Line]:
-        """For filled prompts, decoded as `template` is: items, a rating, a choice or text."""
+        """For prompts about the cases, decoded as `template` is: items, a rating, a choice or text."""
         predictor, field = self.ranker.predictor, template.answer_field or ""
         if template.answer is Answer.ITEM:
-            asked = Asked(prompts, field, history, excluded, self.allowed)
-            if candidates is None:
+            asked = Asked(prompts, field, cases.history, excluded, self.allowed)
+            if not listed:
                 return self._lists(self.ranker.best(asked, self._way, self.count or MOST_ITEMS))
             way = LISTED if "candidates" in template.fields else KEPT
-            return self._lists(self.ranker.listed(asked, candidates).by(self.ranker.weights.get(way)))
+            return self._lists(self.ranker.listed(asked, cases.candidates).by(self.ranker.weights.get(way)))
         if template.answer is Answer.RATING:
-            return [{"prediction": rating} for rating in predictor.ratings(prompts, field).round(4).tolist()]
+            ratings, weights = predictor.ratings(prompts, field), self.ranker.weights.get(RATING)
+            if weights is not None and takes_prior(template):
+                ratings = Rated.of(predictor.prompter, ratings, cases.user, cases.item, cases.row).scores(
+                    weights
+                )
+            return [{"prediction": rating} for rating in ratings.round(4).tolist()]
         if template.answer is Answer.CHOICE:
             return [
                 {"prediction": CHOICES[field][odds > 0], "probability": round(float(expit(abs(odds))), 4)}

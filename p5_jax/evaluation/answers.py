@@ -4,6 +4,7 @@ import numpy as np
 
 from p5_jax.decoding.predictor import BEAMS
 from p5_jax.decoding.ranker import HIDDEN, KEPT, LISTED, Asked, Ranker
+from p5_jax.decoding.rater import RATING, Rated, takes_prior
 from p5_jax.evaluation.metrics import Outcomes, rating_errors, text_columns
 from p5_jax.evaluation.studies import Kind, Study, true_choices
 from p5_jax.prompts.lexicon import CHOICES
@@ -47,6 +48,11 @@ def grade(
     elif study.kind is Kind.RATING:
         ratings = predictor.ratings(prompts, field)
         outcomes = [study.outcomes(error=rating_errors(ratings, cases.rating, lexicon.scale.levels))]
+        if RATING in ranker.weights and takes_prior(template):
+            ratings = Rated.of(prompter, ratings, cases.user, cases.item, cases.row).scores(
+                ranker.weights[RATING]
+            )
+            systems[template.id + WITH_PRIOR] = [study.outcomes(error=ratings - cases.rating)]
         answers = [f"{rating:.2f}" for rating in ratings[:SAMPLES]]
     elif study.kind is Kind.CHOICE:
         odds = predictor.log_odds(prompts, field)

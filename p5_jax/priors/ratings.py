@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from p5_jax.data.dataset import TRAIN, Dataset
+from p5_jax.priors.rules import DECAY, HISTORY
 
 LEVELS = 24
 _REACH = 1.5  # the outermost levels, in standard deviations of the ratings
@@ -31,14 +32,15 @@ class RatingPrior:
     standardised: np.ndarray  # for each row; NaN unless it is a rated training row
     users: Leaning
     items: Leaning
+    mean: float = 0.0
+    deviation: float = 1.0
 
     @staticmethod
     def of(data: Dataset) -> "RatingPrior":
         known = (data.split == TRAIN) & ~np.isnan(data.rating)
-        standardised = np.full(len(known), np.nan)
-        if known.any():
-            ratings = data.rating[known]
-            standardised[known] = (ratings - ratings.mean()) / (ratings.std() or 1)
+        ratings = data.rating[known]
+        mean, deviation = (ratings.mean(), ratings.std() or 1) if known.any() else (0, 1)
+        standardised = np.where(known, (data.rating - mean) / deviation, np.nan)
 
         def leaning(owners: np.ndarray, size: int, shrinkage: int) -> Leaning:
             return Leaning(
@@ -46,13 +48,36 @@ class RatingPrior:
             )
 
         users = leaning(data.user[known], data.num_users, _USER_SHRINKAGE)
-        return RatingPrior(standardised, users, leaning(data.item[known], data.num_items, _ITEM_SHRINKAGE))
+        items = leaning(data.item[known], data.num_items, _ITEM_SHRINKAGE)
+        return RatingPrior(standardised, users, items, mean, deviation)
 
     def for_domain(self, target: Dataset, own_user: np.ndarray) -> "RatingPrior":
         """For another data set, reading none of its ratings: users keep their leanings; items have none."""
         users = Leaning(self.users.sums[own_user], self.users.counts[own_user])
         items = Leaning(np.zeros(target.num_items), np.ones(target.num_items))
         return RatingPrior(np.full(len(target.user), np.nan), users, items)
+
+    def terms(self, data: Dataset, users: np.ndarray, items: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """[cases, 3]: the user's leaning, the item's, and how generous the user has lately been.
+
+        "Lately" is before the row, or with a row of -1, at the end of the user's history.
+        """
+        ends, nothing = (
+            np.where(rows >= 0, data.history_end[rows], data.offsets[users + 1]),
+            np.array([np.nan]),
+        )
+        earlier = np.maximum(ends[:, None] - 1 - np.arange(HISTORY), 0)
+        above = (data.rating[earlier] - self.mean) / self.deviation - self.items.of(
+            data.item[earlier], self.standardised[earlier]
+        )
+        counted = (
+            (np.arange(HISTORY) < (ends - data.offsets[users])[:, None])
+            & (users >= 0)[:, None]
+            & ~np.isnan(above)
+        )
+        weights = counted * DECAY ** np.arange(HISTORY)
+        lately = (weights * np.nan_to_num(above)).sum(1) / (weights.sum(1) + 1)
+        return np.column_stack([self.users.of(users, nothing), self.items.of(items, nothing), lately])
 
     def levels(
         self, users: np.ndarray | None, items: np.ndarray | None, rows: np.ndarray | None = None

@@ -34,6 +34,8 @@ class Reading:
     """A question, ready for the model."""
 
     prompts: Examples
+    user: int  # -1 for none
+    item: int  # likewise
     history: list[int]
     candidates: list[int]
     targets: list[int]  # the tokens of an answer to be scored
@@ -158,17 +160,14 @@ class Question:
             raise P5Error(
                 f"The question has {tokens.lengths[0]:,} tokens; the most is {prompter.longest_prompt:,}."
             )
-        users = None if self.user is None else np.array([self.user])
-        leanings = prompter.leanings(
-            template, users, np.array(self._lists[-1].numbers[:1]) if self._lists else None
-        )
+        user, item = -1 if self.user is None else self.user, self._lists[-1].numbers[0] if self._lists else -1
+        leanings = prompter.leanings(template, np.array([user]), np.array([item]))
         prompts = examples.encoder_features(
             prompter.lexicon, tokens, np.append(Ragged.join(ages).values, 0), leanings
         )
         targets = [] if target is None else self._answer(template, target)
-        return Reading(
-            prompts, history.numbers if history else [], candidates.numbers if candidates else [], targets
-        )
+        lists_of = [one.numbers if one else [] for one in (history, candidates)]
+        return Reading(prompts, user, item, lists_of[0], lists_of[1], targets)
 
     def _answer(self, template: Template, text: str) -> list[int]:
         fields = self._prompter.fields

@@ -18,7 +18,7 @@ _ADDITIONS = {
     "rating_noise": False,
     "word_dropout": 0.2,
     "word_noise": 0.1,
-    "weights": {**{f"2-{number}": 0.1 for number in range(7, 13)}, "2-14": 24, "5-9": 2, "5-10": 2},
+    "weights": {**{f"2-{number}": 0.1 for number in range(7, 13)}, "2-14": 24, "5-9": 8, "5-10": 2},
     "prior": True,
     "patience": 3,
 }

@@ -8,25 +8,31 @@ import numpy as np
 
 from p5_jax.decoding.prior import FEATURES
 from p5_jax.decoding.ranker import HIDDEN, KEPT, WAYS
+from p5_jax.decoding.rater import RATING, RATING_TERMS
 
 Figures = Mapping[str, float]
+TERMS = {**dict.fromkeys(WAYS, FEATURES), RATING: RATING_TERMS}  # the prior's, for each way that it is used
 
 
 @dataclasses.dataclass(frozen=True)
 class Serving:
     hide_seen: bool | None  # None where nothing was validated
-    weights: Mapping[str, np.ndarray]  # the prior's, for each way of ranking
+    weights: Mapping[str, np.ndarray]  # the prior's, for each way of ranking and for ratings
     gains: frozenset[str]  # the ways in which the prior did better than the model alone
 
     @staticmethod
     def of(figures: Figures) -> "Serving":
         weights = {
-            way: np.array([figures[f"prior/{way}/{name}"] for name in FEATURES])
-            for way in WAYS
-            if f"prior/{way}/{FEATURES[0]}" in figures
+            way: np.array([figures[f"prior/{way}/{name}"] for name in names])
+            for way, names in TERMS.items()
+            if f"prior/{way}/{names[0]}" in figures
         }
-        ndcg = {name.partition("/ndcg/")[2]: value for name, value in figures.items() if "/ndcg/" in name}
-        gains = frozenset(way for way in weights if ndcg[f"{way}+prior"] > ndcg[way])
+        # Named for the way alone, such as "hidden" or "hidden+prior", and the higher the better.
+        ndcg = {name.rpartition("/")[2]: value for name, value in figures.items() if "/ndcg/" in name}
+        merits = ndcg | {
+            name.rpartition("/")[2]: -value for name, value in figures.items() if "/rmse/" in name
+        }
+        gains = frozenset(way for way in weights if merits[f"{way}+prior"] > merits[way])
         best = {way: ndcg.get(f"{way}+prior" if way in gains else way, 0) for way in (HIDDEN, KEPT)}
         # Where targets are hardly ever repeats, two fits of the prior differ by noise alone.
         repeats = next((value for name, value in figures.items() if name.endswith("/repeats")), 1)
@@ -36,12 +42,12 @@ class Serving:
 
 
 def prior_figures(way: str, weights: np.ndarray) -> dict[str, float]:
-    return {f"prior/{way}/{name}": round(float(x), 4) for name, x in zip(FEATURES, weights, strict=True)}
+    return {f"prior/{way}/{name}": round(float(x), 4) for name, x in zip(TERMS[way], weights, strict=True)}
 
 
 def inherited(figures: Figures, prior: bool) -> dict[str, float]:
     """The figures that settle serving, for a later run that has no validation data of its own."""
-    kept = {name: x for name, x in figures.items() if re.search("^prior/|/ndcg/|/repeats$", name)}
+    kept = {name: x for name, x in figures.items() if re.search("^prior/|/ndcg/|/rmse/|/repeats$", name)}
     return {
         name.replace("valid/", "inherited/"): x for name, x in kept.items() if prior or "prior" not in name
     }

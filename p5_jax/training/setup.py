@@ -16,7 +16,7 @@ from p5_jax.prompts.lexicon import Lexicon
 from p5_jax.training.config import Recipe
 
 # What items share learns faster than what is one item's own.
-_ITEM_GAINS: dict[str, Any] = {"item_word_gain": 10.0, "item_bias_gain": 2.0}
+_ITEM_GAINS: dict[str, Any] = {"item_word_gain": 10.0, "item_bias_gain": 5.0}
 _MOST_OWN_ROWS = 1 << 17  # under codes; Adam reads and writes every row at every step
 
 

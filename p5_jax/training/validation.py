@@ -7,6 +7,7 @@ from p5_jax.decoding.batches import round_up
 from p5_jax.decoding.predictor import BEAMS, Predictor
 from p5_jax.decoding.prior import Pool, lookup
 from p5_jax.decoding.ranker import HIDDEN, KEPT, LISTED, Ranker
+from p5_jax.decoding.rater import RATING, Rated, takes_prior
 from p5_jax.evaluation.metrics import Outcomes, ranks
 from p5_jax.evaluation.studies import cases_for
 from p5_jax.model.loss import example_count, summed_loss
@@ -55,12 +56,26 @@ class Validation:
             return self._otherwise
         rates = [self.prompter.plan.rates[family] for family in self._batches]
         found["valid/loss"] = float(np.average(list(found.values()), weights=rates))
-        return found | self._ndcg(model) | {"valid/score": -found["valid/loss"]}
-
-    def _ndcg(self, model: T5) -> dict[str, float]:
-        prompter, plan = self.prompter, self.prompter.plan
-        predictor = self._predictor = self._predictor or Predictor(model, prompter)
+        predictor = self._predictor = self._predictor or Predictor(model, self.prompter)
         predictor.use(model)
+        return found | self._ndcg(predictor) | self._rmse(predictor) | {"valid/score": -found["valid/loss"]}
+
+    def _rmse(self, predictor: Predictor) -> dict[str, float]:
+        plan = self.prompter.plan
+        template = next(filter(takes_prior, plan.trained.values()), None) if self._prior else None
+        if template is None or not len(rows := self._rows[plan.suits(template, self._rows, "valid")]):
+            return {}
+        cases = self.prompter.sampler.plain(rows)
+        alone = predictor.ratings(predictor.prompts(template, cases), template.target_fields[0])
+        rated = Rated.of(self.prompter, alone, cases.user, cases.item, cases.row)
+        found = {RATING: alone, f"{RATING}+prior": _cross_fitted(rated, cases.rating)}
+        errors = {
+            f"valid/rmse/{name}": float(np.mean((x - cases.rating) ** 2) ** 0.5) for name, x in found.items()
+        }
+        return errors | prior_figures(RATING, rated.fit(cases.rating))
+
+    def _ndcg(self, predictor: Predictor) -> dict[str, float]:
+        prompter, plan = self.prompter, self.prompter.plan
         ranker, ranked = Ranker(predictor, neighbours_of(prompter.data) if self._prior else None), {}
         found, targets = {}, prompter.data.item[self._rows]
         if template := plan.ranking_prompt():
@@ -94,8 +109,8 @@ def _ndcg(items: np.ndarray, scores: np.ndarray, targets: np.ndarray) -> float:
     return Outcomes(np.arange(len(targets)), {"rank": ranks(items, scores, targets)}).measure()["NDCG@10"]
 
 
-def _cross_fitted(pool: Pool, targets: np.ndarray) -> np.ndarray:
+def _cross_fitted(pool: Pool | Rated, targets: np.ndarray) -> np.ndarray:
     """Each half's scores under the other half's weights, so that a gain is no mere fit."""
     halves = np.array_split(np.arange(len(targets)), 2)
     weights = [pool.take(half).fit(targets[half]) for half in reversed(halves)]
-    return np.vstack([pool.take(half).scores(w) for half, w in zip(halves, weights, strict=True)])
+    return np.concatenate([pool.take(half).scores(w) for half, w in zip(halves, weights, strict=True)])

@@ -23,3 +23,15 @@ def test_only_prompts_that_ask_for_a_rating_carry_it(make_prompter):
         for p in ("1-6", "2-3")
     }
     assert np.corrcoef(levels["1-6"], cases.rating)[0, 1] > 0.4 and set(levels["2-3"]) == {1}
+
+
+def test_lately_reads_only_what_comes_before_the_row(shop):
+    prior, row = RatingPrior.of(shop), shop.rows("test")[:1]
+    user, item = shop.user[row], shop.item[row]
+    earlier = np.arange(row[0] - 1, shop.offsets[user[0]] - 1, -1)
+    above = (shop.rating[earlier] - prior.mean) / prior.deviation - prior.items.of(
+        shop.item[earlier], prior.standardised[earlier]
+    )
+    weights = 0.7 ** np.arange(len(earlier))
+    assert prior.terms(shop, user, item, row)[0, 2] == pytest.approx(weights @ above / (weights.sum() + 1))
+    assert prior.terms(shop, user * 0 - 1, item, row * 0 - 1)[0, [0, 2]].tolist() == [0, 0]
