@@ -15,6 +15,7 @@ from p5_jax.cli.main import main
 from p5_jax.cli.train import read_recipe
 from p5_jax.data.prepare import prepare
 from p5_jax.prompts.question import Question
+from p5_jax.training.recipes import recipe
 
 ROOT = Path(__file__).parents[2]
 COMPACT = "--gin_file=runs/compact.gin"
@@ -43,6 +44,7 @@ def test_shipped_recipes(tmp_path, monkeypatch):
     compact, small, base, paper = (
         recipe_of(f"--gin_file=runs/{n}.gin")[0] for n in ("compact", "small", "base", "paper")
     )
+    assert [compact, small, base, paper] == list(map(recipe, ("compact", "small", "base", "paper")))
     assert [r.training.pretrained for r in (compact, small, base)] == [
         None,
         "google-t5/t5-small",
