@@ -49,6 +49,7 @@ class T5Config:
     item_word_gain: float = 1.0  # and for items' words
     item_bias_gain: float = 10.0  # and their biases
     embedding_rms: float = 1.0  # the size of token vectors, which added ones must match
+    end_is_word: bool = True  # False in P5's released models, which give the end mark word id 0
 
     def __post_init__(self) -> None:
         if self.word_embeddings not in WORD_EMBEDDINGS:

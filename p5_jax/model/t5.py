@@ -28,6 +28,7 @@ from p5_jax.model.layers import (
     normal,
 )
 from p5_jax.priors.ratings import LEVELS
+from p5_jax.prompts.tokenizer import EOS
 
 WORD_POSITIONS = 512
 AGES = 64
@@ -85,7 +86,8 @@ class T5(nnx.Module):
         gain = config.embedding_gain * config.embedding_rms
         if self.words is not None:
             word_gain = 1 if config.word_embeddings == "normal" else gain
-            x += word_gain * self.words[...].at[batch["inputs_word_ids"]].get(mode="clip")
+            word_ids = batch["inputs_word_ids"] * (config.end_is_word | (batch["inputs"] != EOS))
+            x += word_gain * self.words[...].at[word_ids].get(mode="clip")
         if self.ages is not None:
             x += gain * _unless_none(self.ages[...], batch["inputs_recency"])
         if self.leanings is not None:
