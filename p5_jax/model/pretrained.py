@@ -1,30 +1,45 @@
-"""Reads T5 and Flan-T5 in transformers' format, from a folder or the model hub, without PyTorch."""
+"""A pretrained T5 or P5: transformers' folder or hub name, a PyTorch file, or a T5X checkpoint."""
 
 import dataclasses
 import json
 from functools import cached_property
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from p5_jax.errors import P5Error
 from p5_jax.model.config import T5Config
+from p5_jax.model.formats import renaming, t5x, torch_file
+from p5_jax.model.formats.renaming import Tensors
+from p5_jax.model.weights import Skeleton
 from p5_jax.prompts.lexicon import TOKENIZER_FILE
 from p5_jax.prompts.tokenizer import Tokenizer
 
 T5_SMALL = "google-t5/t5-small"
+_T5_VOCABULARY = 32100
+_PADDING = 128  # token tables are rounded up to a multiple of this
+_TORCH_SUFFIXES = (".pth", ".pt", ".bin")
+_CONFIG, _SAFETENSORS, _TORCH = "config.json", "model.safetensors", "pytorch_model.bin"
 
 
 class Pretrained:
     def __init__(self, source: str) -> None:
         self.source = source
+        self._path = path = Path(source).expanduser()
+        self._is_torch_file = path.is_file()
+        if path.suffix in _TORCH_SUFFIXES and not path.exists():
+            raise P5Error(f"There is no file {path}.")
+        self._t5x = t5x.find(path) if path.is_dir() and not (path / _CONFIG).exists() else None
 
     def file(self, name: str) -> Path:
-        folder = Path(self.source).expanduser()
-        if folder.is_dir():
-            if not (folder / name).is_file():
-                raise P5Error(f"The pretrained model {folder} has no {name}.")
-            return folder / name
+        """One of the model's files. A lone checkpoint's are looked for beside it."""
+        if self._path.exists():
+            folders = [self._path.parent if self._is_torch_file else self._path]
+            if self._t5x:
+                folders = [self._t5x, self._t5x.resolve().parent]
+            for folder in folders:
+                if (folder / name).is_file():
+                    return folder / name
+            raise P5Error(f"The pretrained model {self._path} has no {name}.")
         import huggingface_hub as hub
 
         try:
@@ -37,65 +52,101 @@ class Pretrained:
             ) from None
 
     def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self.file(TOKENIZER_FILE).read_bytes())
+        """The model's own. A checkpoint that comes with none gets T5's, if its vocabulary has that size."""
+        try:
+            path = self.file(TOKENIZER_FILE)
+        except P5Error as missing:
+            if not (self._is_torch_file or self._t5x or self._has(_CONFIG)):
+                raise
+            if not _fits(rows := len(self._weights["embedding"]), _T5_VOCABULARY):
+                raise P5Error(
+                    f"{missing} Its {rows:,} tokens are not T5's, so put its SentencePiece model "
+                    "beside it under that name."
+                ) from None
+            path = Pretrained(T5_SMALL).file(TOKENIZER_FILE)
+        try:
+            return Tokenizer(path.read_bytes())
+        except RuntimeError:
+            raise P5Error(f"{path} is not a SentencePiece model.") from None
 
     def config(self, base: T5Config) -> T5Config:
         """`base` with this model's sizes."""
-        stored = json.loads(self.file("config.json").read_text("utf-8"))
+        config = renaming.with_sizes(base, self._weights, self.source)
+        distance = self._settings.get("relative_attention_max_distance", 128)
+        config = dataclasses.replace(config, max_distance=distance)
+        if "words" in self._weights and base.word_embeddings != "off":
+            # "normal" adds the table as it is stored.
+            config = dataclasses.replace(config, word_embeddings="normal", end_is_word=not self.is_p5)
+        return config
+
+    def weights(self, config: T5Config) -> Tensors:
+        """Those of our weights that it has, with the vocabulary cut to the config's size."""
+        found, shapes = dict(self._weights), Skeleton(config).shapes
+        if not _fits(rows := len(found["embedding"]), config.vocab_size):
+            raise P5Error(
+                f"{self.source} has {rows:,} tokens, but its {TOKENIZER_FILE} gives {config.vocab_size:,} "
+                "with the sentinels. Is that the tokenizer it was trained with?"
+            )
+        found |= {name: found[name][: config.vocab_size] for name in ("embedding", "head") if name in found}
+        if config.word_embeddings == "off":
+            found.pop("words", None)
+        for name, value in found.items():
+            if value.shape != shapes[name].shape:
+                raise P5Error(f"In {self.source}, {name} has shape {value.shape}, not {shapes[name].shape}.")
+        return found
+
+    @property
+    def has_words(self) -> bool:
+        return "words" in self._weights
+
+    @property
+    def is_p5(self) -> bool:
+        """Whether P5's own code trained it. `p5 convert` marks the word tables that ours trained."""
+        return self.has_words and not self._settings.get("end_is_word", False)
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        if self._is_torch_file or self._t5x:
+            return {}
+        path = self.file(_CONFIG)
+        try:
+            stored = dict(json.loads(path.read_text("utf-8")))
+        except (ValueError, TypeError):
+            raise P5Error(f"{path} is not a JSON object.") from None
         form = stored.get("feed_forward_proj", "relu")
         if stored.get("model_type") != "t5" or form not in ("relu", "gated-gelu"):
             raise P5Error(f"{self.source} is not a T5 with ReLU or gated GELU layers.")
-        return dataclasses.replace(
-            base,
-            vocab_size=stored["vocab_size"],
-            width=stored["d_model"],
-            heads=stored["num_heads"],
-            head_size=stored["d_kv"],
-            mlp_size=stored["d_ff"],
-            encoder_layers=stored["num_layers"],
-            decoder_layers=stored.get("num_decoder_layers") or stored["num_layers"],
-            gated=form != "relu",
-            # transformers 5 saves every T5 as tied, and tells 1.1 apart by the first of these.
-            tied_head=stored.get("scale_decoder_outputs", stored.get("tie_word_embeddings", True)),
-            position_buckets=stored.get("relative_attention_num_buckets", 32),
-            max_distance=stored.get("relative_attention_max_distance", 128),
-            embedding_gain=1.0,
-            embedding_rms=round(float(self._tensors["shared.weight"].std(dtype=np.float32)), 2),
-        )
+        return stored
 
     @cached_property
-    def _tensors(self) -> dict[str, np.ndarray]:
-        from safetensors.numpy import load_file
+    def _weights(self) -> Tensors:
+        if self._t5x:
+            return renaming.from_t5x(t5x.read(self._t5x), self.source)
+        if self._is_torch_file:
+            return renaming.from_transformers(torch_file.read(self._path), self.source, None)
+        # transformers 5 saves every T5 as tied, and tells 1.1 apart by the first of these.
+        scaled = self._settings.get("scale_decoder_outputs", self._settings.get("tie_word_embeddings", True))
+        if not self._has(_SAFETENSORS) and self._has(_TORCH):
+            return renaming.from_transformers(torch_file.read(self.file(_TORCH)), self.source, scaled)
+        return renaming.from_transformers(_read_safetensors(self.file(_SAFETENSORS)), self.source, scaled)
 
-        return load_file(self.file("model.safetensors"))
-
-    def weights(self, config: T5Config) -> dict[str, np.ndarray]:
-        """The T5 part of our weights, with the vocabulary cut to the config's size."""
-        tensors = self._tensors
-        found = {"embedding": tensors["shared.weight"][: config.vocab_size]}
-        if not config.tied_head:
-            found["head"] = tensors.get("lm_head.weight", tensors["shared.weight"])[: config.vocab_size]
-        for ours, theirs in layer_names(config).items():
-            is_matrix = tensors[theirs].ndim == 2 and not ours.endswith("bias.table")
-            found[ours] = tensors[theirs].T if is_matrix else tensors[theirs]
-        return {name: value.astype(np.float32) for name, value in found.items()}
+    def _has(self, name: str) -> bool:
+        try:
+            self.file(name)
+        except P5Error:
+            return False
+        return True
 
 
-def layer_names(config: T5Config) -> dict[str, str]:
-    """Our name -> transformers' name, for all but the token tables."""
-    attention = {"query": "q", "key": "k", "value": "v", "out": "o"}
-    mlp = {"gate": "wi_0", "up": "wi_1", "down": "wo"} if config.gated else {"up": "wi", "down": "wo"}
-    own = ("self_norm", "self_attention", "SelfAttention", attention)
-    cross = ("cross_norm", "cross_attention", "EncDecAttention", attention)
-    dense = ("mlp_norm", "mlp", "DenseReluDense", mlp)
-    names = {}
-    for side, blocks in (("encoder", [own, dense]), ("decoder", [own, cross, dense])):
-        names[f"{side}_norm.scale"] = f"{side}.final_layer_norm.weight"
-        names[f"{side}_bias.table"] = f"{side}.block.0.layer.0.SelfAttention.relative_attention_bias.weight"
-        for layer in range(getattr(config, f"{side}_layers")):
-            for place, (norm, module, their_module, matrices) in enumerate(blocks):
-                ours, theirs = f"{side}_layers.{layer}", f"{side}.block.{layer}.layer.{place}"
-                names[f"{ours}.{norm}.scale"] = f"{theirs}.layer_norm.weight"
-                for name, their_name in matrices.items():
-                    names[f"{ours}.{module}.{name}"] = f"{theirs}.{their_module}.{their_name}.weight"
-    return names
+def _fits(rows: int, vocabulary: int) -> bool:
+    return 0 <= rows - vocabulary < _PADDING
+
+
+def _read_safetensors(path: Path) -> Tensors:
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
+    try:
+        return load_file(path)
+    except SafetensorError as error:
+        raise P5Error(f"Cannot read {path}: {error}.") from None

@@ -10,8 +10,9 @@ import pytest
 from p5_jax.errors import P5Error
 from p5_jax.model.config import T5Config
 from p5_jax.model.dropout import Dropout
+from p5_jax.model.formats.names import layer_names
 from p5_jax.model.loss import summed_loss
-from p5_jax.model.pretrained import T5_SMALL, Pretrained, layer_names
+from p5_jax.model.pretrained import T5_SMALL, Pretrained
 from p5_jax.model.weights import Skeleton
 from p5_jax.prompts.examples import with_end
 

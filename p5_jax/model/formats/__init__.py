@@ -1,0 +1,1 @@
+"""Other libraries' weight files, read and written without those libraries."""
