@@ -19,6 +19,7 @@ COMMANDS = {
     "ask": "put one question to a run",
     "score": "grade any system's predictions on a split",
     "compare": "compare evaluated runs, with paired intervals",
+    "convert": "make a run from P5's or T5X's weights, or write a run for transformers",
     "export": "write a split as RecBole's files",
 }
 
