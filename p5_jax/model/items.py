@@ -21,9 +21,9 @@ from p5_jax.model.layers import MASKED, Features, logits, normal, project
 from p5_jax.priors.codes import BRANCHES
 
 GROUPS, CLUSTERS, ITEMS = range(3)  # the tree's levels
-_AGES = 32
+AGES = 32
 # Adam moves every weight at about the same speed, so these set how fast each part of the head learns.
-_QUERY_GAIN, _POOLING_GAIN, _COPY_GAIN = 0.3, 2, 25
+QUERY_GAIN, POOLING_GAIN, COPY_GAIN = 0.3, 2, 25
 
 
 class Query(NamedTuple):
@@ -40,7 +40,7 @@ class Tree(nnx.Module):
         sizes = (config.item_groups, config.item_groups * BRANCHES)
         self.vectors = nnx.List([normal(rngs, 0.02, vocab=size, embed=config.width) for size in sizes])
         self.biases = nnx.List([normal(rngs, 0, vocab=size) for size in sizes])
-        self.copying = normal(rngs, 0, level=2, age=_AGES)
+        self.copying = normal(rngs, 0, level=2, age=AGES)
         self.cluster = _numbers(config.num_items)
         self.members = _numbers(sizes[1], config.cluster_size)  # padded with -1
         self.own_row = _numbers(config.num_items)  # a large catalogue's items share their own vectors
@@ -67,9 +67,9 @@ class Items(nnx.Module):
         self.scale = config.item_scale or 1.0
         self.shortcuts, self.dropout_rate = config.item_shortcuts, config.shortcut_dropout_rate
         if self.shortcuts:
-            age = jnp.arange(_AGES) - 2  # of a history's newest item: see prompts/examples.py
-            self.pooling = nnx.Param(jnp.where(age >= 0, 0.7**age, 0) / _POOLING_GAIN, axes=("age",))
-            self.copying = normal(rngs, 0, age=_AGES)
+            age = jnp.arange(AGES) - 2  # of a history's newest item: see prompts/examples.py
+            self.pooling = nnx.Param(jnp.where(age >= 0, 0.7**age, 0) / POOLING_GAIN, axes=("age",))
+            self.copying = normal(rngs, 0, age=AGES)
         self.leads = normal(rngs, 0, vocab=rows, embed=config.width) if config.item_leads else None
         self.has_text = config.item_words > 0
         if self.has_text:
@@ -81,7 +81,7 @@ class Items(nnx.Module):
 
     def vectors(self, items: jax.Array | slice = slice(None)) -> jax.Array:
         """[items, D]: an item's own vector plus its words' and its codes', at unit length."""
-        total = self._own(self.own, items)
+        total = self.own_rows(self.own, items)
         if self.tree is not None:
             for level in (GROUPS, CLUSTERS):
                 total += self.tree.vectors[level][...][self.tree.node(level, jnp.arange(self.count)[items])]
@@ -105,15 +105,13 @@ class Items(nnx.Module):
         logits get a bias, since a history's items are the likest to its query, yet seldom come next.
         An item's lead, added with its vector, lets A lead to B without B leading to A.
         """
-        vector = project(hidden, self.query).astype(jnp.float32) * _QUERY_GAIN * hidden.shape[-1] ** -0.5
+        vector = project(hidden, self.query).astype(jnp.float32) * QUERY_GAIN * hidden.shape[-1] ** -0.5
         items = batch["inputs"] - self.first_token
         own = (segments[:, :, None] == batch["inputs_segments"][:, None, :]) & (items >= 0)[:, None, :]
-        items, ages = jnp.maximum(items, 0), jnp.minimum(batch["inputs_recency"], _AGES - 1)
+        items, ages = jnp.maximum(items, 0), jnp.minimum(batch["inputs_recency"], AGES - 1)
         if self.shortcuts:
-            shown = table[items] if self.leads is None else table[items] + self._own(self.leads, items)
-            vector += (own * self.pooling[...][ages][:, None] * _POOLING_GAIN) @ drop(
-                shown, self.dropout_rate
-            )
+            shown = table[items] if self.leads is None else table[items] + self.own_rows(self.leads, items)
+            vector += (own * self.pooling[...][ages][:, None] * POOLING_GAIN) @ drop(shown, self.dropout_rate)
         return Query((self.scale * unit(vector)).astype(hidden.dtype), items, ages, own)
 
     def root_logits(self, query: Query, table: Table) -> jax.Array:
@@ -196,7 +194,7 @@ class Items(nnx.Module):
             total += cross_entropy(self.logits(query, table, level, children), place)
         return total
 
-    def _own(self, table: nnx.Param, items: jax.Array | slice) -> jax.Array:
+    def own_rows(self, table: nnx.Param, items: jax.Array | slice) -> jax.Array:
         if self.tree is None:
             return table[...][items]
         return table[...].at[self.tree.own_row[...][items]].get(mode="fill", fill_value=0)
@@ -213,7 +211,7 @@ class Items(nnx.Module):
 
     def _copying(self, query: Query, level: int) -> jax.Array:
         by_age = self.copying[...] if level == ITEMS or self.tree is None else self.tree.copying[level]
-        return query.own * by_age[query.ages][:, None] * _COPY_GAIN
+        return query.own * by_age[query.ages][:, None] * COPY_GAIN
 
 
 def _numbers(*shape: int) -> nnx.Variable:

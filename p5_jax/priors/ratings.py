@@ -8,7 +8,7 @@ from p5_jax.data.dataset import TRAIN, Dataset
 from p5_jax.priors.rules import DECAY, HISTORY
 
 LEVELS = 24
-_REACH = 1.5  # the outermost levels, in standard deviations of the ratings
+REACH = 1.5  # the outermost levels, in standard deviations of the ratings
 # A mean is shrunk as if it had this many more ratings at the overall mean.
 _USER_SHRINKAGE, _ITEM_SHRINKAGE = 4, 10
 
@@ -88,4 +88,4 @@ class RatingPrior:
         for leaning, owners in ((self.users, users), (self.items, items)):
             if owners is not None:
                 total = total + leaning.of(owners, own)
-        return np.clip((total + _REACH) * LEVELS / (2 * _REACH), 0, LEVELS - 1).astype(np.int32)
+        return np.clip((total + REACH) * LEVELS / (2 * REACH), 0, LEVELS - 1).astype(np.int32)
