@@ -11,7 +11,6 @@ import argparse
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import time
@@ -90,7 +89,6 @@ def main() -> None:
     settings = {"MODEL_DIR": str(theirs), "train.stats_period": period, "train.train_eval_dataset_cfg": None}
     command = [args.t5x, "-m", "t5x.train", f"--gin_search_paths={SHIPPED}", "--gin_file=t5x/tiny.gin"]
     measure("T5X", [*command, *flags(settings)], their_log, their_examples, (period, 4 * period))
-    shutil.copyfile(ours / "spiece.model", theirs / "spiece.model")  # for `p5 convert`
 
 
 if __name__ == "__main__":

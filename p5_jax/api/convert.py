@@ -7,10 +7,13 @@ from pathlib import Path
 
 import jax
 
+from p5_jax.api.inherit import Parent
+from p5_jax.api.trained import Trained
 from p5_jax.data.dataset import Dataset
 from p5_jax.errors import P5Error
-from p5_jax.folders import check_free, new_folder
+from p5_jax.folders import as_path, check_free, new_folder
 from p5_jax.model.config import T5Config
+from p5_jax.model.formats import hf_folder
 from p5_jax.model.pretrained import Pretrained
 from p5_jax.prompts.fill import Prompter
 from p5_jax.training.checkpoints import Checkpoints
@@ -26,34 +29,59 @@ def to_run(
     model_dir: str | Path,
     recipe: Recipe | None = None,
     template_files: Sequence[str] = (),
+    initial_run_dir: str | Path | None = None,
 ) -> Run:
-    """A run whose one checkpoint, at step 0, is `source`. The recipe says how prompts were written for it."""
-    recipe = (recipe or Recipe()).with_templates(template_files)
-    data, pretrained, prompts = Dataset(data_dir), Pretrained(str(source)), recipe.prompts
-    check_free(Path(model_dir))
+    """A run whose one checkpoint, at step 0, is `source`.
+
+    The recipe says how prompts were written for it; by default, as in the paper. If it was trained on the
+    SeqIO mixture of a run, name that as `initial_run_dir`, for its vocabulary, IDs and prompts.
+    """
+    parent = None if initial_run_dir is None else Parent(initial_run_dir)
+    recipe = (recipe or (parent.recipe if parent else Recipe())).with_templates(template_files)
+    data, pretrained = Dataset(data_dir), Pretrained(str(source))
+    check_free(as_path(model_dir))
     if pretrained.is_p5:
         if "given_id" not in data.items.column_names:
             raise P5Error(
                 f"{source} knows items and users by P5's own numbers, and {data.path} has none. "
                 "Prepare the folder of P5's released data that it was trained on."
             )
-        prompts = dataclasses.replace(prompts, item_ids="given")
+        recipe = recipe.changed(item_ids="given")
         _log.info(
             "These are P5's weights, so ITEM_IDS is given. Those numbers and P5's review split both leak "
             "test records, and a prompt that is not in P5's wording is new to the model."
         )
-    elif prompts.item_ids not in ("digits", "given"):
+    elif recipe.prompts.item_ids not in ("digits", "given"):
         raise P5Error(f"{source} has no item tokens. Add --gin.ITEM_IDS=digits.")
-    prompter = Prompter.build(data, prompts, pretrained.tokenizer())
+    if parent:
+        prompter = parent.new_prompter(data, recipe)
+    else:
+        prompter = Prompter.build(data, recipe.prompts, pretrained.tokenizer())
 
     # None of the recipe's additions to the model, since nothing would train their weights.
     words = recipe.model.word_embeddings if pretrained.has_words else "off"
     config = pretrained.config(T5Config(dtype=recipe.model.dtype, word_embeddings=words))
     config = dataclasses.replace(config, vocab_size=prompter.lexicon.tokenizer.size)
     weights = pretrained.weights(config)
-    recipe = Recipe(config, prompts, dataclasses.replace(recipe.training, pretrained=str(source)))
-    with new_folder(Path(model_dir)) as folder:
+    recipe = dataclasses.replace(recipe, model=config).changed(pretrained=str(source), prior=False)
+    with new_folder(as_path(model_dir)) as folder:
         run = Run.create(folder, recipe, config, prompter, "")
         with Checkpoints(run.checkpoint_folder, writing=True) as checkpoints:
             checkpoints.save({"weights": jax.device_put(weights)}, {"step": 0, "examples": 0, "seconds": 0.0})
     return Run(model_dir)
+
+
+def to_hf(trained: Trained, folder: str | Path, with_users: bool = False) -> list[str]:
+    """Writes a folder that transformers loads, and returns a line for each thing that it cannot carry."""
+    left_out = [
+        "Decoding is transformers' own: it is not held to the catalogue or to a list, seen items are not "
+        "hidden, a rating is the likeliest one and not the expected one, and long prompts are not cut."
+    ]
+    if trained.serving.gains:
+        left_out.append(
+            "The prior, which this run adds to the model's scores, is left out. Rankings are the model's "
+            "alone, and validation found those worse."
+        )
+    with new_folder(as_path(folder)) as partial:
+        hf_folder.write(partial, trained.model, trained.prompter, trained.step, left_out, with_users)
+    return left_out

@@ -114,7 +114,7 @@ class Pretrained:
         except (ValueError, TypeError):
             raise P5Error(f"{path} is not a JSON object.") from None
         form = stored.get("feed_forward_proj", "relu")
-        if stored.get("model_type") != "t5" or form not in ("relu", "gated-gelu"):
+        if stored.get("model_type") not in ("t5", "p5") or form not in ("relu", "gated-gelu"):
             raise P5Error(f"{self.source} is not a T5 with ReLU or gated GELU layers.")
         return stored
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from p5_jax.model.config import T5Config
 
 WORD_TABLE = "encoder.whole_word_embeddings.weight"  # P5's one addition to transformers' names
+STARTS_WORD = "encoder.starts_word"  # what modeling_p5.py counts words by
 
 # Ours, transformers', T5X's.
 _ATTENTION = (("query", "q", "query"), ("key", "k", "key"), ("value", "v", "value"), ("out", "o", "out"))

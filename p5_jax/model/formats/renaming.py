@@ -7,19 +7,24 @@ import numpy as np
 
 from p5_jax.errors import P5Error
 from p5_jax.model.config import T5Config
-from p5_jax.model.formats.names import WORD_TABLE, layer_names, layout, t5x_layer_names
+from p5_jax.model.formats.names import STARTS_WORD, WORD_TABLE, layer_names, layout, t5x_layer_names
 
 Tensors = dict[str, np.ndarray]
 _UNUSED = (
     "encoder.embed_tokens.weight",  # these two repeat shared.weight
     "decoder.embed_tokens.weight",
     "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight",  # in old files; never read
+    STARTS_WORD,
 )
 
 
 def from_transformers(stored: Mapping[str, np.ndarray], source: str, scaled: bool | None) -> Tensors:
     """`scaled` says whether logits are divided by the root of the width. None: if the head is tied."""
     stored = {name.removeprefix("module."): x for name, x in stored.items()}  # from distributed training
+    if any(name.startswith(("item_head.", "encoder.feature_embeddings.")) for name in stored):
+        raise P5Error(
+            f"{source} has item tokens or features that suit only its own data. Use its run instead."
+        )
     names = layer_names(layout(stored)) | {"embedding": "shared.weight"}
     optional = {"head": "lm_head.weight", "words": WORD_TABLE}
     found = _renamed(stored, names, optional, source, _UNUSED)

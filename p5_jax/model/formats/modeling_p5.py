@@ -1,0 +1,209 @@
+"""P5 for transformers: T5, with embeddings beside the input tokens and a head for item tokens.
+
+`p5 convert --to hf` copies this file into the folder that it writes. p5-jax itself never imports it.
+Axes: B prompts, S input tokens, T target tokens, D width.
+"""
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import BatchEncoding, T5Config, T5ForConditionalGeneration
+from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
+from transformers.models.t5.modeling_t5 import T5Stack
+
+
+class P5Config(T5Config):
+    model_type = "p5"
+
+
+@dataclasses.dataclass
+class P5EncoderOutput(BaseModelOutput):
+    """The item head reads the prompt too. Riding here, it is repeated for each beam by `generate`."""
+
+    tokens: Tensor | None = None
+    recency: Tensor | None = None
+
+
+class P5Encoder(T5Stack):
+    def __init__(self, config: P5Config) -> None:
+        super().__init__(config)
+        self.feature_embeddings = nn.ModuleDict(
+            {name: nn.Embedding(rows, config.d_model) for name, rows in config.feature_rows.items()}
+        )
+        if config.word_positions:
+            self.whole_word_embeddings = nn.Embedding(config.word_positions, config.d_model)
+            self.register_buffer("starts_word", torch.zeros(config.vocab_size, dtype=torch.bool))
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        recency: Tensor | None = None,
+        leaning: Tensor | None = None,
+        **kwargs: Any,
+    ) -> P5EncoderOutput:
+        """A feature [B, S] that is not given is 1 throughout, as in a prompt that it does not apply to."""
+        given = {"recency": recency, "leaning": leaning}
+        features = {name: torch.ones_like(input_ids) if x is None else x for name, x in given.items()}
+        real = torch.ones_like(input_ids) if attention_mask is None else attention_mask.long()
+        x = self.embed_tokens(input_ids)
+        if self.config.word_positions:
+            x = x + _lookup(self.whole_word_embeddings, self._word_ids(input_ids, real))
+        for name, table in self.feature_embeddings.items():
+            x = x + _lookup(table, features[name])
+        found = super().forward(attention_mask=attention_mask, **kwargs | {"inputs_embeds": x})
+        return P5EncoderOutput(
+            found.last_hidden_state,
+            found.hidden_states,
+            found.attentions,
+            input_ids * real,
+            features["recency"],
+        )
+
+    def _word_ids(self, tokens: Tensor, real: Tensor) -> Tensor:
+        ids = ((self.starts_word[tokens] | (real.cumsum(1) == 1)) * real).cumsum(1)
+        return ids if self.config.end_is_word else ids * (tokens != self.config.eos_token_id)
+
+
+class ItemLevel(nn.Module):
+    """One level of a tree whose leaves are the items. A flat head is a tree of one level."""
+
+    def __init__(self, config: P5Config, nodes: int, leaves: bool) -> None:
+        super().__init__()
+        self.vectors = None if leaves else nn.Parameter(torch.zeros(nodes, config.d_model))
+        self.bias = nn.Parameter(torch.zeros(nodes))
+        self.copying = nn.Parameter(torch.zeros(config.item_ages))  # for a node in the prompt, by its age
+        self.register_buffer("node", torch.zeros(config.item_levels[-1], dtype=torch.long))  # each item's
+        self.register_buffer("parent", torch.zeros(nodes, dtype=torch.long))
+
+    def forward(self, query: Tensor, items: Tensor, shown: Tensor, is_item: Tensor, ages: Tensor) -> Tensor:
+        """For each item, the log-probability of its node among that node's siblings: [B, T, items]."""
+        scores = (query @ (items if self.vectors is None else self.vectors).T + self.bias).float()
+        copied = torch.zeros_like(scores[:, 0]).scatter_add(
+            1, self.node[shown], is_item * self.copying[ages].float()
+        )
+        scores = scores + copied[:, None]
+        parent, empty = self.parent.expand_as(scores), torch.zeros_like(scores)
+        scores = scores - empty.scatter_reduce(2, parent, scores.detach(), "amax", include_self=False).gather(
+            2, parent
+        )
+        return (scores - empty.scatter_add(2, parent, scores.exp()).gather(2, parent).log())[..., self.node]
+
+
+class ItemHead(nn.Module):
+    def __init__(self, config: P5Config) -> None:
+        super().__init__()
+        self.config, sizes = config, config.item_levels
+        self.query = nn.Linear(config.d_model, config.d_model, bias=False)
+        self.pooling = nn.Parameter(torch.zeros(config.item_ages))
+        self.leads = nn.Parameter(torch.zeros(sizes[-1], config.d_model)) if config.item_leads else None
+        self.levels = nn.ModuleList(
+            ItemLevel(config, nodes, leaves=level == len(sizes) - 1) for level, nodes in enumerate(sizes)
+        )
+
+    def forward(self, hidden: Tensor, embeddings: Tensor, prompt: P5EncoderOutput) -> Tensor:
+        """Log-probabilities [B, T, items], given that an item comes next."""
+        config = self.config
+        assert prompt.tokens is not None and prompt.recency is not None
+        items = functional.normalize(embeddings[config.text_vocab_size :], dim=-1)
+        shown = prompt.tokens - config.text_vocab_size
+        is_item, shown, ages = shown >= 0, shown.clamp(min=0), prompt.recency.clamp(max=config.item_ages - 1)
+        vectors = items[shown] if self.leads is None else items[shown] + self.leads[shown]
+        pooled = (is_item * self.pooling[ages])[:, None] @ vectors
+        query = config.item_scale * functional.normalize(self.query(hidden) + pooled, dim=-1)
+        return sum(level(query, items, shown, is_item, ages) for level in self.levels)
+
+
+class P5ForConditionalGeneration(T5ForConditionalGeneration):
+    config: P5Config
+
+    def __init__(self, config: P5Config) -> None:
+        super().__init__(config)
+        self.encoder: T5Stack = P5Encoder(copy.deepcopy(self.encoder.config))
+        self.item_head = ItemHead(config) if config.item_levels else None
+        if self.item_head is not None:
+            self.lm_head = nn.Linear(config.d_model, config.text_vocab_size, bias=False)
+            self._tied_weights_keys = {
+                f"{side}.embed_tokens.weight": "shared.weight" for side in ("encoder", "decoder")
+            }
+        self.post_init()
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        recency: Tensor | None = None,
+        leaning: Tensor | None = None,
+        encoder_outputs: P5EncoderOutput | None = None,
+        decoder_input_ids: Tensor | None = None,
+        labels: Tensor | None = None,
+        **kwargs: Any,
+    ) -> Seq2SeqLMOutput:
+        """One softmax of the logits gives the probabilities of text and item tokens alike."""
+        if encoder_outputs is None:
+            wanted = {name: x for name, x in kwargs.items() if name.startswith("output_")}
+            encoder_outputs = self.encoder(input_ids, attention_mask, recency, leaning, **wanted)
+        if decoder_input_ids is None and labels is not None:
+            decoder_input_ids = self._shift_right(labels)
+        kwargs |= {"return_dict": True} | ({} if self.item_head is None else {"output_hidden_states": True})
+        found = super().forward(
+            attention_mask=attention_mask,
+            encoder_outputs=encoder_outputs,
+            decoder_input_ids=decoder_input_ids,
+            **kwargs,
+        )
+        logits = found.logits
+        if self.item_head is not None:
+            # The last text token stands for "an item comes here", and the items share its probability.
+            text, marker = logits[..., :-1].float(), logits[..., -1:].float()
+            items = marker + self.item_head(
+                found.decoder_hidden_states[-1], self.shared.weight, encoder_outputs
+            )
+            logits = torch.cat([text, torch.full_like(marker, -1e9), items], -1)
+        loss = None if labels is None else functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
+        return Seq2SeqLMOutput(**{**found, "logits": logits, "loss": loss})
+
+    def encode_prompts(
+        self,
+        tokenizer: Any,
+        texts: Sequence[str],
+        histories: Sequence[Sequence[str]] | None = None,
+        leanings: Sequence[float | None] | None = None,
+    ) -> BatchEncoding:
+        """Arguments for `forward` or `generate`, with the features that tokens alone do not give.
+
+        A history holds items as the item table's `item_number` spells them, oldest first, and takes the
+        place of `{history}` in its text. Give a leaning only where a rating is asked: the sum of the
+        `leaning` of the user and of the item, for whichever of them the text names.
+        """
+        config, rows = self.config, []
+        for text, history, leaning in zip(
+            texts, histories or [()] * len(texts), leanings or [None] * len(texts), strict=True
+        ):
+            before, place, after = text.partition("{history}")
+            if history and not place:
+                raise ValueError(f"A history was given, but this prompt has no {{history}}: {text!r}")
+            parts = [(before, 0)]
+            history = history[-config.max_history :]
+            for age, item in zip(range(len(history), 0, -1), history, strict=True):
+                parts.append((f"{item} {config.history_separator}" if age > 1 else item, age))
+            row = [
+                (token, 1 + age)
+                for part, age in [*parts, (after, 0)]
+                for token in tokenizer.encode(part, add_special_tokens=False, split_special_tokens=True)
+            ]
+            level = 1 if leaning is None else 2 + sum(leaning >= edge for edge in config.leaning_edges)
+            rows.append(torch.tensor([(*entry, level, 1) for entry in [*row, (config.eos_token_id, 1)]]))
+        columns = nn.utils.rnn.pad_sequence(rows, batch_first=True).to(self.device).unbind(-1)
+        return BatchEncoding(
+            dict(zip(("input_ids", "recency", "leaning", "attention_mask"), columns, strict=True))
+        )
+
+
+def _lookup(table: nn.Embedding, rows: Tensor) -> Tensor:
+    return table(rows.clamp(max=table.num_embeddings - 1))
