@@ -73,8 +73,10 @@ class P5Encoder(T5Stack):
 class ItemLevel(nn.Module):
     """One level of a tree whose leaves are the items. A flat head is a tree of one level."""
 
-    def __init__(self, config: P5Config, nodes: int, leaves: bool) -> None:
+    def __init__(self, config: P5Config, level: int) -> None:
         super().__init__()
+        self.parents, nodes = [1, *config.item_levels][level : level + 2]
+        leaves = level == len(config.item_levels) - 1
         self.vectors = None if leaves else nn.Parameter(torch.zeros(nodes, config.d_model))
         self.bias = nn.Parameter(torch.zeros(nodes))
         self.copying = nn.Parameter(torch.zeros(config.item_ages))  # for a node in the prompt, by its age
@@ -88,10 +90,9 @@ class ItemLevel(nn.Module):
             1, self.node[shown], is_item * self.copying[ages].float()
         )
         scores = scores + copied[:, None]
-        parent, empty = self.parent.expand_as(scores), torch.zeros_like(scores)
-        scores = scores - empty.scatter_reduce(2, parent, scores.detach(), "amax", include_self=False).gather(
-            2, parent
-        )
+        parent, empty = self.parent.expand_as(scores), scores.new_zeros(*scores.shape[:2], self.parents)
+        most = empty.scatter_reduce(2, parent, scores.detach(), "amax", include_self=False)
+        scores = scores - most.gather(2, parent)
         return (scores - empty.scatter_add(2, parent, scores.exp()).gather(2, parent).log())[..., self.node]
 
 
@@ -102,9 +103,7 @@ class ItemHead(nn.Module):
         self.query = nn.Linear(config.d_model, config.d_model, bias=False)
         self.pooling = nn.Parameter(torch.zeros(config.item_ages))
         self.leads = nn.Parameter(torch.zeros(sizes[-1], config.d_model)) if config.item_leads else None
-        self.levels = nn.ModuleList(
-            ItemLevel(config, nodes, leaves=level == len(sizes) - 1) for level, nodes in enumerate(sizes)
-        )
+        self.levels = nn.ModuleList(ItemLevel(config, level) for level in range(len(sizes)))
 
     def forward(self, hidden: Tensor, embeddings: Tensor, prompt: P5EncoderOutput) -> Tensor:
         """Log-probabilities [B, T, items], given that an item comes next."""
