@@ -79,8 +79,8 @@ def to_hf(trained: Trained, folder: str | Path, with_users: bool = False) -> lis
     ]
     if trained.serving.gains:
         left_out.append(
-            "The prior, which this run adds to the model's scores, is left out. Rankings are the model's "
-            "alone, and validation found those worse."
+            "The prior, which this run adds to the model's scores, is left out. Rankings and ratings are "
+            "the model's alone, which did worse on validation."
         )
     with new_folder(as_path(folder)) as partial:
         hf_folder.write(partial, trained.model, trained.prompter, trained.step, left_out, with_users)

@@ -70,7 +70,7 @@ def test_a_folder_loads_without_torch_or_tensorflow():
     source = Pretrained(T5_SMALL)
     source.file("model.safetensors")
     script = (
-        "import sys; import p5_jax.api.train, p5_jax.api.evaluate, p5_jax.api.infer, p5_jax.api.ask\n"
+        "import sys; import p5_jax.api.train, p5_jax.api.evaluate, p5_jax.api.infer, p5_jax.api.recommender\n"
         "from p5_jax.model.pretrained import Pretrained, T5Config\n"
         "p = Pretrained(sys.argv[1])\n"
         "assert p.weights(p.config(T5Config()))['embedding'].shape == (32128, 512)\n"

@@ -138,7 +138,7 @@ def _item_head(items: head.Items, width: int) -> Tensors:
         found |= {
             f"levels.{place}.node": node,
             f"levels.{place}.parent": parent,
-            f"levels.{place}.bias": np.where(used, head.BIAS_GAIN * np.asarray(bias), MASKED),
+            f"levels.{place}.bias": np.where(used, items.bias_gain * np.asarray(bias), MASKED),
             f"levels.{place}.copying": head.COPY_GAIN * copying,
         }
     return {name: np.asarray(value) for name, value in found.items()}
