@@ -17,7 +17,7 @@ from p5_jax.model.config import T5Config
 from p5_jax.model.dropout import Dropout
 from p5_jax.model.item_vectors import WORDS_PER_ITEM, SomeVectors, Table, add_words, unit
 from p5_jax.model.kernels import cross_entropy
-from p5_jax.model.layers import MASKED, Features, logits, normal, project
+from p5_jax.model.layers import MASKED, Features, embed_feature, logits, normal, project
 from p5_jax.priors.codes import BRANCHES
 
 GROUPS, CLUSTERS, ITEMS = range(3)  # the tree's levels
@@ -210,8 +210,11 @@ class Items(nnx.Module):
         return add(found, places, self._copying(query, level))
 
     def _copying(self, query: Query, level: int) -> jax.Array:
-        by_age = self.copying[...] if level == ITEMS or self.tree is None else self.tree.copying[level]
-        return query.own * by_age[query.ages][:, None] * COPY_GAIN
+        if level == ITEMS or self.tree is None:
+            biases = self.copying[...][query.ages]
+        else:  # a listed item gives its nodes none, or those with the most candidates would win
+            biases = embed_feature(self.tree.copying[level], query.ages)
+        return query.own * biases[:, None] * COPY_GAIN
 
 
 def _numbers(*shape: int) -> nnx.Variable:

@@ -35,6 +35,11 @@ def logits(queries: jax.Array, table: jax.Array) -> jax.Array:
     return matmul(queries, table.T, jnp.dtype(jnp.float32))
 
 
+def embed_feature(table: jax.Array, values: jax.Array) -> jax.Array:
+    """Looks up a per-token feature whose value 1 means "none". That row keeps its starting value."""
+    return table.at[1].set(jax.lax.stop_gradient(table[1])).at[values].get(mode="clip")
+
+
 def additive(mask: jax.Array) -> jax.Array:
     """[B, Q, S] of what may be attended to -> a bias [B, 1, Q, S]."""
     return jnp.where(mask, 0.0, MASKED)[:, None]

@@ -24,6 +24,7 @@ from p5_jax.model.layers import (
     Norm,
     PositionBias,
     additive,
+    embed_feature,
     logits,
     normal,
 )
@@ -88,10 +89,11 @@ class T5(nnx.Module):
             word_gain = 1 if config.word_embeddings == "normal" else gain
             word_ids = batch["inputs_word_ids"] * (config.end_is_word | (batch["inputs"] != EOS))
             x += word_gain * self.words[...].at[word_ids].get(mode="clip")
+        # "None" is on most tokens. Learnt, its steady gradient would make it drown their own vectors.
         if self.ages is not None:
-            x += gain * _unless_none(self.ages[...], batch["inputs_recency"])
+            x += gain * embed_feature(self.ages[...], batch["inputs_recency"])
         if self.leanings is not None:
-            x += gain * _unless_none(self.leanings[...], batch["inputs_leaning"])
+            x += gain * embed_feature(self.leanings[...], batch["inputs_leaning"])
         x = drop(x.astype(self.dtype))
         # Segments are contiguous, so distances within the row serve for every example in it.
         places, segments = jnp.arange(x.shape[1]), batch["inputs_segments"]
@@ -143,9 +145,3 @@ class T5(nnx.Module):
         if self.head is not None:
             return logits(hidden, self.head[tokens])
         return logits(hidden * (self.config.embedding_gain * self.config.width**-0.5), self.embedding[tokens])
-
-
-def _unless_none(table: jax.Array, values: jax.Array) -> jax.Array:
-    """Embeds a feature whose value 1 means "none". That row is on most tokens, so it is not learnt:
-    its steady gradient would make it drown their own vectors."""
-    return table.at[1].set(jax.lax.stop_gradient(table[1])).at[values].get(mode="clip")

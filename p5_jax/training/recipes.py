@@ -21,11 +21,12 @@ _ADDITIONS = {
     "weights": {**{f"2-{number}": 0.1 for number in range(7, 13)}, "2-14": 24, "5-9": 8, "5-10": 2},
     "prior": True,
     "patience": 3,
+    "validation_users": 5000,
 }
 _COMPACT = {
     **{"width": 128, "heads": 2, "mlp_size": 256, "encoder_layers": 2, "decoder_layers": 1},
     **{"tied_head": False, "attention_dropout": False, "lengths": {"inputs": 128, "targets": 32}},
-    **{"learning_rate": 2e-3, "epochs": 4, "min_steps": 2000, "weight_decay": 0.1},
+    **{"learning_rate": 2e-3, "epochs": 4, "min_steps": 2000, "weight_decay": 0.3},
 }
 _PRETRAINED = {"pretrained": "google-t5/t5-small", "feed": "seqio"}
 _SMALL = {**_ADDITIONS, **_PRETRAINED, "lengths": {"inputs": 256, "targets": 64}}

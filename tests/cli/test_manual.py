@@ -24,14 +24,20 @@ def blocks(page, language=""):
 
 def commands(page):
     lines = "".join(blocks(page)).replace("\\\n", " ").splitlines()
-    return [shlex.split(re.sub(r" \[--.*?\]", "", line), comments=True)[1:] for line in lines if line.strip().startswith("p5 ")]
+    return [
+        shlex.split(re.sub(r" \[--.*?\]", "", line), comments=True)[1:]
+        for line in lines
+        if line.strip().startswith("p5 ")
+    ]
 
 
 @pytest.fixture
 def movielens(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rng, genres = random.Random(0), ("Comedy", "Animation|Comedy", "Drama")
-    Path("movies.csv").write_text("movieId,title,genres\n" + "".join(f"{n},Story {n} (1995),{genres[n % 3]}\n" for n in range(1, 81)))
+    Path("movies.csv").write_text(
+        "movieId,title,genres\n" + "".join(f"{n},Story {n} (1995),{genres[n % 3]}\n" for n in range(1, 81))
+    )
     rows = [
         f"{user},{movie},{rng.randint(1, 5)},{10**9 + day * 86400}\n"
         for user in range(1, 21)
@@ -41,9 +47,18 @@ def movielens(tmp_path, monkeypatch):
 
 
 def test_the_readme_and_the_pages_on_decoding_and_python(movielens, monkeypatch, capsys):
-    small = [f"--gin.T5Config.{name}={size}" for name, size in SHRUNKEN.items()] + ["--gin.TRAIN_STEPS=2", "--gin.MESH=1,1,1"]
+    small = [f"--gin.T5Config.{name}={size}" for name, size in SHRUNKEN.items()] + [
+        "--gin.TRAIN_STEPS=2",
+        "--gin.MESH=1,1,1",
+    ]
     extra = {"train": small, "eval": ["--gin.PROMPTS=2-3"]}
-    names = {"RUN": "out/run", "DATA": "out/data", "user_c17": "user_1", "item_sku-4": "item_4", "item_sku-90": "item_9"}
+    names = {
+        "RUN": "out/run",
+        "DATA": "out/data",
+        "user_c17": "user_1",
+        "item_sku-4": "item_4",
+        "item_sku-90": "item_9",
+    }
     listed = [command for page in (PAGES[0], ROOT / "docs/decoding.md") for command in commands(page)]
     assert len(listed) > 10
     for command in listed:
@@ -62,15 +77,21 @@ def test_the_readme_and_the_pages_on_decoding_and_python(movielens, monkeypatch,
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_flag_macro_and_link_exists(page):
-    macros = set(re.findall(r"^(\w+) =", "".join(x.read_text() for x in (ROOT / "gin").glob("*.gin")), re.MULTILINE))
+    macros = set(
+        re.findall(r"^(\w+) =", "".join(x.read_text() for x in (ROOT / "gin").glob("*.gin")), re.MULTILINE)
+    )
     for name, *words in commands(page):
         parser = argparse.ArgumentParser(allow_abbrev=False)
         importlib.import_module(f"p5_jax.cli.{name}").add_arguments(parser)
         args = parser.parse_args([re.sub(r"^--gin\.", "--gin=", word) for word in words])
-        assert {flag.split("=")[0] for flag in getattr(args, "gin", []) if "." not in flag.split("=")[0]} <= macros
+        assert {
+            flag.split("=")[0] for flag in getattr(args, "gin", []) if "." not in flag.split("=")[0]
+        } <= macros
         assert all((ROOT / "gin" / file).is_file() for file in getattr(args, "gin_file", []))
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
-        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], anchor
+        assert anchor in [
+            re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
+        ], anchor
