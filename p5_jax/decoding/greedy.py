@@ -1,6 +1,10 @@
-"""Greedy text, on the device."""
+"""Greedy text, on the device.
+
+Once half of a batch's rows have ended, the rest go on in a batch of half the size.
+"""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,30 +14,57 @@ from p5_jax.model.layers import Features, KeysValues
 from p5_jax.model.t5 import T5
 from p5_jax.prompts.tokenizer import EOS, PAD
 
-_Loop = tuple[jax.Array, jax.Array, jax.Array, list[KeysValues]]
+_LEAST_ROWS = 16  # below this, a step's time is that of reading the weights
+_MOST_HALVINGS = 3  # each compiles the decoder once more
+
+
+class _Rows(NamedTuple):
+    tokens: jax.Array  # [B, 1 + length]
+    done: jax.Array
+    caches: list[KeysValues]
 
 
 @functools.partial(jax.jit, static_argnames="length")
 def greedy(model: T5, items: jax.Array | None, batch: Features, length: int) -> jax.Array:
     """Tokens [B, length], padded after each end mark. It stops once every row has ended."""
     session = Session(model, items, batch)
+    answers, places = jnp.zeros((session.rows, length + 1), jnp.int32), jnp.arange(session.rows)
+    step, rows = (
+        jnp.int32(0),
+        _Rows(answers, batch["inputs_segments"][:, 0] == 0, session.empty_caches(length)),
+    )
+    halves = [session.rows >> n for n in range(1, _MOST_HALVINGS + 1) if session.rows >> n >= _LEAST_ROWS]
+    for left in [*halves, 0]:
+        step, rows = _write_until(session, step, rows, left)
+        answers = answers.at[places].set(rows.tokens)
+        if left:
+            going = jnp.argsort(rows.done)[:left]
+            session, places, rows = (
+                session.take(going),
+                places[going],
+                jax.tree.map(lambda x, i=going: x[i], rows),
+            )
+    return answers[:, 1:]
 
-    def write(loop: _Loop) -> _Loop:
-        step, tokens, done, caches = loop
-        visible = (jnp.arange(length) <= step)[None, None]
-        hidden, caches = session.step(tokens[:, step, None], jnp.arange(length), step, visible, caches)
-        token = model.text_logits(hidden[:, 0]).argmax(-1)
-        if items is not None:
+
+def _write_until(session: Session, step: jax.Array, rows: _Rows, left: int) -> tuple[jax.Array, _Rows]:
+    """Writes on until no more than `left` rows are unfinished."""
+    model, places = session.model, jnp.arange(rows.tokens.shape[1] - 1)
+
+    def write(loop: tuple[jax.Array, _Rows]) -> tuple[jax.Array, _Rows]:
+        step, (tokens, done, caches) = loop
+        hidden, caches = session.step(
+            tokens[:, step, None], places, step, (places <= step)[None, None], caches
+        )
+        token = jax.lax.top_k(model.text_logits(hidden[:, 0]), 1)[1][:, 0]  # far faster than argmax on a CPU
+        if session.items is not None:
             wanted = token == model.item_marker
             item = jax.lax.cond(wanted.any(), lambda: session.likeliest_item(hidden)[:, 0], lambda: token)
             token = jnp.where(wanted, model.config.vocab_size + item, token)
-        return (
-            step + 1,
-            tokens.at[:, step + 1].set(jnp.where(done, PAD, token)),
-            done | (token == EOS),
-            caches,
+        return step + 1, _Rows(
+            tokens.at[:, step + 1].set(jnp.where(done, PAD, token)), done | (token == EOS), caches
         )
 
-    start = jnp.zeros((session.rows, length + 1), jnp.int32)
-    first = (jnp.int32(0), start, batch["inputs_segments"][:, 0] == 0, session.empty_caches(length))
-    return jax.lax.while_loop(lambda loop: (loop[0] < length) & ~loop[2].all(), write, first)[1][:, 1:]
+    return jax.lax.while_loop(
+        lambda loop: (loop[0] < len(places)) & ((~loop[1].done).sum() > left), write, (step, rows)
+    )

@@ -24,6 +24,9 @@ class Session:
         self.memory = memory or model.memory(model.encode(batch, items, Dropout()))
         self._memory_bias = additive(batch["inputs_segments"][:, None, :] > 0)
 
+    def take(self, rows: jax.Array) -> "Session":
+        return Session(self.model, self.items, *jax.tree.map(lambda x: x[rows], (self._batch, self.memory)))
+
     def empty_caches(self, slots: int) -> list[KeysValues]:
         config = self.model.config
         zeros = jnp.zeros((self.rows, config.heads, slots, config.head_size), self.model.dtype)
