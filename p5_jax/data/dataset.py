@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from p5_jax.errors import P5Error, unknown
+from p5_jax.folders import as_path, in_bucket
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -39,7 +40,7 @@ class Dataset:
     """
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = as_path(path)
         if not (self.path / MANIFEST).is_file():
             raise P5Error(f"{self.path} is not a prepared data set. Make one with `p5 prepare`.")
         stored = json.loads((self.path / MANIFEST).read_text("utf-8"))
@@ -53,19 +54,24 @@ class Dataset:
         self.manifest = Manifest(**stored)
         self.num_users = self.manifest.counts["users"]
         self.num_items = self.manifest.counts["items"]
-        self.columns: list[str] = pq.read_schema(self.path / INTERACTIONS).names
+        self.columns: list[str] = self._open(INTERACTIONS).schema_arrow.names
+
+    def _open(self, name: str) -> pq.ParquetFile:
+        # Given a gs:// name, Arrow would use a client of its own, with other credentials.
+        path = self.path / name
+        return pq.ParquetFile(path.open("rb") if in_bucket(path) else path)
 
     def column(self, name: str) -> pa.ChunkedArray:
         """Reads one column of the interactions."""
-        return pq.ParquetFile(self.path / INTERACTIONS).read([name])[name]
+        return self._open(INTERACTIONS).read([name])[name]
 
     @cached_property
     def users(self) -> pa.Table:
-        return pq.ParquetFile(self.path / USERS).read()
+        return self._open(USERS).read()
 
     @cached_property
     def items(self) -> pa.Table:
-        return pq.ParquetFile(self.path / ITEMS).read()
+        return self._open(ITEMS).read()
 
     @cached_property
     def user(self) -> np.ndarray:
