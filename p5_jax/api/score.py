@@ -7,6 +7,7 @@ from p5_jax.evaluation.baselines import Baselines
 from p5_jax.evaluation.predictions import PROMPTS, Predictions
 from p5_jax.evaluation.studies import plan_studies
 from p5_jax.evaluation.tables import Json, tables_of
+from p5_jax.folders import as_path
 from p5_jax.prompts.config import PromptConfig
 from p5_jax.prompts.fill import Prompter
 
@@ -15,7 +16,7 @@ def score(
     data_dir: str | Path, predictions: str | Path, split: str = "test", field: str | None = None
 ) -> Json:
     data = Dataset(data_dir)
-    rows, given = data.held_out(split), Predictions(Path(predictions), data, field)
+    rows, given = data.held_out(split), Predictions(as_path(predictions), data, field)
     prompter = Prompter.build(data, PromptConfig())
     baselines, tables = Baselines(prompter), []
     for name in given.found:

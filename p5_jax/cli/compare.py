@@ -1,11 +1,14 @@
 """Compare evaluated runs with the first. Runs that differ only in their seed are averaged."""
 
 import argparse
-from pathlib import Path
+
+from p5_jax.folders import as_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a run, or an evaluation's folder")
+    parser.add_argument(
+        "runs", nargs="+", type=as_path, metavar="RUN", help="a run, or an evaluation's folder"
+    )
     parser.add_argument(
         "--format", choices=("text", "csv", "latex"), default="text", help="csv has every metric"
     )

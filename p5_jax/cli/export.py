@@ -1,13 +1,14 @@
 """Write a prepared data set's split in another library's format."""
 
 import argparse
-from pathlib import Path
+
+from p5_jax.folders import as_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA")
     parser.add_argument("--to", choices=("recbole",), required=True)
-    parser.add_argument("--out", type=Path, required=True, metavar="FOLDER")
+    parser.add_argument("--out", type=as_path, required=True, metavar="FOLDER")
 
 
 def run(args: argparse.Namespace) -> None:

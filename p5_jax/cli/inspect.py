@@ -1,11 +1,11 @@
 """Show a data set's tasks, token lengths, leak audit and sample prompts, under a recipe or a run's own."""
 
 import argparse
-from pathlib import Path
 
 from p5_jax.cli import settings
 from p5_jax.cli.train import read_recipe
 from p5_jax.errors import P5Error
+from p5_jax.folders import as_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> None:
     from p5_jax.training.run import RUN_FILE, Run
     from p5_jax.training.setup import new_prompter
 
-    if (Path(args.data) / RUN_FILE).is_file():
+    if (as_path(args.data) / RUN_FILE).is_file():
         if args.gin_file or args.gin or args.gin_bindings:
             raise P5Error(f"{args.data} is a run, which has its own settings. Leave out the gin flags.")
         prompter = Run(args.data).prompter

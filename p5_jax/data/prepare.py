@@ -19,7 +19,7 @@ from p5_jax.data.split import place
 from p5_jax.data.summary import Summary
 from p5_jax.data.workspace import BATCH_ROWS, Workspace, quoted
 from p5_jax.errors import P5Error, unknown
-from p5_jax.folders import new_folder
+from p5_jax.folders import as_path, new_folder
 
 VOCABULARY_REVIEWS = 200_000  # feature words are learnt from at most this many training reviews
 
@@ -42,7 +42,7 @@ def prepare(
     options = Options(**settings)
     sides = {kind: Path(path) for kind, path in (("item", items), ("user", users)) if path is not None}
     _check(options, split, sides)
-    with new_folder(Path(out)) as folder:
+    with new_folder(as_path(out)) as folder:
         ws = Workspace(folder.parent, options)
         try:
             with contextlib.closing(ws.db):
@@ -56,7 +56,7 @@ def prepare(
             if "Query interrupted" in str(error):  # how DuckDB reports Ctrl-C
                 raise KeyboardInterrupt from None
             raise
-    return dataclasses.replace(summary, path=Path(out))
+    return dataclasses.replace(summary, path=as_path(out))
 
 
 def _check(options: Options, split: str | None, sides: Mapping[str, Path]) -> None:
