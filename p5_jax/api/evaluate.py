@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from p5_jax import hosts
 from p5_jax.api.trained import Trained
 from p5_jax.data.dataset import Dataset
 from p5_jax.decoding.predictor import Predictor
@@ -97,7 +98,7 @@ def evaluate(
             **{name: trained.run.stored[name] for name in ("data_fingerprint", "recipe", "model")},
         },
     }
-    report.write(folder, results, tables, read_log(trained.run.path))
+    hosts.on_lead(lambda: report.write(folder, results, tables, read_log(trained.run.path)))
     return results
 
 

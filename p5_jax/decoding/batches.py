@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import jax
 import numpy as np
 
+from p5_jax import hosts
 from p5_jax.prompts import examples
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.packing import Batch
@@ -32,11 +33,11 @@ def map_batches(
     """Calls `function(batch, index)` on batches of about `tokens` tokens, and returns its outputs in order.
 
     `index` says which prompt each row holds; a short batch repeats its last. The next batch is built
-    while the device works on this one.
+    while the device works on this one. Several hosts divide the batches, and each gets all the outputs.
     """
     lengths = prompts["inputs"].lengths
     order = np.argsort(-lengths, kind="stable")
-    outputs = []
+    planned = []
     start = 0
     while start < len(order):
         # A few prompts cost little at any length, so they share fewer shapes.
@@ -44,11 +45,17 @@ def map_batches(
         rows = min(
             round_up(tokens // length + 1) // 2 or 1, round_up(most_rows + 1) // 2, round_up(len(order))
         )
-        index = order.take(np.arange(start, start + rows), mode="clip")
-        batch = {name: feature.padded(length) for name, feature in examples.take(prompts, index).items()}
-        batch["inputs_segments"] = (np.arange(length) < lengths[index, None]).astype(np.int32)
-        outputs.append(function(batch, index))
-        jax.block_until_ready(outputs[-3:-2])  # bounds what is queued on the device
+        planned.append((order.take(np.arange(start, start + rows), mode="clip"), length))
         start += rows
+
+    def run(own: Sequence[tuple[np.ndarray, int]]) -> list[Sequence[np.ndarray]]:
+        outputs = []
+        for index, length in own:
+            batch = {name: feature.padded(length) for name, feature in examples.take(prompts, index).items()}
+            batch["inputs_segments"] = (np.arange(length) < lengths[index, None]).astype(np.int32)
+            outputs.append(function(batch, index))
+            jax.block_until_ready(outputs[-3:-2])  # bounds what is queued on the device
+        return jax.device_get(outputs)
+
     back = np.argsort(order)
-    return [np.concatenate(parts)[back] for parts in zip(*jax.device_get(outputs), strict=True)]
+    return [np.concatenate(parts)[back] for parts in zip(*hosts.divide(run, planned), strict=True)]

@@ -1,8 +1,11 @@
 """Validation during training, on a fixed sample of users and on trained prompts only."""
 
+from collections.abc import Sequence
+
 import jax
 import numpy as np
 
+from p5_jax import hosts
 from p5_jax.decoding.batches import round_up
 from p5_jax.decoding.predictor import BEAMS, Predictor
 from p5_jax.decoding.prior import Pool, lookup
@@ -48,9 +51,13 @@ class Validation:
 
     def __call__(self, model: T5) -> dict[str, float]:
         """Each family's loss, the figures of training/serving.py, and the score that picks the best."""
+
+        def losses(batches: Sequence[Batch]) -> list[np.ndarray]:
+            return jax.device_get([_loss(model, batch, item_slots=self._shape.examples) for batch in batches])
+
         found = {}
         for family, batches in self._batches.items():
-            total = sum(_loss(model, batch, item_slots=self._shape.examples) for batch in batches)
+            total = sum(hosts.divide(losses, batches))
             found[f"valid/loss/{family}"] = float(total / sum(example_count(batch) for batch in batches))
         if not found:
             return self._otherwise
