@@ -2,7 +2,8 @@
 
 import importlib
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import seqio
@@ -10,7 +11,7 @@ import seqio
 from p5_jax.errors import P5Error, unknown
 from p5_jax.prompts import draws, examples, packing
 from p5_jax.prompts.examples import Examples
-from p5_jax.prompts.feed import row_shape
+from p5_jax.prompts.feed import SLACK, Share, pack_chunk, row_shape, widths_of
 from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.packing import Batch
 from p5_jax.prompts.ragged import Ragged
@@ -18,22 +19,39 @@ from p5_jax.tasks.registry import register
 from p5_jax.tasks.task import BLOCK, FamilyTask
 
 _ROUND = 8192  # examples mixed and packed at a time
+_WHOLE = seqio.ShardInfo(0, 1)
 
 
 class SeqioFeed:
     """SeqIO makes the examples and sets the rates; mixing and packing happen in NumPy, which is far faster.
 
-    The stream follows from the seed, so a resumed run replays it up to its step.
+    Every round of examples gives the same number of rows, so a resumed run knows where each task had come
+    to. Our tasks open there at once; another is read up to there. Each host takes a shard of every task.
+    With `cache_dirs`, the tasks are read from SeqIO's offline cache.
     """
 
-    def __init__(self, prompter: Prompter, seed: int, name: str, module: str | None = None) -> None:
-        self._prompter, self._seed = prompter, seed
+    def __init__(
+        self,
+        prompter: Prompter,
+        seed: int,
+        name: str,
+        module: str | None = None,
+        cache_dirs: Sequence[str] | None = None,
+    ) -> None:
+        self._prompter, self._seed, self._cached = prompter, seed, cache_dirs is not None
+        seqio.add_global_cache_dirs(cache_dirs or ())
         mixture = find_tasks(prompter, seed, name, module)
         self._tasks = seqio.get_subtasks(mixture)
         for task in self._tasks:
             if "train" not in task.splits:
                 raise P5Error(f"The task {task.name} has no train split.")
             check_vocabulary(task, prompter)
+            if self._cached and task.supports_caching and not task.cache_dir:
+                raise P5Error(
+                    f"USE_CACHED_TASKS: no folder in --seqio_additional_cache_dirs holds {task.name}."
+                )
+            if task.requires_caching and not self._cached:
+                raise P5Error(f"The task {task.name} can only be read from its cache. Set USE_CACHED_TASKS.")
         rates = np.array(
             [mixture.get_rate(task) if isinstance(mixture, seqio.Mixture) else 1.0 for task in self._tasks]
         )
@@ -41,42 +59,51 @@ class SeqioFeed:
         sample, lengths = next(self.rounds()), prompter.config.lengths
         ours = all(isinstance(task, FamilyTask) for task in self._tasks)
         self.shape = row_shape(prompter, sample) if ours else packing.fit_shape(sample, **lengths)
-        self.examples_per_row = _ROUND / len(packing.pack(sample, self.shape)["inputs"])
+        packed = packing.pack(sample, self.shape)
+        self._rows = math.ceil(len(packed["inputs"]) / SLACK)
+        self.examples_per_row, self.widths = _ROUND / self._rows, widths_of(packed)
 
-    def batches(self, rows: int, step: int = 0) -> Iterator[Batch]:
-        return itertools.islice(self._batches(rows), step, None)
+    def batches(self, rows: int, step: int = 0, share: Share | None = None) -> Iterator[Batch]:
+        share = share or Share(np.arange(rows))
+        rows = len(share.rows)
+        first, skipped = divmod(step * rows, self._rows)
+        left: list[Batch] = []
+        for number, block in enumerate(self.rounds(first, seqio.ShardInfo(share.index, share.count)), first):
+            generator = draws.generator(self._seed, "rows", number, share.index)
+            packed = packing.stack_rows([*left, pack_chunk(block, self.shape, self._rows, generator)])
+            starts = range(skipped, len(packed["inputs"]) - rows + 1, rows)
+            yield from (packing.take_rows(packed, slice(start, start + rows)) for start in starts)
+            left, skipped = [packing.take_rows(packed, slice(skipped + len(starts) * rows, None))], 0
 
-    def rounds(self) -> Iterator[Examples]:
-        """Blocks of the mixture's examples, shuffled."""
-        readers = [_Reader(self._blocks(task)) for task in self._tasks]
-        generator = draws.generator(self._seed, "mix")
-        while True:
-            counts = generator.multinomial(_ROUND, self._shares)
+    def rounds(self, first: int = 0, shard: seqio.ShardInfo = _WHOLE) -> Iterator[Examples]:
+        """Blocks of the mixture's examples, shuffled, from the block numbered `first` on."""
+        mixer = draws.generator(self._seed, "mix")  # every shard has the same counts, so epochs keep step
+        taken = mixer.multinomial(_ROUND, self._shares, first).sum(0).tolist()
+        readers = [_Reader(self._blocks(task, n, shard)) for task, n in zip(self._tasks, taken, strict=True)]
+        for number in itertools.count(first):
+            counts = mixer.multinomial(_ROUND, self._shares)
             mixed = examples.stack(
                 [reader.read(count) for reader, count in zip(readers, counts, strict=True)]
             )
-            yield examples.take(mixed, generator.permutation(_ROUND))
+            yield examples.take(mixed, draws.generator(self._seed, "order", number).permutation(_ROUND))
 
-    def _batches(self, rows: int) -> Iterator[Batch]:
-        left: list[Batch] = []
-        for block in self.rounds():
-            packed = packing.stack_rows([*left, packing.pack(block, self.shape)])
-            whole = len(packed["inputs"]) // rows * rows
-            yield from (
-                packing.take_rows(packed, slice(start, start + rows)) for start in range(0, whole, rows)
-            )
-            left = [packing.take_rows(packed, slice(whole, None))]
-
-    def _blocks(self, task: seqio.Task) -> Iterator[Examples]:
+    def _blocks(self, task: seqio.Task, start: int, shard: seqio.ShardInfo) -> Iterator[Examples]:
         if isinstance(task, FamilyTask):
-            for block in task.get_blocks(self._seed).as_numpy_iterator():
-                yield {name: Ragged.of(*pair) for name, pair in block.items()}
+            yield from task.get_blocks(start, shard, self._cached)
             return
-        dataset = task.get_dataset(self._prompter.config.lengths, "train", seed=self._seed, num_epochs=None)
+        dataset = task.get_dataset(
+            self._prompter.config.lengths,
+            "train",
+            use_cached=self._cached,
+            seed=self._seed,
+            shard_info=shard if shard.num_shards > 1 else None,
+            num_epochs=None,
+        ).skip(start)
         blocks = dataset.map(lambda x: (x["inputs"], x["targets"]))
         for sides in blocks.padded_batch(BLOCK, padding_values=-1).as_numpy_iterator():
             inputs, targets = (Ragged.from_matrix(side, side >= 0) for side in sides)
             yield {**examples.encoder_features(self._prompter.lexicon, inputs), "targets": targets}
+        raise P5Error(f"The task {task.name} has no training examples, or fewer than there are hosts.")
 
 
 def find_tasks(prompter: Prompter, seed: int, name: str, module: str | None) -> seqio.Task | seqio.Mixture:

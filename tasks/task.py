@@ -1,17 +1,22 @@
 """A family of prompts as a SeqIO task.
 
 The source yields record numbers. The preprocessor fills them a block at a time, afresh in each epoch.
+SeqIO's offline cache comes between the two.
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+import hashlib
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import seqio
 import tensorflow as tf
 
-from p5_jax.prompts.examples import FEATURES
+from p5_jax.errors import P5Error
+from p5_jax.prompts import draws
+from p5_jax.prompts.examples import FEATURES, Examples
 from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.plan import task_name
 from p5_jax.tasks import metrics
@@ -22,8 +27,11 @@ _TEXTS = ("prompt_id", "answer", "inputs_pretokenized", "targets_pretokenized")
 
 
 class RecordSource(seqio.DataSource):
-    def __init__(self, sizes: Mapping[str, int]) -> None:
-        super().__init__(splits=list(sizes), num_input_examples=sizes)
+    """Each split's record numbers. `stamp` tells which data and settings they count the records of."""
+
+    def __init__(self, records: Mapping[str, np.ndarray], stamp: int) -> None:
+        super().__init__(splits=list(records), num_input_examples={k: len(x) for k, x in records.items()})
+        self.records, self.stamp = records, stamp
 
     @property
     def supports_arbitrary_sharding(self) -> bool:
@@ -44,35 +52,75 @@ class RecordSource(seqio.DataSource):
         if split not in self.splits:
             raise ValueError(f"This task has no split {split!r}, only {', '.join(self.splits)}.")
         index, shards = (shard_info.index, shard_info.num_shards) if shard_info else (0, 1)
-        size = len(range(index, self.num_input_examples(split), shards))
-        records = tf.data.Dataset.range(index, self.num_input_examples(split), shards)
+        own = self.records[split][index::shards]
+        records = tf.data.Dataset.from_tensor_slices(own)
         if shuffle:
-            records = records.shuffle(max(size, 1), seed)
-        constants = {"split": list(_SPLITS).index(split), "shard_size": size}
+            records = records.shuffle(max(len(own), 1), seed)
+        constants = {"split": list(_SPLITS).index(split), "shard_size": len(own), "stamp": self.stamp}
         repeated = {name: tf.data.Dataset.from_tensors(np.int64(x)).repeat() for name, x in constants.items()}
         return tf.data.Dataset.zip({"record": records, **repeated})
+
+
+def _source(prompter: Prompter, family: str) -> RecordSource:
+    digest, records = hashlib.sha256(prompter.data.manifest.fingerprint.encode()), {}
+    for theirs, ours in _SPLITS.items():
+        if len(rows := prompter.plan.records(family, ours)):
+            digest.update(rows.astype(np.int64).tobytes())
+            records[theirs] = np.arange(len(rows))
+    return RecordSource(records, int.from_bytes(digest.digest()[:7]))
 
 
 class FamilyTask(seqio.Task):
     def __init__(self, prompter: Prompter, family: str, vocabulary: seqio.Vocabulary, seed: int) -> None:
         self._prompter, self._family, self._seed = prompter, family, seed
-        sizes = prompter.plan.splits(family)
+        self._cached: dict[str, RecordSource] = {}
         counts = seqio.PassThroughVocabulary(1 << 16)
         super().__init__(
             task_name(family),
-            source=RecordSource({theirs: sizes[ours] for theirs, ours in _SPLITS.items() if ours in sizes}),
+            source=_source(prompter, family),
             output_features={
                 name: seqio.Feature(counts, add_eos=False) if "_" in name else seqio.Feature(vocabulary)
                 for name in FEATURES
             },
-            preprocessors=[self._fill_examples],
+            preprocessors=[seqio.CacheDatasetPlaceholder(), self._fill_examples],
             postprocess_fn=metrics.postprocess,
             metric_fns=[functools.partial(metrics.score, levels=prompter.lexicon.scale.levels)],
         )
 
-    def get_blocks(self, seed: int) -> tf.data.Dataset:
-        """Endless training examples, not yet unbatched: each feature's values and row lengths."""
-        return self._fill_blocks(self.source.get_dataset("train", seed=seed).repeat(), self._prompter, ())
+    def get_blocks(self, start: int, shard: seqio.ShardInfo, use_cached: bool) -> Iterator[Examples]:
+        """A shard's endless training examples from number `start` on, not yet unbatched.
+
+        Each epoch's order follows from the seed, so nothing before `start` is made.
+        """
+        records = (self._get_cached_source("train") if use_cached else self.source).records["train"]
+
+        @functools.lru_cache(2)
+        def order(epoch: int) -> np.ndarray:
+            return draws.generator(self._seed, "task", self._family, epoch).permutation(records)
+
+        for first in itertools.count(start, BLOCK):
+            numbers = np.arange(first, first + BLOCK) * shard.num_shards + shard.index
+            epochs, places = np.divmod(numbers, len(records))
+            chosen = np.concatenate([order(e)[places[epochs == e]] for e in np.unique(epochs).tolist()])
+            yield self._prompter.fill(self._family, chosen, self._seed, epochs).examples
+
+    def _get_cached_source(self, split: str, file_shuffle_buffer_size: int | None = None) -> RecordSource:
+        """SeqIO's hook for `use_cached`. Its own source shards by file, which would miscount epochs."""
+        if split not in self._cached:
+            stale = P5Error(
+                f"The cache of {self.name} in {self.cache_dir} is stale or incomplete: it lacks this data's "
+                "records under these prompts. Make it again, with --overwrite and P5_MODEL_DIR=RUN."
+            )
+            self.assert_cached()
+            if not tf.io.gfile.exists(seqio.get_cached_info_path(self.cache_dir, split)):
+                raise stale
+            stored = super()._get_cached_source(split).get_dataset(split, shuffle=False)
+            blocks = list(stored.batch(1 << 16).as_numpy_iterator())
+            records, stamps = (np.concatenate([x[name] for x in blocks]) for name in ("record", "stamp"))
+            if (stamps != self.source.stamp).any() or len(records) != self.num_input_examples(split):
+                raise stale
+            self._cached[split] = RecordSource({split: np.sort(records)}, self.source.stamp)  # Beam shuffles
+        return self._cached[split]
 
     def _fill_examples(
         self, dataset: tf.data.Dataset, sequence_length: Mapping[str, int] | None
@@ -88,11 +136,9 @@ class FamilyTask(seqio.Task):
             }
 
         # The last map turns the specs of unbatched ragged rows into those of plain tensors.
-        return self._fill_blocks(dataset, prompter, _TEXTS).map(ragged).unbatch().map(lambda example: example)
+        return self._fill_blocks(dataset, prompter).map(ragged).unbatch().map(lambda example: example)
 
-    def _fill_blocks(
-        self, records: tf.data.Dataset, prompter: Prompter, texts: Sequence[str]
-    ) -> tf.data.Dataset:
+    def _fill_blocks(self, records: tf.data.Dataset, prompter: Prompter) -> tf.data.Dataset:
         def fill(
             number: int, records: np.ndarray, splits: np.ndarray, shard_sizes: np.ndarray
         ) -> list[np.ndarray]:
@@ -103,26 +149,23 @@ class FamilyTask(seqio.Task):
             arrays = [
                 x for name in FEATURES for x in (filled.examples[name].flat(), filled.examples[name].lengths)
             ]
-            if texts:
-                answers = [prompter.templates[prompt].answer.value for prompt in filled.prompts]
-                spelt = [
-                    map(prompter.lexicon.decode, filled.examples[side].tolist())
-                    for side in ("inputs", "targets")
-                ]
-                arrays += [
-                    np.array([text.encode() for text in column], object)
-                    for column in [filled.prompts.tolist(), answers, *spelt]
-                ]
-            return arrays
+            answers = [prompter.templates[prompt].answer.value for prompt in filled.prompts]
+            spelt = [
+                map(prompter.lexicon.decode, filled.examples[side].tolist()) for side in ("inputs", "targets")
+            ]
+            return arrays + [
+                np.array([text.encode() for text in column], object)
+                for column in [filled.prompts.tolist(), answers, *spelt]
+            ]
 
         def block(number: tf.Tensor, records: dict[str, tf.Tensor]) -> dict[str, Any]:
             arguments = [number, records["record"], records["split"], records["shard_size"]]
-            types = [tf.int32, tf.int64] * len(FEATURES) + [tf.string] * len(texts)
+            types = [tf.int32, tf.int64] * len(FEATURES) + [tf.string] * len(_TEXTS)
             arrays = (
                 tf.ensure_shape(x, [None]) for x in tf.numpy_function(fill, arguments, types, stateful=False)
             )
             return {name: (next(arrays), next(arrays)) for name in FEATURES} | dict(
-                zip(texts, arrays, strict=True)
+                zip(_TEXTS, arrays, strict=True)
             )
 
         return records.batch(BLOCK).enumerate().map(block)

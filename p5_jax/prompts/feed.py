@@ -1,5 +1,6 @@
 """The direct feed: packed training batches with no TensorFlow."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
@@ -15,6 +16,16 @@ from p5_jax.prompts.packing import Batch, RowShape
 _CHUNK_ROWS = 512
 _MOST_LANES = 16
 _SAMPLE = 4096
+SLACK = 0.99  # a chunk takes this share of the examples that its rows hold on average
+
+
+@dataclasses.dataclass(frozen=True)
+class Share:
+    """One host's part of every batch."""
+
+    rows: np.ndarray  # their places in the batch, in order
+    index: int = 0  # which of the batch's `count` parts it is
+    count: int = 1
 
 
 class ExampleStream:
@@ -64,38 +75,47 @@ def row_shape(prompter: Prompter, sample: Examples) -> RowShape:
     return packing.fit_shape(sample, min(wanted, prompter.config.lengths["inputs"]), targets)
 
 
+def pack_chunk(block: Examples, shape: RowShape, rows: int, generator: np.random.Generator) -> Batch:
+    """Exactly `rows` rows, so that a step's place in the stream is known without packing what came before."""
+    return packing.take_rows(packing.resize(packing.pack(block, shape), rows), generator.permutation(rows))
+
+
+def widths_of(batch: Batch) -> dict[str, int]:
+    return {name: x.shape[1] for name, x in batch.items()}
+
+
 class DirectFeed:
     """A batch depends only on the seed and the step.
 
     Its rows come from fixed lanes, and a lane's rows from chunks that are packed one at a time. A chunk
     takes a little fewer examples than its rows hold on average; the rare ones that overflow it wait
-    for the next epoch.
+    for the next epoch. A host fills only the lanes that its rows come from.
     """
 
     def __init__(self, prompter: Prompter, seed: int) -> None:
         self.stream = ExampleStream(prompter, seed)
         sample = self.stream.between(0, _SAMPLE)
         self.shape = row_shape(prompter, sample)
-        self.examples_per_row = 0.99 * _SAMPLE / len(packing.pack(sample, self.shape)["inputs"])
+        packed = packing.pack(sample, self.shape)
+        self.examples_per_row, self.widths = SLACK * _SAMPLE / len(packed["inputs"]), widths_of(packed)
         self._chunk = lru_cache(2 * _MOST_LANES)(self._pack_chunk)
 
-    def batches(self, rows: int, step: int = 0) -> Iterator[Batch]:
-        return (self.batch(rows, number) for number in itertools.count(step))
+    def batches(self, rows: int, step: int = 0, share: Share | None = None) -> Iterator[Batch]:
+        return (self.batch(rows, number, share) for number in itertools.count(step))
 
-    def batch(self, rows: int, step: int) -> Batch:
+    def batch(self, rows: int, step: int, share: Share | None = None) -> Batch:
         lanes = math.gcd(rows, _MOST_LANES)
-        chunks, places = np.divmod(step * (rows // lanes) + np.arange(rows // lanes), _CHUNK_ROWS)
-        wanted = [(chunk, places[chunks == chunk]) for chunk in np.unique(chunks).tolist()]
+        lane, offset = np.divmod(share.rows if share else np.arange(rows), rows // lanes)
+        chunks, places = np.divmod(step * (rows // lanes) + offset, _CHUNK_ROWS)
+        numbers = chunks * lanes + lane
         return packing.stack_rows(
             [
-                packing.take_rows(self._chunk(chunk * lanes + lane), part)
-                for lane in range(lanes)
-                for chunk, part in wanted
+                packing.take_rows(self._chunk(number), places[numbers == number])
+                for number in dict.fromkeys(numbers.tolist())
             ]
         )
 
     def _pack_chunk(self, number: int) -> Batch:
         size = int(self.examples_per_row * _CHUNK_ROWS)
-        packed = packing.pack(self.stream.between(number * size, (number + 1) * size), self.shape)
-        order = draws.generator(self.stream.seed, "rows", number).permutation(_CHUNK_ROWS)
-        return packing.take_rows(packing.resize(packed, _CHUNK_ROWS), order)
+        block = self.stream.between(number * size, (number + 1) * size)
+        return pack_chunk(block, self.shape, _CHUNK_ROWS, draws.generator(self.stream.seed, "rows", number))

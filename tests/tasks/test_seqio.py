@@ -1,4 +1,7 @@
 import collections
+import importlib.util
+import itertools
+import json
 import os
 import subprocess
 import sys
@@ -6,11 +9,15 @@ import sys
 import numpy as np
 import pytest
 
+from p5_jax.data.dataset import Dataset
+from p5_jax.data.prepare import prepare
 from p5_jax.errors import P5Error
 from p5_jax.prompts import examples
-from p5_jax.prompts.feed import ExampleStream
+from p5_jax.prompts.feed import ExampleStream, Share
+from p5_jax.prompts.fill import Prompter
 from p5_jax.tasks import P5FeatureConverter, add_token_features, register
 from p5_jax.tasks.feed import SeqioFeed
+from p5_jax.training.run import Run
 
 import seqio  # isort: skip  (after p5_jax.tasks, which keeps it off the network)
 import tensorflow as tf  # isort: skip
@@ -46,6 +53,86 @@ def test_both_feeds_and_the_task_give_the_same_examples(make_prompter):
         assert collections.Counter(as_tuples(stream.between(0, epochs * size))) <= fed
         assert fed <= collections.Counter(as_tuples(stream.between(0, (epochs + 1) * size)))
         assert sorted(read(f"p5_{family}", num_epochs=2)) == sorted(as_tuples(stream.between(0, 2 * size)))
+
+
+def test_the_feed_opens_at_any_step_without_filling_what_came_before(make_prompter, monkeypatch):
+    feed, share = (
+        SeqioFeed(make_prompter(families=("rating", "review")), 5, "p5"),
+        Share(np.arange(700), 1, 2),
+    )
+    for step, batch in zip(range(6), feed.batches(1400, 0, share), strict=False):
+        if step in (1, 5):
+            opened = next(feed.batches(1400, step, share))
+            assert all(np.array_equal(opened[name], batch[name]) for name in batch)
+    assert feed._rows < 5 * 700  # so a later round was opened
+    filled, fill = [], Prompter.fill
+    monkeypatch.setattr(Prompter, "fill", lambda *a: filled.append(len(a[2])) or fill(*a))
+    next(feed.batches(64, 1_000_000))
+    assert sum(filled) < 30_000
+
+
+def test_hosts_divide_the_feeds_examples(make_prompter):
+    feed = SeqioFeed(make_prompter(families=("review",)), 5, "p5")
+    halves = [as_tuples(next(feed.rounds(0, seqio.ShardInfo(index, 2)))) for index in range(2)]
+    whole = [example for block in itertools.islice(feed.rounds(), 2) for example in as_tuples(block)]
+    assert sorted(halves[0] + halves[1]) == sorted(whole)
+
+
+@pytest.fixture
+def cache_dir(tmp_path):
+    yield tmp_path / "cache"
+    seqio.set_global_cache_dirs([])
+
+
+def write_cache(name, folder):
+    """The training files of cache_tasks_main, without Beam: two shards, out of order."""
+    task = seqio.get_mixture_or_task(name)
+    records = list(task.preprocess_precache(task.source.get_dataset("train", seed=1)))
+    (folder := folder / name).mkdir(parents=True)
+    for shard in range(2):
+        with tf.io.TFRecordWriter(f"{folder}/train.tfrecord-{shard:05d}-of-00002") as writer:
+            for record in records[shard::2]:
+                writer.write(seqio.dict_to_tfexample(record).SerializeToString())
+    features = {name: {"shape": [], "dtype": "int64"} for name in records[0]}
+    info = {"features": features, "num_shards": 2, "seqio_version": seqio.__version__}
+    (folder / "info.train.json").write_text(json.dumps(info))
+    (folder / "stats.train.json").write_text(json.dumps({"examples": len(records)}))
+    (folder / "COMPLETED").touch()
+
+
+def assert_cached_as_fresh(prompter, seed, name, folder):
+    fresh, cached = (next(SeqioFeed(prompter, seed, name, None, x).rounds()) for x in (None, [str(folder)]))
+    assert as_tuples(cached) == as_tuples(fresh)
+    options = {"shuffle": False, "num_epochs": 2, "shard_info": seqio.ShardInfo(1, 2)}
+    found = read(name, use_cached=True, **options)
+    assert found == read(name, **options) and found[: len(found) // 2] != found[len(found) // 2 :]
+
+
+def test_the_cache_gives_the_same_examples_and_a_stale_one_is_refused(
+    prompter, make_prompter, shop_files, cache_dir, tmp_path
+):
+    with pytest.raises(P5Error, match="no folder in --seqio_additional_cache_dirs holds p5_review"):
+        SeqioFeed(prompter, 5, "p5_review", None, [str(cache_dir)])
+    write_cache("p5_review", cache_dir)
+    assert_cached_as_fresh(prompter, 5, "p5_review", cache_dir)
+    other = Dataset(prepare(shop_files[0], tmp_path / "data").path)  # as many records, but no titles
+    with pytest.raises(P5Error, match=r"The cache of p5_review in .* is stale"):
+        SeqioFeed(make_prompter(other), 5, "p5_review", None, [str(cache_dir)])
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("apache_beam"), reason="cache_tasks_main needs apache-beam")
+def test_seqios_own_cache_job_works(trained_run, cache_dir):
+    command = [sys.executable, "-m", "seqio.scripts.cache_tasks_main", "--module_import=p5_jax.tasks"]
+    command += [
+        f"--output_cache_dir={cache_dir}",
+        "--min_shards=2",
+        "--pipeline_options=--runner=FnApiRunner",
+    ]
+    environment = os.environ | {"P5_MODEL_DIR": str(trained_run)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-2000:]
+    assert len(list(cache_dir.glob("p5_*/COMPLETED"))) == 6
+    assert_cached_as_fresh(Run(trained_run).prompter, 0, "p5_sequential", cache_dir)
 
 
 def test_shards_are_disjoint_and_complete_in_every_epoch(prompter):
@@ -104,7 +191,9 @@ def test_the_feed_takes_a_users_own_task_beside_ours(prompter):
 
     add_task("own", seqio.get_mixture_or_task("p5").output_features, add_token_features)
     seqio.MixtureRegistry.add("both", [("own", 1), ("p5_review", 3)])
-    block = next(SeqioFeed(prompter, 0, "both").rounds())
+    feed = SeqioFeed(prompter, 0, "both")
+    block, second = itertools.islice(feed.rounds(), 2)
+    assert as_tuples(next(feed.rounds(1))) == as_tuples(second)
     own = [
         i for i, tokens in enumerate(block["targets"].tolist()) if prompter.lexicon.decode(tokens) == "yes no"
     ]
