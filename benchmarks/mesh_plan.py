@@ -14,7 +14,6 @@ import math
 import re
 
 import jax
-import jax.numpy as jnp
 
 from p5_jax.model.config import T5Config
 from p5_jax.model.sharding import make_mesh, row_shards
@@ -57,17 +56,10 @@ def compile_step(
     unit = row_shards(mesh) * args.microbatches
     rows = math.ceil(args.rows / unit) * unit
     trainer = Trainer(skeleton, TrainConfig(microbatches=args.microbatches), mesh, steps=1000, item_slots=0)
-    batch = {
-        side + suffix: jax.ShapeDtypeStruct(
-            (args.microbatches, rows // args.microbatches, getattr(args, side)),
-            jnp.int32,
-            sharding=trainer._batch_sharding,
-        )
-        for side, suffixes in FEATURES.items()
-        for suffix in suffixes
+    widths = {
+        side + suffix: getattr(args, side) for side, suffixes in FEATURES.items() for suffix in suffixes
     }
-    seeds = jax.ShapeDtypeStruct((args.microbatches,), jnp.uint32)
-    return rows, trainer._update.lower(trainer.abstract_state, batch, seeds).compile(COMPILER)
+    return rows, trainer.lower(rows, widths).compile(COMPILER)
 
 
 def collectives(program: str) -> dict[str, list[int]]:

@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class P5Error(Exception):
     """Bad input or settings. The command line prints the message as one line and exits with status 2."""
+
+
+class Terminated(BaseException):
+    """SIGTERM, once training has saved. Like Ctrl-C it is no Exception. The command's status is 143."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> P5Error:

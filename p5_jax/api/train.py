@@ -1,21 +1,31 @@
 """Trains a model."""
 
-import functools
+import contextlib
+import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from p5_jax import hosts
 from p5_jax.api.inherit import Parent
 from p5_jax.data.dataset import Dataset
 from p5_jax.errors import P5Error
 from p5_jax.folders import as_path, check_free
+from p5_jax.model.config import T5Config
 from p5_jax.model.sharding import make_mesh, row_shards
 from p5_jax.model.weights import Skeleton
 from p5_jax.prompts.feed import DirectFeed
 from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.templates import load_templates
 from p5_jax.training import loop, recipes, setup
-from p5_jax.training.config import Recipe, TrainConfig
+from p5_jax.training.config import Recipe
+from p5_jax.training.feeding import Feed, Length
+from p5_jax.training.lock import locked
 from p5_jax.training.run import RUN_FILE, Run
 from p5_jax.training.step import Trainer
 from p5_jax.training.validation import Validation
@@ -31,57 +41,113 @@ def train(
     gin_text: str = "",
     initial_run_dir: str | Path | None = None,
     inherit_weights: bool = False,
+    cache_dirs: Sequence[str] = (),
+    profile: bool = False,
 ) -> Run:
     """Trains into `model_dir`, or resumes that run. Bad settings are refused before anything is written.
 
-    With no `recipe`, it is that of `initial_run_dir`, or else the compact one.
+    With no `recipe`, it is that of `initial_run_dir`, or else the compact one. `cache_dirs` are searched
+    for SeqIO's offline cache. Under jax.distributed, every process makes the same call.
     """
     if inherit_weights and initial_run_dir is None:
         raise P5Error("INHERIT_WEIGHTS needs INITIAL_RUN_DIR.")
     parent = None if initial_run_dir is None else Parent(initial_run_dir, inherit_weights)
     recipe = (recipe or (parent.recipe if parent else recipes.recipe())).with_templates(template_files)
-    data, path, config = Dataset(data_dir), as_path(model_dir), recipe.training
-    mesh = make_mesh(config.mesh)
-    run = Run(path) if (path / RUN_FILE).exists() else None
-    if run:
-        run.check_data(data)
-        run.check_resumable(
-            recipe, parent.templates(recipe) if parent else load_templates(recipe.prompts.templates)
-        )
-    else:
-        check_free(path)
-    prompter = run.prompter if run else (parent or setup).new_prompter(data, recipe)
-    feed = _feed(prompter, config)
-    validation = Validation(
-        prompter, config.validation_users, config.prior, parent.figures(recipe) if parent else None
-    )
-    rows, steps = loop.length(
-        config, sum(prompter.plan.rates.values()) / feed.examples_per_row, row_shards(mesh)
-    )
-    start = functools.cache(lambda: (parent or setup).starting_model(recipe, prompter))
-    run = run or Run.create(path, recipe, start()[0], prompter, gin_text)
-
-    skeleton = Skeleton(run.model_config)
-    for line in [*prompter.plan.left_out(), *prompter.fields.unspellable()]:
-        _log.info(line)
-    size = sum(skeleton.shapes[name].size for name in skeleton.trainable)
-    _log.info(
-        f"Training {size / 1e6:.1f} million parameters on {', '.join(prompter.plan.rates)}: "
-        f"{steps:,} steps of about {rows * feed.examples_per_row:.0f} examples, "
-        f"on {mesh.size} {mesh.devices.flat[0].platform} device(s)."
-    )
-    item_slots = min(feed.shape.targets, feed.shape.examples * prompter.plan.most_target_items())
-    trainer = Trainer(skeleton, config, mesh, steps, item_slots)
-    with run.writing():
+    mesh = make_mesh(recipe.training.mesh)
+    parts = _Parts(Dataset(data_dir), as_path(model_dir), recipe, parent, mesh, cache_dirs)
+    with contextlib.ExitStack() as stack:
+        checks = []
+        hosts.on_lead(lambda: parts.create_or_check(gin_text))
+        hosts.on_lead(lambda: checks.append(stack.enter_context(locked(parts.path))))
+        if not all(hosts.gather(parts.exists())):
+            raise P5Error(f"Not every host sees {parts.path}. Put MODEL_DIR on a shared disk or in gs://.")
+        trainer = parts.trainer()
         loop.run_training(
-            run, trainer, functools.partial(feed.batches, rows), validation, steps, lambda: start()[1]
+            parts.run,
+            trainer,
+            parts.feed,
+            parts.length.rows,
+            parts.validation,
+            lambda: parts.start[1],
+            lambda: checks[0](),
+            profile,
         )
-    return run
+    return parts.run
 
 
-def _feed(prompter: Prompter, config: TrainConfig) -> loop.Feed:
-    if config.feed == "direct":
-        return DirectFeed(prompter, config.seed)
-    from p5_jax.tasks.feed import SeqioFeed  # loads TensorFlow
+@dataclasses.dataclass
+class _Parts:
+    """Each is made when first needed. So the lead makes a new run's prompter, and the others read it."""
 
-    return SeqioFeed(prompter, config.seed, config.mixture, config.mixture_module)
+    data: Dataset
+    path: Path
+    recipe: Recipe
+    parent: Parent | None
+    mesh: Mesh
+    cache_dirs: Sequence[str]
+
+    def exists(self) -> bool:
+        return (self.path / RUN_FILE).exists()
+
+    def create_or_check(self, gin_text: str) -> None:
+        recipe, parent = self.recipe, self.parent
+        if self.exists():
+            self.run.check_data(self.data)
+            self.run.check_resumable(
+                recipe, parent.templates(recipe) if parent else load_templates(recipe.prompts.templates)
+            )
+        else:
+            check_free(self.path)
+            length, _ = self.length, self.validation  # each may refuse the settings
+            Run.create(self.path, recipe, self.start[0], self.prompter, gin_text, length)
+
+    @cached_property
+    def run(self) -> Run:
+        return Run(self.path)
+
+    @cached_property
+    def prompter(self) -> Prompter:
+        if self.exists():
+            return self.run.prompter
+        return (self.parent or setup).new_prompter(self.data, self.recipe)
+
+    @cached_property
+    def start(self) -> tuple[T5Config, Mapping[str, np.ndarray]]:
+        return (self.parent or setup).starting_model(self.recipe, self.prompter)
+
+    @cached_property
+    def feed(self) -> Feed:
+        config = self.recipe.training
+        if config.feed == "direct":
+            return DirectFeed(self.prompter, config.seed)
+        from p5_jax.tasks.feed import SeqioFeed  # loads TensorFlow
+
+        cache_dirs = self.cache_dirs if config.use_cached else None
+        return SeqioFeed(self.prompter, config.seed, config.mixture, config.mixture_module, cache_dirs)
+
+    @cached_property
+    def validation(self) -> Validation:
+        config, figures = self.recipe.training, self.parent.figures(self.recipe) if self.parent else None
+        return Validation(self.prompter, config.validation_users, config.prior, figures)
+
+    @cached_property
+    def length(self) -> Length:
+        if self.exists() and self.run.length:
+            return self.run.length
+        rows_per_epoch = sum(self.prompter.plan.rates.values()) / self.feed.examples_per_row
+        return Length.of(self.recipe.training, rows_per_epoch, row_shards(self.mesh))
+
+    def trainer(self) -> Trainer:
+        config, plan, feed = self.recipe.training, self.prompter.plan, self.feed
+        skeleton, steps = Skeleton(self.run.model_config), config.steps or self.length.steps
+        for line in [*plan.left_out(), *self.prompter.fields.unspellable()]:
+            _log.info(line)
+        size = sum(skeleton.shapes[name].size for name in skeleton.trainable)
+        _log.info(
+            f"Training {size / 1e6:.1f} million parameters on {', '.join(plan.rates)}: "
+            f"{steps:,} steps of about {self.length.rows * feed.examples_per_row:.0f} examples, "
+            f"on {self.mesh.size} {self.mesh.devices.flat[0].platform} device(s)"
+            + (f" of {jax.process_count()} hosts." if hosts.several() else ".")
+        )
+        item_slots = min(feed.shape.targets, feed.shape.examples * plan.most_target_items())
+        return Trainer(skeleton, config, self.mesh, steps, item_slots)

@@ -1,20 +1,27 @@
 """Evaluate a run beside baselines. gin/eval.gin lists the macros; docs/evaluation.md is the manual."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
-from p5_jax.cli import settings
+from p5_jax.cli import cluster, settings
+from p5_jax.folders import as_path
 
-add_arguments = settings.add_gin_flags
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    settings.add_gin_flags(parser)
+    cluster.add_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:
+    from p5_jax import hosts
     from p5_jax.api.evaluate import evaluate
     from p5_jax.api.trained import Trained
 
+    cluster.join(args)
     model, options = settings.configure(args, "eval.gin", Trained, evaluate)
-    show(evaluate(Trained(**model), **options))
+    results = evaluate(Trained(**model), **options)
+    if hosts.is_lead():
+        show(results)
 
 
 def show(results: dict[str, Any]) -> None:
@@ -22,4 +29,4 @@ def show(results: dict[str, Any]) -> None:
 
     print(f"\n{tables.summary(results['tables'])}\n")
     print(*audit.describe(results["audit"]), sep="\n")
-    print(f"Report: {Path(results['output_dir']) / report.REPORT_FILE}")
+    print(f"Report: {as_path(results['output_dir']) / report.REPORT_FILE}")

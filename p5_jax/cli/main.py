@@ -6,8 +6,8 @@ import re
 import sys
 from collections.abc import Sequence
 
-from p5_jax.cli import process
-from p5_jax.errors import P5Error
+from p5_jax.cli import cluster, process
+from p5_jax.errors import P5Error, Terminated
 
 COMMANDS = {
     "demo": "train and evaluate on a small synthetic shop",
@@ -42,9 +42,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     command.add_arguments(parser)
     try:
         command.run(parser.parse_args(arguments[1:]))
+    except Terminated as stop:
+        print(f"p5 {name}: {stop}", file=sys.stderr)
+        return 143
     except (P5Error, OSError) as error:
         print(f"p5 {name}: {' '.join(str(error).splitlines())}", file=sys.stderr)
-        return 2
+        return cluster.leave(2)
     except KeyboardInterrupt:
-        return 130
+        return cluster.leave(130)
+    except Exception:
+        cluster.leave(1)
+        raise
     return 0

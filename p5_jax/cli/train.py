@@ -5,7 +5,7 @@ import functools
 import os
 from typing import TYPE_CHECKING, Any
 
-from p5_jax.cli import settings
+from p5_jax.cli import cluster, settings
 from p5_jax.errors import P5Error
 
 if TYPE_CHECKING:
@@ -17,6 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tfds_data_dir", metavar="FOLDER", help="for SeqIO tasks of your own that read TFDS"
     )
+    parser.add_argument(
+        "--seqio_additional_cache_dirs", default="", metavar="A,B", help="where USE_CACHED_TASKS looks"
+    )
+    parser.add_argument("--profile", action="store_true", help="trace five steps into MODEL_DIR/profile")
+    cluster.add_flags(parser)
 
 
 def read_recipe(args: argparse.Namespace) -> tuple["Recipe", dict[str, Any]]:
@@ -39,12 +44,17 @@ def read_recipe(args: argparse.Namespace) -> tuple["Recipe", dict[str, Any]]:
 
 
 def run(args: argparse.Namespace) -> None:
+    from p5_jax import hosts
     from p5_jax.api.train import train
 
+    cluster.join(args)
     if args.tfds_data_dir:
         os.environ["TFDS_DATA_DIR"] = args.tfds_data_dir
     recipe, rest = read_recipe(args)
     if not (args.gin_file or rest["initial_run_dir"]):
         raise P5Error("Name a recipe, such as --gin_file=runs/compact.gin.")
-    trained = train(recipe=recipe, gin_text=settings.text(), **rest)
-    print(f"{trained.path} is trained. Next: p5 eval --gin.MODEL_DIR={trained.path}")
+    cache_dirs = [*rest.pop("cache_dirs", ()), *filter(None, args.seqio_additional_cache_dirs.split(","))]
+    profile = rest.pop("profile", False) or args.profile
+    trained = train(recipe=recipe, gin_text=settings.text(), cache_dirs=cache_dirs, profile=profile, **rest)
+    if hosts.is_lead():
+        print(f"{trained.path} is trained. Next: p5 eval --gin.MODEL_DIR={trained.path}")

@@ -1,15 +1,20 @@
 """Orbax checkpoints: saved in the background, keeping the latest and the best on validation."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 import jax
 from orbax.checkpoint import v1 as ocp
 
+from p5_jax import hosts
+from p5_jax.folders import resolved
 from p5_jax.model.weights import Skeleton, Weights
 from p5_jax.training.step import State
 
 Progress = dict[str, Any]  # a line of train.jsonl
+# Only in a checkpoint that SIGTERM made, between validations: the losses since the last line of the log.
+UNLOGGED = "unlogged_losses"
 
 
 class Checkpoints:
@@ -19,11 +24,13 @@ class Checkpoints:
         keep = ocp.training.preservation_policies
         best = keep.BestN(get_metric_fn=merit, n=1, keep_checkpoints_without_metrics=False)
         self._orbax = ocp.training.Checkpointer(
-            folder.resolve(),
+            resolved(folder),
             preservation_policy=keep.AnyPreservationPolicy([keep.LatestN(1), best]),
             step_name_format=ocp.path.step.standard_name_format(step_prefix="checkpoint"),
             cleanup_tmp_directories=writing,
         )
+        if writing:
+            self._finish_deleting()
 
     def __enter__(self) -> "Checkpoints":
         return self
@@ -32,11 +39,12 @@ class Checkpoints:
         self._orbax.close()
 
     def saved(self) -> list[Progress]:
-        """How far training had come at each checkpoint, oldest first."""
-        return [dict(checkpoint.metrics) for checkpoint in self._orbax.checkpoints]  # type: ignore[arg-type]
+        """How far training had come at each checkpoint, oldest first. A half-deleted one may not say."""
+        return [dict(found.metrics) for found in self._orbax.checkpoints if found.metrics]  # type: ignore[arg-type]
 
     def save(self, state: State, progress: Progress) -> None:
-        self._orbax.save_checkpointables_async(progress["step"], state, metrics=progress, force=True)
+        # A copy, since Orbax adds the metrics to the dict that it is given.
+        self._orbax.save_checkpointables_async(progress["step"], dict(state), metrics=progress, force=True)
 
     def state(self, step: int, abstract: State) -> State:
         return self._orbax.load_checkpointables(step, abstract)
@@ -47,7 +55,15 @@ class Checkpoints:
         shapes = {name: shape.update(sharding=here) for name, shape in skeleton.shapes.items()}
         return self.state(step, {"weights": shapes})["weights"]
 
+    def _finish_deleting(self) -> None:
+        """A kill just after a save leaves all or part of the checkpoint that it replaced."""
+        hosts.meet()  # so that all have listed the same ones
+        saved = self.saved()
+        for step in [found.step for found in self._orbax.checkpoints]:
+            if saved and step < saved[-1]["step"] and step != max(saved, key=merit)["step"]:
+                self._orbax.delete(step)
+
 
 def merit(progress: Progress) -> tuple[float, int]:
-    """The best checkpoint has the most. With no validation data, that is the latest."""
-    return progress.get("valid/score", 0.0), progress["step"]
+    """The best checkpoint has the most. With no validation data, that is the latest regular one."""
+    return -math.inf if UNLOGGED in progress else progress.get("valid/score", 0.0), progress["step"]

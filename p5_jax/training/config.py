@@ -19,7 +19,7 @@ class TrainConfig:
     epochs: float = 10
     min_steps: int = 1
     batch_size: int | None = None  # packed rows in a step; None follows the data's size
-    microbatches: int = 1
+    microbatches: int | None = None  # None: as few as fit the device's memory
     learning_rate: float = 1e-3
     warmup: float = 0.05  # a share of the steps; the rate then falls in a line to 0
     weight_decay: float = 0.01
@@ -33,6 +33,7 @@ class TrainConfig:
     feed: str = "direct"
     mixture: str = "p5"  # the SeqIO feed's task or mixture
     mixture_module: str | None = None  # imported once our own tasks are registered
+    use_cached: bool = False  # the SeqIO feed reads SeqIO's offline cache
 
     eval_period: int | None = None  # steps between validations, each with a checkpoint; None is a tenth
     validation_users: int = 2000
@@ -43,8 +44,10 @@ class TrainConfig:
     def __post_init__(self) -> None:
         if self.feed not in FEEDS:
             raise unknown("feed", self.feed, FEEDS)
-        if self.feed == "direct" and (self.mixture != "p5" or self.mixture_module):
-            raise P5Error("MIXTURE_OR_TASK_NAME and MIXTURE_OR_TASK_MODULE need FEED=seqio.")
+        if self.feed == "direct" and (self.mixture != "p5" or self.mixture_module or self.use_cached):
+            raise P5Error(
+                "MIXTURE_OR_TASK_NAME, MIXTURE_OR_TASK_MODULE and USE_CACHED_TASKS need FEED=seqio."
+            )
         counts = (
             "steps",
             "min_steps",

@@ -1,14 +1,18 @@
 """What training shows of itself: train.jsonl, TensorBoard events and a progress bar."""
 
 import json
+import struct
 import sys
+import time
 from pathlib import Path
 
 from tqdm import tqdm
 
+from p5_jax.folders import in_bucket, replacing
 from p5_jax.training.checkpoints import Progress
 
 LOG_FILE = "train.jsonl"
+_UPLOAD_SECONDS = 60
 
 
 def read_log(folder: Path) -> list[Progress]:
@@ -20,12 +24,15 @@ def read_log(folder: Path) -> list[Progress]:
 class TrainingLog:
     def __init__(self, folder: Path, start: Progress, steps: int) -> None:
         """Forgets whatever was logged after `start`, since those steps will be taken again."""
-        from tensorboardX import SummaryWriter
-
-        kept, fresh = [line for line in read_log(folder) if line["step"] <= start["step"]], folder / ".log"
-        fresh.write_text("".join(json.dumps(line) + "\n" for line in kept), "utf-8")
-        self._file = fresh.replace(folder / LOG_FILE).open("a", encoding="utf-8", buffering=1)
-        self._events = SummaryWriter(str(folder / "tensorboard"), purge_step=start["step"] + 1)
+        kept, now = [line for line in read_log(folder) if line["step"] <= start["step"]], time.time()
+        self._lines = _Growing(folder / LOG_FILE, b"".join(map(_line, kept)))
+        # The events are made again from the lines, so the two agree wherever a kill fell.
+        events = [_event(line, now - start["seconds"] + line["seconds"]) for line in kept]
+        path = folder / "tensorboard" / f"events.out.tfevents.{now:.6f}"
+        self._events = _Growing(path, b"".join([_first_events(now), *events]))
+        for old in path.parent.iterdir():
+            if "tfevents" in old.name and old.name != path.name and old.is_file():
+                old.unlink()
         # In a file the bar is a line a minute.
         interval = 0.2 if sys.stderr.isatty() else 60
         self._bar = tqdm(
@@ -33,22 +40,19 @@ class TrainingLog:
         )
         self._last = start
 
-    def __enter__(self) -> "TrainingLog":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._bar.close()
-        self._events.close()
-        self._file.close()
+
+    def flush(self) -> None:
+        self._lines.flush()
+        self._events.flush()
 
     def tick(self) -> None:
         self._bar.update()
 
     def write(self, progress: Progress) -> None:
-        self._file.write(json.dumps(progress) + "\n")
-        for name, value in progress.items():
-            if name != "step":
-                self._events.add_scalar(name, value, progress["step"])
+        self._lines.append(_line(progress))
+        self._events.append(_event(progress, time.time()))
         rate = (progress["examples"] - self._last["examples"]) / (progress["seconds"] - self._last["seconds"])
         self._bar.set_postfix_str(f"loss {progress['loss']:.3f}, {rate:,.1f} examples/s", refresh=False)
         self._last = progress
@@ -60,3 +64,55 @@ class TrainingLog:
         if shown.pop("score", None) is not None:
             figures = ", ".join(f"{name} {value:.4f}" for name, value in shown.items())
             self._bar.write(f"Step {progress['step']}, validation: {figures}", file=sys.stderr)
+
+
+class _Growing:
+    """A file to append to. A bucket's cannot be, so it is written whole from time to time."""
+
+    def __init__(self, path: Path, start: bytes) -> None:
+        self._path, self._content = path, bytearray(start)
+        self._rewrite()
+
+    def append(self, more: bytes) -> None:
+        if in_bucket(self._path):
+            self._content += more
+            if time.monotonic() - self._written > _UPLOAD_SECONDS:
+                self._rewrite()
+        else:
+            with self._path.open("ab") as file:
+                file.write(more)
+
+    def flush(self) -> None:
+        if in_bucket(self._path):
+            self._rewrite()
+
+    def _rewrite(self) -> None:
+        with replacing(self._path) as file:
+            file.write(self._content)
+        self._written = time.monotonic()
+
+
+def _line(progress: Progress) -> bytes:
+    return json.dumps(progress).encode() + b"\n"
+
+
+def _first_events(when: float) -> bytes:
+    """The second makes a TensorBoard that is watching drop what it read before."""
+    return _record(wall_time=when, file_version="brain.Event:2") + _record(
+        wall_time=when, session_log={"status": "START"}
+    )
+
+
+def _event(progress: Progress, when: float) -> bytes:
+    values = [{"tag": name, "simple_value": value} for name, value in progress.items() if name != "step"]
+    return _record(wall_time=when, step=progress["step"], summary={"value": values})
+
+
+def _record(**fields: object) -> bytes:
+    """An event as a TFRecord. tensorboardX's own writer is a thread, which would hide a failed write."""
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.record_writer import masked_crc32c
+
+    event = Event(**fields).SerializeToString()
+    parts = struct.pack("<Q", len(event)), event
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)

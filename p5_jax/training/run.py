@@ -1,18 +1,15 @@
 """A run's folder, which holds all that is needed to use the model. docs/training.md lists its files."""
 
-import contextlib
 import dataclasses
-import fcntl
 import json
-import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from p5_jax.data.dataset import INTERACTIONS, ITEMS, MANIFEST, USERS, Dataset
 from p5_jax.errors import P5Error
-from p5_jax.folders import new_folder
+from p5_jax.folders import as_path, copy, new_folder
 from p5_jax.model.config import T5Config
 from p5_jax.priors.neighbours import Neighbours, neighbours_of
 from p5_jax.prompts.config import PromptConfig
@@ -20,16 +17,17 @@ from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.lexicon import Lexicon
 from p5_jax.prompts.templates import Template
 from p5_jax.training.config import Recipe, TrainConfig
+from p5_jax.training.feeding import Length
 
 FORMAT_VERSION = 2
 RUN_FILE, _NEIGHBOURS_FILE = "run.json", "neighbours.npz"
 # Settings that may differ when a run is resumed.
-_FREE = ("steps", "microbatches", "mesh", "eval_period", "log_period", "patience")
+_FREE = ("steps", "microbatches", "mesh", "eval_period", "log_period", "patience", "use_cached")
 
 
 class Run:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = as_path(path)
         if not (self.path / RUN_FILE).is_file():
             raise P5Error(f"{self.path} is not a run's folder. Make one with `p5 train`.")
         self.stored: dict[str, Any] = json.loads((self.path / RUN_FILE).read_text("utf-8"))
@@ -43,9 +41,17 @@ class Run:
         )
         self.model_config = T5Config(**self.stored["model"])
         self.checkpoint_folder = self.path / "checkpoints"
+        self.length = Length(**self.stored["length"]) if self.stored.get("length") else None
 
     @staticmethod
-    def create(path: Path, recipe: Recipe, model: T5Config, prompter: Prompter, gin_text: str) -> "Run":
+    def create(
+        path: Path,
+        recipe: Recipe,
+        model: T5Config,
+        prompter: Prompter,
+        gin_text: str,
+        length: Length | None = None,
+    ) -> "Run":
         data = prompter.data
         stored = {
             "format_version": FORMAT_VERSION,
@@ -53,12 +59,13 @@ class Run:
             "recipe": dataclasses.asdict(recipe),
             "model": dataclasses.asdict(model),
             "templates": [dataclasses.asdict(template) for template in prompter.templates.values()],
+            "length": length and dataclasses.asdict(length),
         }
         with new_folder(path) as folder:
             (folder / "checkpoints").mkdir()
             (folder / "data").mkdir()
             for name in (MANIFEST, INTERACTIONS, ITEMS, USERS):
-                shutil.copyfile(data.path / name, folder / "data" / name)
+                copy(data.path / name, folder / "data" / name)
             prompter.lexicon.save(folder, data)
             if recipe.training.prior:
                 with (folder / _NEIGHBOURS_FILE).open("wb") as file:
@@ -96,13 +103,3 @@ class Run:
                     )
         if list(templates.values()) != list(self.prompter.templates.values()):
             raise P5Error(f"{self.path} holds another run: its templates differ. {advice}")
-
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
-        """Keeps out a second trainer, with a lock that ends with its process."""
-        with (self.path / ".lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise P5Error(f"Another process is training in {self.path}.") from None
-            yield

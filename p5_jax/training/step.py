@@ -1,6 +1,6 @@
 """The one jitted, sharded train step, and the state that it carries."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -9,12 +9,14 @@ import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from p5_jax.errors import P5Error
 from p5_jax.model.kernels import ROWS
 from p5_jax.model.layers import Features
 from p5_jax.model.loss import example_count, summed_loss
-from p5_jax.model.sharding import weight_shardings
+from p5_jax.model.sharding import row_shards, weight_shardings
 from p5_jax.model.weights import Skeleton, Weights
 from p5_jax.prompts import draws
+from p5_jax.prompts.feed import Share
 from p5_jax.prompts.packing import Batch
 from p5_jax.training.config import TrainConfig
 
@@ -28,11 +30,17 @@ def schedule(config: TrainConfig, steps: int) -> optax.Schedule:
     )
 
 
+@jax.jit
+def _all_finite(weights: Weights) -> jax.Array:
+    return jnp.stack([jnp.isfinite(x).all() for x in weights.values()]).all()
+
+
 class Trainer:
     def __init__(
         self, skeleton: Skeleton, config: TrainConfig, mesh: Mesh, steps: int, item_slots: int
     ) -> None:
         self.skeleton, self.config, self.item_slots = skeleton, config, item_slots
+        self.steps, self.microbatches, self.row_shards = steps, config.microbatches or 1, row_shards(mesh)
         decayed = {name: not name.endswith("bias.table") for name in skeleton.trainable}
         self._optimizer = optax.chain(
             optax.clip_by_global_norm(config.clip_norm),
@@ -52,11 +60,42 @@ class Trainer:
         self.abstract_state: State = jax.tree.map(lambda x, s: x.update(sharding=s), shapes, self._shardings)
         self._batch_sharding = NamedSharding(mesh, PartitionSpec(None, ROWS))
         self._update = jax.jit(self._updated, donate_argnums=0, out_shardings=(self._shardings, everywhere))
+        self._compiled: Callable[..., Any] = self._update
+
+    def lower(self, rows: int, widths: Mapping[str, int]) -> jax.stages.Lowered:
+        """The step for batches of `rows` rows, from shapes alone."""
+        batch = {
+            name: jax.ShapeDtypeStruct((*self._split(rows), width), jnp.int32, sharding=self._batch_sharding)
+            for name, width in widths.items()
+        }
+        seeds = jax.ShapeDtypeStruct((self.microbatches,), jnp.uint32)
+        return self._update.lower(self.abstract_state, batch, seeds)
+
+    def compile(self, rows: int, widths: Mapping[str, int], microbatches: int) -> jax.stages.Compiled:
+        """Makes this the step that is taken."""
+        self.microbatches = microbatches
+        compiled = self._compiled = self.lower(rows, widths).compile()
+        return compiled
+
+    def share(self, rows: int) -> Share:
+        """The rows of a batch that this host's devices take."""
+        shape = self._split(rows)
+        held: dict[int, set[int]] = {}
+        for device, (_, part) in self._batch_sharding.devices_indices_map(shape).items():
+            held.setdefault(device.process_index, set()).update(range(shape[1])[part])
+        distinct = sorted({tuple(sorted(places)) for places in held.values()})
+        if len(held) < jax.process_count() or sum(map(len, distinct)) != shape[1]:
+            raise P5Error(f"MESH={self.config.mesh} must use every host, and divide their devices evenly.")
+        own = tuple(sorted(held[jax.process_index()]))
+        return Share(
+            np.arange(np.prod(shape)).reshape(shape)[:, own].ravel(), distinct.index(own), len(distinct)
+        )
 
     def initial_state(self, given: Mapping[str, np.ndarray]) -> State:
         """Random weights, made in their shards, but for those given."""
         placed = {
-            name: jax.device_put(value, self._shardings["weights"][name]) for name, value in given.items()
+            name: jax.make_array_from_callback(x.shape, self._shardings["weights"][name], x.__getitem__)
+            for name, x in given.items()
         }
         return jax.jit(
             lambda given: self._fresh(self.skeleton.initial(self.config.seed) | given),
@@ -64,12 +103,19 @@ class Trainer:
         )(placed)
 
     def step(self, state: State, batch: Batch, step: int) -> tuple[State, jax.Array]:
-        """The next state, and the batch's mean loss. The old state is used up."""
-        split = {name: x.reshape(self.config.microbatches, -1, x.shape[1]) for name, x in batch.items()}
-        seeds = draws.fold(self.config.seed, "dropout", step, np.arange(self.config.microbatches)).astype(
-            np.uint32
+        """The next state and the batch's mean loss, from this host's share. The old state is used up."""
+        split = {name: x.reshape(self.microbatches, -1, x.shape[1]) for name, x in batch.items()}
+        seeds = draws.fold(self.config.seed, "dropout", step, np.arange(self.microbatches)).astype(np.uint32)
+        return self._compiled(
+            state, jax.make_array_from_process_local_data(self._batch_sharding, split), seeds
         )
-        return self._update(state, jax.device_put(split, self._batch_sharding), seeds)
+
+    def is_finite(self, state: State) -> bool:
+        return bool(_all_finite(state["weights"]))
+
+    def _split(self, rows: int) -> tuple[int, int]:
+        """Microbatches, and the rows in each, rounded up to suit the devices."""
+        return self.microbatches, -(-rows // (self.microbatches * self.row_shards)) * self.row_shards
 
     def _fresh(self, weights: Weights) -> State:
         return {"weights": weights, "optimizer": self._optimizer.init(self._trainable(weights))}

@@ -13,6 +13,7 @@ from p5_jax.api.train import train
 from p5_jax.api.trained import Trained
 from p5_jax.data.prepare import prepare
 from p5_jax.errors import P5Error
+from p5_jax.training.lock import locked
 from p5_jax.training.log import read_log
 from p5_jax.training.run import Run
 from p5_jax.training.step import Trainer
@@ -84,7 +85,7 @@ def test_another_run_is_never_overwritten(shop, make_recipe, trained_run, tmp_pa
         train(shop.path, run, make_recipe())
     with pytest.raises(P5Error, match="not an empty folder"):
         train(shop.path, shop.path, recipe)
-    with Run(run).writing(), pytest.raises(P5Error, match="Another process"):
+    with locked(run), pytest.raises(P5Error, match="Another process"):
         train(shop.path, run, recipe)
     assert read_log(train(shop.path, run, recipe).path) == read_log(trained_run)
 

@@ -1,0 +1,86 @@
+"""How long a run is, and how batches reach its loop."""
+
+import contextlib
+import dataclasses
+import math
+import queue
+import threading
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+
+from p5_jax.errors import P5Error
+from p5_jax.prompts.feed import Share
+from p5_jax.prompts.packing import Batch, RowShape
+from p5_jax.training.config import TrainConfig
+
+_AIMED_STEPS = 2500  # an automatic batch grows with the data, to keep training about this long
+_AUTOMATIC_ROWS = (16, 64)
+_AHEAD_BYTES, _AHEAD_BATCHES = 1 << 27, 256  # feeds pack in bursts, which the queue must outlast
+
+
+class Feed(Protocol):
+    shape: RowShape
+    examples_per_row: float
+    widths: dict[str, int]  # of each feature in a batch
+
+    def batches(self, rows: int, step: int = 0, share: Share | None = None) -> Iterator[Batch]: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Length:
+    """Stored with a run, since it follows from the devices that the run began on."""
+
+    rows: int  # in a batch
+    steps: int  # unless TrainConfig.steps is set
+
+    @staticmethod
+    def of(config: TrainConfig, rows_per_epoch: float, row_shards: int) -> "Length":
+        total, unit = config.epochs * rows_per_epoch, row_shards * (config.microbatches or 1)
+        if config.batch_size and config.batch_size % unit:
+            raise P5Error(
+                f"BATCH_SIZE must be a multiple of {unit}: the data and fsdp devices times NUM_MICROBATCHES."
+            )
+        automatic = int(np.clip(2 ** round(math.log2(total / _AIMED_STEPS)), *_AUTOMATIC_ROWS))
+        rows = config.batch_size or -(-automatic // unit) * unit
+        return Length(rows, max(config.min_steps, math.ceil(total / rows)))
+
+
+def own_batches(feed: Feed, rows: int, step: int, share: Share) -> Iterator[Batch]:
+    """This host's rows. Where a resumed run's devices do not divide `rows`, those past it are empty."""
+    real = share.rows < rows
+    within = dataclasses.replace(share, rows=np.minimum(share.rows, rows - 1))
+    for batch in feed.batches(rows, step, within):
+        yield batch if real.all() else {name: x * real[:, None] for name, x in batch.items()}
+
+
+@contextlib.contextmanager
+def ahead(batches: Iterator[Batch], batch_bytes: int) -> Iterator[Iterator[Batch]]:
+    """The same batches, made by a thread while the device works."""
+    ready: queue.Queue[Batch | Exception] = queue.Queue(min(_AHEAD_BYTES // batch_bytes + 2, _AHEAD_BATCHES))
+    done = threading.Event()
+
+    def make() -> None:
+        try:
+            for batch in batches:
+                ready.put(batch)
+                if done.is_set():
+                    return
+        except Exception as error:
+            ready.put(error)
+
+    def take() -> Iterator[Batch]:
+        while not isinstance(found := ready.get(), Exception):
+            yield found
+        raise found
+
+    maker = threading.Thread(target=make, daemon=True)
+    maker.start()
+    try:
+        yield take()
+    finally:
+        done.set()
+        while maker.is_alive():
+            with contextlib.suppress(queue.Empty):
+                ready.get(timeout=0.01)
