@@ -23,7 +23,7 @@ from p5_jax.model.weights import Skeleton, Weights
 from p5_jax.priors.neighbours import neighbours_of
 from p5_jax.prompts.templates import Template
 from p5_jax.training import carry
-from p5_jax.training.checkpoints import Checkpoints, merit
+from p5_jax.training.checkpoints import UNLOGGED, Checkpoints, merit
 from p5_jax.training.run import Run
 from p5_jax.training.serving import Serving
 
@@ -52,7 +52,11 @@ class Trained:
         progress = named.get(str(checkpoint)) or folders.get(as_path(str(checkpoint)).resolve())
         if progress is None:
             raise P5Error(f"{model_dir} has no checkpoint {checkpoint}. Choose from: {', '.join(named)}.")
-        self.progress, self.serving = progress, Serving.of(progress)
+        # A checkpoint that SIGTERM made was not validated, so it is served as the best one is.
+        self.progress, self.serving = (
+            progress,
+            Serving.of(named["best"] if UNLOGGED in progress else progress),
+        )
         self.step: int = progress["step"]
         hide = self.serving.hide_seen
         self.hide_seen = not self.prompter.sampler.users_repeat() if hide is None else hide
