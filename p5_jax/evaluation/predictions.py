@@ -104,7 +104,8 @@ def _ranking(line: dict[str, Any], place: str) -> list[tuple[str, float]]:
 
 
 def _lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    for file in sorted(path.glob("*.jsonl*")) if path.is_dir() else [path]:
+    files = sorted(path.glob("*.jsonl*")) if path.is_dir() else [path]
+    for file in (file for file in files if file.suffix != ".COMPLETED" and not file.is_dir()):
         with file.open("rb") as stream:
             for number, text in enumerate(stream, 1):
                 if not text.strip():
