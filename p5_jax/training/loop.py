@@ -81,7 +81,8 @@ def run_training(
             if not trainer.is_finite(state):
                 raise stops.not_finite("The weights are", progress["step"])
             hosts.on_lead(check_lock)
-            hosts.on_lead(lambda: log and log.flush())  # a checkpoint is never ahead of the log
+            if log:
+                log.flush()  # a checkpoint is never ahead of the log
             checkpoints.save(state, progress)
             saved.append(progress)
 

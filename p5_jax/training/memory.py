@@ -4,6 +4,7 @@ import contextlib
 import logging
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -78,4 +79,4 @@ def _needs(trainer: Trainer, rows: int, widths: Mapping[str, int], count: int) -
 
 def _exhausted(error: Exception) -> bool:
     text = str(error).lower()
-    return "out of memory" in text or ("resource_exhausted" in text and "os_error_code" not in text)
+    return "out of memory" in text or bool(re.search("resource_exhausted.*(memory|allocat)", text))

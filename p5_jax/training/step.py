@@ -81,8 +81,9 @@ class Trainer:
         """The rows of a batch that this host's devices take."""
         shape = self._split(rows)
         held: dict[int, set[int]] = {}
-        for device, (_, part) in self._batch_sharding.devices_indices_map(shape).items():
-            held.setdefault(device.process_index, set()).update(range(shape[1])[part])
+        indices = self._batch_sharding.devices_indices_map(shape)
+        for device in self._batch_sharding.mesh.devices.flat:
+            held.setdefault(device.process_index, set()).update(range(shape[1])[indices[device][1]])
         distinct = sorted({tuple(sorted(places)) for places in held.values()})
         if len(held) < jax.process_count() or sum(map(len, distinct)) != shape[1]:
             raise P5Error(f"MESH={self.config.mesh} must use every host, and divide their devices evenly.")

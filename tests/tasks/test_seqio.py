@@ -121,18 +121,20 @@ def test_the_cache_gives_the_same_examples_and_a_stale_one_is_refused(
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("apache_beam"), reason="cache_tasks_main needs apache-beam")
-def test_seqios_own_cache_job_works(trained_run, cache_dir):
+def test_seqios_own_cache_job_works(prompter, make_recipe, cache_dir, tmp_path):
+    recipe = make_recipe(rates={"rating": 3})
+    run = Run.create(tmp_path / "run", recipe, recipe.model, prompter, "")
     command = [sys.executable, "-m", "seqio.scripts.cache_tasks_main", "--module_import=p5_jax.tasks"]
     command += [
         f"--output_cache_dir={cache_dir}",
         "--min_shards=2",
         "--pipeline_options=--runner=FnApiRunner",
     ]
-    environment = os.environ | {"P5_MODEL_DIR": str(trained_run)}
+    environment = os.environ | {"P5_MODEL_DIR": str(run.path)}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-2000:]
     assert len(list(cache_dir.glob("p5_*/COMPLETED"))) == 6
-    assert_cached_as_fresh(Run(trained_run).prompter, 0, "p5_sequential", cache_dir)
+    assert_cached_as_fresh(prompter, 0, "p5_sequential", cache_dir)
 
 
 def test_shards_are_disjoint_and_complete_in_every_epoch(prompter):

@@ -26,11 +26,13 @@ os.environ |= {
 
 def run(reviews, folder):
     from orbax.checkpoint._src.path import gcs_utils
+    from quick import build_once
 
     from p5_jax import folders
     from p5_jax.cli.main import main
     from p5_jax.training.step import Trainer
 
+    build_once()
     gcs_utils._get_bucket_info = lambda _: gcs_utils._BucketInfo()  # Orbax would ask Google, over gRPC
     assert main(["prepare", reviews, "--out=gs://bucket/data"]) == 0
     assert main(["prepare", reviews, "--out=gs://bucket/data"]) == 2

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import jax
 from jax._src import compiler
 from jax._src.lib import _jax
+from quick import build_once
 
 from p5_jax.cli import cluster
 from p5_jax.cli.main import main
@@ -19,6 +20,7 @@ from p5_jax.training.checkpoints import Checkpoints
 from p5_jax.training.step import Trainer
 
 launch, index, port, data, folder = sys.argv[1:]
+build_once()
 jax.config.update("jax_num_cpu_devices", 2)
 # Gloo would listen on the address of the machine's name.
 _jax.make_gloo_tcp_collectives = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")

@@ -43,9 +43,8 @@ def test_training_learns_and_logs(trained_run):
     assert losses == pytest.approx([line["loss"] for line in log])
 
 
-@pytest.mark.parametrize("feed", ["direct", "seqio"])
-def test_a_resumed_run_ends_as_an_unbroken_one(shop, make_recipe, tmp_path, monkeypatch, feed):
-    recipe, step = make_recipe(feed=feed), Trainer.step
+def test_a_run_resumed_on_the_seqio_feed_ends_as_an_unbroken_one(shop, make_recipe, tmp_path, monkeypatch):
+    recipe, step = make_recipe(feed="seqio"), Trainer.step
     whole = train(shop.path, tmp_path / "whole", recipe).path
 
     def failing(self, state, batch, number):

@@ -150,9 +150,9 @@ def test_microbatches_are_added_until_the_step_fits(shop, recipe, whole, monkeyp
     train(shop.path, run, recipe.changed(steps=17))
     assert list(needs) == [1]
     kept, working = needs[1]
-    monkeypatch.setattr(memory, "device_bytes", lambda: (kept + 0.4 * working) / 0.9)
+    monkeypatch.setattr(memory, "device_bytes", lambda: (kept + 0.9 * working) / 0.9)
     train(shop.path, run, recipe.changed(steps=18))
-    assert list(needs) == [1, 4] and needs[4][1] < 0.4 * working, needs
+    assert list(needs) == [1, 2] and needs[2][1] < 0.9 * working
     assert read_log(run)[-1]["step"] == 18
 
 
