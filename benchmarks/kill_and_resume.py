@@ -4,16 +4,18 @@
     python benchmarks/kill_and_resume.py --kills 5 --feed seqio
 
 Each kill is a SIGKILL, after which the same command is run again on what it left. Most of a tiny job's time
-is start-up, so most moments are counted from its first write. It exits with 1 if anything differs.
+is start-up, so most moments are a random delay after a random one of the changes that it makes to its folder.
+Commands are forked from a process that has done their imports. It exits with 1 if anything differs.
 """
 
 import argparse
 import collections
+import functools
+import multiprocessing
 import os
 import random
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import time
@@ -23,6 +25,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from p5_jax.cli.main import main as p5
 from p5_jax.data.prepare import prepare
 from p5_jax.data.synthetic import write_shop
 from p5_jax.model.sharding import make_mesh
@@ -32,7 +35,6 @@ from p5_jax.training.log import read_log
 from p5_jax.training.run import Run
 from p5_jax.training.step import Trainer
 
-P5 = [sys.executable, "-c", "from p5_jax.cli.main import main; raise SystemExit(main())"]
 TINY = [
     "--gin_file=runs/compact.gin",
     *(f"--gin.T5Config.{size}=16" for size in ("width", "head_size", "mlp_size")),
@@ -45,15 +47,17 @@ TINY = [
     "--gin.TrainConfig.log_period=7",
     "--gin.TrainConfig.validation_users=32",
 ]
-START_SECONDS, WORK_SECONDS, CREATION_SECONDS = 4.0, 1.5, 0.01  # the spans in which moments are drawn
+START_SECONDS, DELAY_SECONDS, CREATION_SECONDS = 2.0, 0.3, 0.01  # the spans in which moments are drawn
+MOST_CHANGES = {"train": 16, "infer": 3}
+FORKS = multiprocessing.get_context("forkserver")
 
 Command = Callable[[Path], list[str]]  # from its output folder
 
 
-def finish(command: list[str]) -> None:
-    done = subprocess.run([*P5, *command], capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"p5 {command[0]} failed with status {done.returncode}:\n{done.stderr}")
+def child(command: list[str], log: str) -> None:
+    for stream in (1, 2):
+        os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
+    sys.exit(p5(command))
 
 
 def names(folder: Path) -> set[str]:
@@ -63,24 +67,32 @@ def names(folder: Path) -> set[str]:
         return set()
 
 
-def killed(command: list[str], watched: Path | None, seconds: float) -> bool:
-    """Kills it `seconds` after its start, or after it first changes `watched`. False if it ended first."""
-    before = watched and names(watched)
-    with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen([*P5, *command], stdout=log, stderr=log)
-        while watched and process.poll() is None and names(watched) == before:
-            time.sleep(0.02 if before else 0.002)
-        time.sleep(seconds)
-        process.kill()
-        if process.wait() not in (0, -signal.SIGKILL):
-            log.seek(0)
-            sys.exit(f"p5 {command[0]} failed with status {process.returncode}:\n{log.read()}")
-    return process.returncode != 0
+def run_p5(command: list[str], wait: Callable[[Callable[[], bool]], None] | None = None) -> bool:
+    """Kills it when `wait` returns, which is given a test of whether it is alive. False if it ended first."""
+    with tempfile.NamedTemporaryFile("w+") as log:
+        process = FORKS.Process(target=child, args=(command, log.name))
+        process.start()
+        if wait:
+            wait(process.is_alive)
+            process.kill()
+        process.join()
+        if process.exitcode not in (0, -signal.SIGKILL):
+            sys.exit(f"p5 {command[0]} failed with status {process.exitcode}:\n{log.read()}")
+    return process.exitcode != 0
+
+
+def wait_for(watched: Path, changes: int, seconds: float, alive: Callable[[], bool]) -> None:
+    before = names(watched)
+    while changes and alive():
+        time.sleep(0.02 if before else 0.002)
+        if (now := names(watched)) != before:
+            before, changes = now, changes - 1
+    time.sleep(seconds)
 
 
 def phase(out: Path) -> str:
     """What a kill interrupted, by what it left."""
-    if any(out.parent.glob(".*.partial-*")):
+    if not out.exists():
         return "making the run's folder"
     if any(out.glob(".*-of-*.partial-*")):
         return "writing a shard"
@@ -90,21 +102,32 @@ def phase(out: Path) -> str:
     return "other work"
 
 
+def progress(out: Path) -> str:
+    log = read_log(out)
+    shards = len(list(out.glob("*.COMPLETED")))
+    return f"step {log[-1]['step']}" if log else f"shard {shards}" if shards else "the start"
+
+
 def survives(
     command: Command, outcome: Callable[[Path], object], whole: Path, args: argparse.Namespace
 ) -> bool:
-    finish(command(whole))
+    run_p5(command(whole))
     expected, out = outcome(whole), whole.parent / f"broken-{whole.name}" / "out"
     rng, phases, same = random.Random(args.seed), collections.Counter[str](), []
     while True:
         if phases.total() == args.kills:
-            finish(command(out))
+            run_p5(command(out))
         else:
-            creating = command(out)[0] == "train" and not names(out.parent)
-            early = not creating and rng.random() < 0.15
-            span = CREATION_SECONDS if creating else START_SECONDS if early else WORK_SECONDS
-            if killed(command(out), None if early else out.parent, rng.uniform(0, span)):
-                phases["starting" if early else phase(out)] += 1
+            name = command(out)[0]
+            if name == "train" and not names(out.parent):
+                changes, span = 1, CREATION_SECONDS
+            elif rng.random() < 0.15:
+                changes, span = 0, START_SECONDS
+            else:
+                changes, span = rng.randint(1, MOST_CHANGES[name]), DELAY_SECONDS
+            if run_p5(command(out), functools.partial(wait_for, out.parent, changes, rng.uniform(0, span))):
+                phases[phase(out) if changes else "starting"] += 1
+                print(f"  killed at {progress(out)}", file=sys.stderr)
                 continue
         same.append(outcome(out) == expected)
         shutil.rmtree(out.parent)
@@ -148,6 +171,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="p5-kill-") as scratch:
         folder = Path(scratch)
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder / "compiled"))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+        FORKS.set_forkserver_preload(["p5_jax.api.train", "p5_jax.api.infer", "tensorboardX"])
         reviews, items = write_shop(folder / "shop")
         data, run = prepare(reviews, folder / "data", items=items).path, folder / "run"
 
@@ -169,7 +194,7 @@ def main() -> None:
             ]
 
         good = [survives(train, trained, run, args), survives(infer, decoded, folder / "three", args)]
-        finish(infer(folder / "one", 1))
+        run_p5(infer(folder / "one", 1))
         one = lines(folder / "one")
         good.append(lines(folder / "three") == one)
         print(f"Three shards {'equal' if good[-1] else 'differ from'} one, of {len(one.splitlines())} lines.")
