@@ -35,7 +35,8 @@ class TrainConfig:
     mixture_module: str | None = None  # imported once our own tasks are registered
     use_cached: bool = False  # the SeqIO feed reads SeqIO's offline cache
 
-    eval_period: int | None = None  # steps between validations, each with a checkpoint; None is a tenth
+    eval_period: int | None = None  # steps between validations, each with a checkpoint
+    validations: int = 10  # in a run, if `eval_period` is None
     validation_users: int = 2000
     patience: int | None = None  # stop after this many validations with no gain, unless `steps` is set
     prior: bool = False  # fit the prior's weights at each validation
@@ -54,6 +55,7 @@ class TrainConfig:
             "batch_size",
             "microbatches",
             "eval_period",
+            "validations",
             "validation_users",
             "patience",
             "log_period",

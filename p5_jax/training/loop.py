@@ -36,7 +36,7 @@ def run_training(
 ) -> None:
     """Trains from the run's latest checkpoint, or from the start, up to the trainer's last step."""
     config, steps = trainer.config, trainer.steps
-    period = config.eval_period or max(math.ceil(steps / 10), min(steps, 50))
+    period = config.eval_period or max(math.ceil(steps / config.validations), min(steps, 50))
     # SIGTERM is fatal until there is something to save, and then only noted until the last save is whole.
     with contextlib.ExitStack() as signals, contextlib.ExitStack() as stack:
         enter = stack.enter_context

@@ -20,7 +20,8 @@ _ADDITIONS = {
     "word_noise": 0.1,
     "weights": {**{f"2-{number}": 0.1 for number in range(7, 13)}, "2-14": 24, "5-9": 8, "5-10": 2},
     "prior": True,
-    "patience": 3,
+    "validations": 5,
+    "patience": 2,
     "validation_users": 5000,
 }
 _COMPACT = {

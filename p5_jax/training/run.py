@@ -22,7 +22,16 @@ from p5_jax.training.feeding import Length
 FORMAT_VERSION = 2
 RUN_FILE, _NEIGHBOURS_FILE = "run.json", "neighbours.npz"
 # Settings that may differ when a run is resumed.
-_FREE = ("steps", "microbatches", "mesh", "eval_period", "log_period", "patience", "use_cached")
+_FREE = (
+    "steps",
+    "microbatches",
+    "mesh",
+    "eval_period",
+    "log_period",
+    "patience",
+    "validations",
+    "use_cached",
+)
 
 
 class Run:

@@ -23,6 +23,9 @@ from p5_jax.training.serving import Figures, prior_figures
 
 _loss = jax.jit(summed_loss, static_argnames="item_slots")
 _BATCH_TOKENS = 4096
+# Late in training the model grows too sure, so its loss stalls while its ranking still improves.
+_NDCG_WEIGHT = 5
+_LOSSES = 2000  # records of each family, at most
 _LISTS = 1000  # at most, since each prompt with a hundred candidates costs several short ones
 
 
@@ -40,6 +43,7 @@ class Validation:
         self._rows, blocks = sampled, {}
         for family in plan.rates:
             records = np.flatnonzero(np.isin(plan.records(family, "valid"), sampled))
+            records = records[:: len(records) // _LOSSES + 1]
             if len(records):
                 blocks[family] = prompter.fill(family, records, 0, 0, "valid", short_lists=True).examples
         longest = max((int(block["inputs"].lengths.max()) for block in blocks.values()), default=0)
@@ -65,7 +69,9 @@ class Validation:
         found["valid/loss"] = float(np.average(list(found.values()), weights=rates))
         predictor = self._predictor = self._predictor or Predictor(model, self.prompter)
         predictor.use(model)
-        return found | self._ndcg(predictor) | self._rmse(predictor) | {"valid/score": -found["valid/loss"]}
+        found |= self._ndcg(predictor) | self._rmse(predictor)
+        ndcg = max(found.get(f"valid/ndcg/{way}", 0) for way in (HIDDEN, KEPT))
+        return found | {"valid/score": _NDCG_WEIGHT * ndcg - found["valid/loss"]}
 
     def _rmse(self, predictor: Predictor) -> dict[str, float]:
         plan = self.prompter.plan
