@@ -68,18 +68,21 @@ class Trained:
             json.dumps([self.run.stored, self.progress], sort_keys=True).encode()
         ).hexdigest()
 
+    @cached_property
+    def _skeleton(self) -> Skeleton:
+        return Skeleton(self.run.model_config)
+
     def weights(self) -> Weights:
         """The checkpoint's own, for the run's own data."""
         with Checkpoints(self.run.checkpoint_folder) as checkpoints:
-            return checkpoints.weights(self.step, Skeleton(self.run.model_config))
+            return checkpoints.weights(self.step, self._skeleton)
 
     @cached_property
     def model(self) -> T5:
-        config, weights = self.run.model_config, self.weights()
-        if self.prompter is not self.run.prompter:
-            config, carried = carry.model(config, weights, self.run.prompter, self.prompter)
-            weights = jax.device_put(carried)
-        return Skeleton(config).model(weights)
+        if self.prompter is self.run.prompter:
+            return self._skeleton.model(self.weights())
+        config, weights = carry.model(self.run.model_config, self.weights(), self.run.prompter, self.prompter)
+        return Skeleton(config).model(jax.device_put(weights))
 
     @cached_property
     def predictor(self) -> Predictor:

@@ -75,9 +75,7 @@ def _families(summary: "Summary") -> str:
     templates = [template for template in load_templates(["p5.tsv"]).values() if not template.held_out]
     lacking: dict[str, list[list[str]]] = {}
     for template in templates:
-        absent = [name for name in template.needs if name not in summary.filled]
-        absent += ["history"] * ("history" in template.fields and summary.manifest.split == "random")
-        lacking.setdefault(template.family, []).append(absent)
+        lacking.setdefault(template.family, []).append(template.lacks(summary.filled, summary.manifest.split))
     least = {family: " or ".join(sorted(options, key=len)[0]) for family, options in lacking.items()}
     left_out = [f"; not {family} (no {absent})" for family, absent in least.items() if absent]
     return ", ".join(family for family, absent in least.items() if not absent) + "".join(left_out)

@@ -11,7 +11,7 @@ from p5_jax.prompts.fields import Fields
 from p5_jax.prompts.sampling import EVAL_CANDIDATES, PAPER_DRAWS_PER_USER
 from p5_jax.prompts.templates import ITEM_FIELDS, Answer, Template
 
-_PLURALS = {"summary": "summaries", "feature": "feature words"}
+_PLURALS = {"summary": "summaries", "feature": "feature words", "history": "histories"}
 MIXTURE = "p5"
 
 
@@ -63,11 +63,12 @@ class Plan:
             needs = template.needs
             kind = (*needs, "history" in template.fields)
             if kind not in reasons:
-                absent = [_PLURALS.get(n, f"{n}s") for n in needs if not self.fields.known(n)[rows].any()]
-                if absent:
-                    reasons[kind] = f"the data has no {' or '.join(absent)}"
-                elif "history" in template.fields and self.data.manifest.split == "random":
+                present = [name for name in needs if self.fields.known(name)[rows].any()]
+                absent = template.lacks(present, self.data.manifest.split)
+                if absent == ["history"]:
                     reasons[kind] = "a random split has no histories"
+                elif absent:
+                    reasons[kind] = f"the data has no {' or '.join(_PLURALS.get(n, f'{n}s') for n in absent)}"
                 elif not self.suits(template, rows, "train").any():
                     reasons[kind] = f"no training record has {' and '.join(needs) or 'a history before it'}"
                 else:

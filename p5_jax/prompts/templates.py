@@ -8,7 +8,7 @@ import itertools
 import math
 import re
 import string
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -86,6 +86,11 @@ class Template:
         needed = [name for name in TEXT_FIELDS if name in self.fields]
         needed += ["rating"] * bool(self.fields.intersection(RATING_FIELDS))
         return needed + [name for name in self.target_fields if "." in name]
+
+    def lacks(self, present: Container[str], split: str) -> list[str]:
+        """What it needs of a data set, but for the fields that are `present` under this rule of splitting."""
+        no_history = "history" in self.fields and split == "random"
+        return [name for name in self.needs if name not in present] + ["history"] * no_history
 
     @property
     def answer(self) -> Answer:
