@@ -14,14 +14,13 @@ from typing import IO, cast
 from p5_jax.errors import P5Error
 from p5_jax.offline import allow_cloud_credentials
 
-# Otherwise epath loads TensorFlow to reach a bucket. It decides at its first use, which may be Orbax's.
-os.environ.setdefault("EPATH_USE_TF", "0")
-
 _UPLOADING = ".uploading"  # in a bucket's folder; names the file that will complete it
 
 
 def as_path(path: str | Path) -> Path:
     """A gs:// path is etils.epath's, which has most of Path's methods but means nothing to open()."""
+    # Otherwise epath loads TensorFlow to reach a bucket. It decides at its first use, which may be Orbax's.
+    os.environ.setdefault("EPATH_USE_TF", "0")
     scheme = re.match(r"(\w+)://", os.fspath(path))
     if not scheme:
         return Path(path)
