@@ -163,7 +163,7 @@ class Question:
         user, item = -1 if self.user is None else self.user, self._lists[-1].numbers[0] if self._lists else -1
         leanings = prompter.leanings(template, np.array([user]), np.array([item]))
         prompts = examples.encoder_features(
-            prompter.lexicon, tokens, np.append(Ragged.join(ages).values, 0), leanings
+            prompter.lexicon, tokens, np.pad(Ragged.join(ages).values, (0, 1)), leanings
         )
         targets = [] if target is None else self._answer(template, target)
         lists_of = [one.numbers if one else [] for one in (history, candidates)]
