@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from p5_jax.decoding.predictor import Ranking
-from p5_jax.decoding.ranker import HIDDEN, KEPT, LISTED, Asked, Ranker
+from p5_jax.decoding.ranker import HIDDEN, KEPT, LISTED, Asked, Ranker, listed_way
 from p5_jax.decoding.rater import RATING, Rated, takes_prior
 from p5_jax.errors import P5Error, unknown
 from p5_jax.prompts.examples import Examples
@@ -62,7 +62,7 @@ class Job:
             asked = Asked(prompts, field, cases.history, excluded, self.allowed)
             if not listed:
                 return self._lists(self.ranker.best(asked, self._way, self.count or MOST_ITEMS))
-            way = LISTED if "candidates" in template.fields else KEPT
+            way = listed_way(template)
             return self._lists(self.ranker.listed(asked, cases.candidates).by(self.ranker.weights.get(way)))
         if template.answer is Answer.RATING:
             ratings, weights = predictor.ratings(prompts, field), self.ranker.weights.get(RATING)

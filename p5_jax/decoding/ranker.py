@@ -14,10 +14,15 @@ from p5_jax.prompts.ragged import Ragged
 from p5_jax.prompts.sampling import Cases
 from p5_jax.prompts.templates import Template
 
-# The three ways to rank, each with its own weights: all items less the seen, all items, listed candidates.
-HIDDEN, KEPT, LISTED = WAYS = ("hidden", "kept", "listed")
+# The ways to rank, each with its own weights: all items less the seen; all items; listed candidates;
+# and listed candidates by a prompt that shows the model no history.
+HIDDEN, KEPT, LISTED, BLIND = WAYS = ("hidden", "kept", "listed", "blind")
 _FLAT_BEAMS = 50  # reranked under `tokens`, where a wider beam costs next to nothing
 _BLOCK = 4096
+
+
+def listed_way(template: Template) -> str:
+    return LISTED if "history" in template.fields else BLIND
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from p5_jax.decoding.predictor import BEAMS
-from p5_jax.decoding.ranker import HIDDEN, KEPT, LISTED, Asked, Ranker
+from p5_jax.decoding.ranker import HIDDEN, KEPT, Asked, Ranker, listed_way
 from p5_jax.decoding.rater import RATING, Rated, takes_prior
 from p5_jax.evaluation.metrics import Outcomes, rating_errors, text_columns
 from p5_jax.evaluation.studies import Kind, Study, true_choices
@@ -28,11 +28,11 @@ def grade(
     if study.kind in (Kind.ALL_ITEMS, Kind.LIST):
         asked, ways = (
             Asked(prompts, field, cases.history),
-            (LISTED,) if study.kind is Kind.LIST else (HIDDEN, KEPT),
+            (listed_way(template),) if study.kind is Kind.LIST else (HIDDEN, KEPT),
         )
         ranked = (
             [ranker.listed(asked, cases.candidates)]
-            if LISTED in ways
+            if study.kind is Kind.LIST
             else ranker.all_items(asked, ways, BEAMS)
         )
         tops = [one.by(ranker.weights.get(way)) for one, way in zip(ranked, ways, strict=True)]

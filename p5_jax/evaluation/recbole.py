@@ -30,7 +30,7 @@ def export(data: Dataset, out: Path) -> None:
             _write(folder / f"{name}.{split}.inter", pa.table(columns))
             history = Ragged(data.item, starts, data.history_end[rows] - starts).tail(HISTORY)
             items = pa.LargeListArray.from_arrays(
-                np.append(0, history.lengths.cumsum()), history.flat().astype(str)
+                np.pad(history.lengths.cumsum(), (1, 0)), history.flat().astype(str)
             )
             table = pa.table({**columns, "item_id_list:token_seq": pc.binary_join(items, " ")})
             _write(folder / f"{name}.sequence-{split}.inter", table.filter(history.lengths > 0))

@@ -153,10 +153,10 @@ class Plan:
         able = [t for t in self.trained.values() if t.ranks_all_items and (named or not t.names_user)]
         return min(able, key=lambda template: template.id != "2-3", default=None)
 
-    def list_prompt(self) -> Template | None:
-        """The trained prompt that picks from a list, with a history and no user's ID if there is one."""
+    def list_prompts(self) -> list[Template]:
+        """Of the trained prompts that pick from a list, the weightiest with a history and without."""
         able = [t for t in self.trained.values() if t.answer is Answer.ITEM and "candidates" in t.fields]
-        return min(able, key=lambda t: ("history" not in t.fields, t.names_user), default=None)
+        return list({"history" in t.fields: t for t in sorted(able, key=self.weight)}.values())
 
     def most_target_items(self) -> int:
         """The most item tokens in one trained answer. A title can be one, since it falls back to the ID."""

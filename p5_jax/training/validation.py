@@ -9,7 +9,7 @@ from p5_jax import hosts
 from p5_jax.decoding.batches import round_up
 from p5_jax.decoding.predictor import BEAMS, Predictor
 from p5_jax.decoding.prior import Pool, lookup
-from p5_jax.decoding.ranker import HIDDEN, KEPT, LISTED, Ranker
+from p5_jax.decoding.ranker import HIDDEN, KEPT, Ranker, listed_way
 from p5_jax.decoding.rater import RATING, Rated, takes_prior
 from p5_jax.evaluation.metrics import Outcomes, ranks
 from p5_jax.evaluation.studies import cases_for
@@ -97,11 +97,11 @@ class Validation:
                 lookup(asked.history.marks(prompter.data.num_items), targets[:, None]).mean()
             )
             ranked = dict(zip((HIDDEN, KEPT), ranker.all_items(asked, (HIDDEN, KEPT), BEAMS), strict=True))
-        if self._prior and (template := plan.list_prompt()):
+        for template in plan.list_prompts() if self._prior else ():
             cases = cases_for(prompter, template, self._rows[:: len(self._rows) // _LISTS + 1], "valid")
-            ranked[LISTED] = ranker.listed(ranker.ask(template, cases), cases.candidates)
+            ranked[listed_way(template)] = ranker.listed(ranker.ask(template, cases), cases.candidates)
         for way, one in ranked.items():
-            targets = cases.item if way == LISTED else prompter.data.item[self._rows]
+            targets = prompter.data.item[self._rows] if way in (HIDDEN, KEPT) else cases.item
             found[f"valid/ndcg/{way}"] = _ndcg(one.alone.items, one.alone.scores, targets)
             if one.pool:
                 found[f"valid/ndcg/{way}+prior"] = _ndcg(
