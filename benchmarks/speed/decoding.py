@@ -79,7 +79,7 @@ def top(bench: Bench, data: str, model: str, run: str | None) -> None:
 
 
 def greedy(bench: Bench, data: str, model: str) -> None:
-    count = bench.count(192)
+    count = bench.count(256)
     predictor, prompts = _ours(
         data, p5_jax.recipe("paper", pretrained=model, word_embeddings="off"), "3-9", count
     )

@@ -18,10 +18,10 @@ def round_up(size: int, least: int = 1) -> int:
     return max(least, 1 << (max(size, 1) - 1).bit_length())
 
 
-def _bucket(length: int) -> int:
-    """16, 24, 32, 48, 64, 96 ..."""
-    size = round_up(length, 16)
-    return size * 3 // 4 if size > 16 and length <= size * 3 // 4 else size
+def _bucket(length: int, fine: bool) -> int:
+    """16, 24, 32, 48, 64, 96 ..., or if `fine`, 16, 20, 24, 28, 32, 40 ..."""
+    step = round_up(length, 16) // (8 if fine else 4)
+    return max(16, -(-length // step) * step)
 
 
 def map_batches(
@@ -29,11 +29,13 @@ def map_batches(
     prompts: Examples,
     tokens: int,
     most_rows: int,
+    fine: bool = False,
 ) -> list[np.ndarray]:
     """Calls `function(batch, index)` on batches of about `tokens` tokens, and returns its outputs in order.
 
     `index` says which prompt each row holds; a short batch repeats its last. The next batch is built
     while the device works on this one. Several hosts divide the batches, and each gets all the outputs.
+    `fine` pads less and compiles more.
     """
     lengths = prompts["inputs"].lengths
     order = np.argsort(-lengths, kind="stable")
@@ -41,7 +43,10 @@ def map_batches(
     start = 0
     while start < len(order):
         # A few prompts cost little at any length, so they share fewer shapes.
-        length = max(_bucket(int(lengths[order[start]])), _FEW_TOKENS // round_up(len(order)))
+        length = max(
+            _bucket(int(lengths[order[start]]), fine and len(order) > 2 * _FEW_TOKENS),
+            _FEW_TOKENS // round_up(len(order)),
+        )
         rows = min(
             round_up(tokens // length + 1) // 2 or 1, round_up(most_rows + 1) // 2, round_up(len(order))
         )

@@ -15,7 +15,7 @@ from p5_jax.model.t5 import T5
 from p5_jax.prompts.tokenizer import EOS, PAD
 
 _LEAST_ROWS = 16  # below this, a step's time is that of reading the weights
-_MOST_HALVINGS = 3  # each compiles the decoder once more
+_MOST_HALVINGS = 4  # each compiles the decoder once more
 
 
 class _Rows(NamedTuple):

@@ -50,7 +50,11 @@ class Predictor:
         self.prompter = prompter
         self.use(model)
         self.trie = cache(self._trie)
-        self._tokens = (1 << 20 if jax.default_backend() == "cpu" else 1 << 25) // model.config.width
+        on_cpu = jax.default_backend() == "cpu"
+        self._tokens = (1 << 19 if on_cpu else 1 << 25) // model.config.width
+        self._fine = on_cpu and model.config.width >= 512  # where padding costs more than compiling
+        # Each step of greedy decoding reads every weight, and many rows share that cost.
+        self._greedy_batch = (8 * self._tokens, 256) if on_cpu else (self._tokens, 2048)
 
     def use(self, model: T5) -> None:
         """Swaps in other weights of the same shape."""
@@ -84,7 +88,7 @@ class Predictor:
             return [*jax.tree.leaves(found), listed[index] if scores is None else scores]
 
         *tops, scores = map_batches(
-            run, prompts, self._tokens, self._most_rows(trie, beams + listed.shape[1])
+            run, prompts, self._tokens, self._most_rows(trie, beams + listed.shape[1]), self._fine
         )
         rankings = [
             Ranking(np.where(np.isfinite(best), trie.answer_of_leaf[leaves], -1), best)
@@ -133,8 +137,7 @@ class Predictor:
         (tokens,) = map_batches(
             lambda batch, _: (greedy(self.model, self._items, batch, length=length),),
             prompts,
-            self._tokens,
-            256,
+            *self._greedy_batch,
         )
         return Ragged.from_matrix(tokens, tokens > EOS).tolist()
 

@@ -59,7 +59,7 @@ class TrainingLog:
         shown = {
             name.removeprefix("valid/"): value
             for name, value in progress.items()
-            if name.startswith(("valid/loss", "valid/ndcg", "valid/score"))
+            if name.startswith(("valid/loss", "valid/ndcg", "valid/rmse", "valid/score"))
         }
         if shown.pop("score", None) is not None:
             figures = ", ".join(f"{name} {value:.4f}" for name, value in shown.items())
