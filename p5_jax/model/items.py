@@ -22,6 +22,7 @@ from p5_jax.priors.codes import BRANCHES
 
 GROUPS, CLUSTERS, ITEMS = range(3)  # the tree's levels
 AGES = 32
+POOLED_LIST = 10  # a longer list adds no more to a query, or its random items would swamp it
 # Adam moves every weight at about the same speed, so these set how fast each part of the head learns.
 QUERY_GAIN, POOLING_GAIN, COPY_GAIN = 0.3, 2, 25
 

@@ -9,6 +9,7 @@ from p5_jax.data.dataset import Dataset
 from p5_jax.data.prepare import prepare
 from p5_jax.data.synthetic import write_shop
 from p5_jax.decoding.predictor import Predictor
+from p5_jax.model.dropout import Dropout
 from p5_jax.model.items import Items
 from p5_jax.model.kernels import matmul
 from p5_jax.model.loss import summed_loss
@@ -80,6 +81,19 @@ def test_a_sampled_softmax_estimates_the_whole_from_few_vectors(
     )
     monkeypatch.setattr(Items, "table_for", lambda self, *_: self.vectors())
     assert float(jax.jit(lambda: summed_loss(model, batch, 8, np.uint32(0)))()) == pytest.approx(estimates[0])
+
+
+def test_a_long_list_moves_the_query_no_more_than_a_short_one(make_prompter, make_model):
+    model = make_model(make_prompter())
+    hidden, table = np.ones((1, 1, model.config.width), np.float32), model.item_vectors()
+
+    def query(count):
+        ones = np.ones((1, count), np.int32)
+        batch = {"inputs": ones * model.config.vocab_size, "inputs_segments": ones, "inputs_recency": ones}
+        return model.items.ask(hidden, table, batch, ones[:, :1], Dropout()).vector
+
+    np.testing.assert_allclose(query(100), query(10), atol=1e-5)
+    assert not np.allclose(query(3), query(10), atol=1e-3)
 
 
 def test_the_written_out_gradient_of_a_product_is_the_plain_one():

@@ -113,7 +113,9 @@ class ItemHead(nn.Module):
         shown = prompt.tokens - config.text_vocab_size
         is_item, shown, ages = shown >= 0, shown.clamp(min=0), prompt.recency.clamp(max=config.item_ages - 1)
         vectors = items[shown] if self.leads is None else items[shown] + self.leads[shown]
-        pooled = (is_item * self.pooling[ages])[:, None] @ vectors
+        listed = is_item & (ages == 1)  # a list of any length adds at most as much as ten items
+        shares = torch.where(listed, (10 / listed.sum(-1, keepdim=True)).clamp(max=1), is_item)
+        pooled = (shares * self.pooling[ages])[:, None] @ vectors
         query = config.item_scale * functional.normalize(self.query(hidden) + pooled, dim=-1)
         return sum(level(query, items, shown, is_item, ages) for level in self.levels)
 
