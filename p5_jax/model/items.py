@@ -112,7 +112,11 @@ class Items(nnx.Module):
         items, ages = jnp.maximum(items, 0), jnp.minimum(batch["inputs_recency"], AGES - 1)
         if self.shortcuts:
             shown = table[items] if self.leads is None else table[items] + self.own_rows(self.leads, items)
-            vector += (own * self.pooling[...][ages][:, None] * POOLING_GAIN) @ drop(shown, self.dropout_rate)
+            listed = own & (ages == 1)[:, None]
+            shares = jnp.where(listed, jnp.minimum(1, POOLED_LIST / listed.sum(-1, keepdims=True)), own)
+            vector += (shares * self.pooling[...][ages][:, None] * POOLING_GAIN) @ drop(
+                shown, self.dropout_rate
+            )
         return Query((self.scale * unit(vector)).astype(hidden.dtype), items, ages, own)
 
     def root_logits(self, query: Query, table: Table) -> jax.Array:
