@@ -16,14 +16,14 @@ from p5_jax.prompts import packing
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.feed import DirectFeed
 from p5_jax.prompts.ragged import Ragged
-from p5_jax.training import setup
+from p5_jax.training import memory, setup
 from p5_jax.training.config import Recipe
 from p5_jax.training.step import Trainer
 
 
 def pretrained(bench: Bench, data: str, model: str) -> None:
     recipe = p5_jax.recipe("paper", pretrained=model)
-    rows, steps, each = (64, bench.count(2) // 4, 64) if bench.gpu else (10, bench.count(2), 4)
+    rows, steps, each = (64, bench.count(2) // 4, 64) if bench.gpu else (12, bench.count(2), 4)
     ours, config, block = _ours(bench, data, recipe, rows, steps)
     lengths = [block[side].lengths for side in ("inputs", "targets")]
     peers = {
@@ -54,6 +54,7 @@ def _ours(bench: Bench, data: str, recipe: Recipe, rows: int, steps: int) -> tup
     batches = [feed.batch(rows, step) for step in range(steps)]
     slots = min(feed.shape.targets, feed.shape.examples * prompter.plan.most_target_items())
     trainer = Trainer(Skeleton(config), recipe.training, make_mesh((1, 1, 1)), 1000, slots)
+    memory.fit(trainer, rows, feed.widths)
     state = trainer.initial_state(weights)
 
     def train() -> None:

@@ -15,17 +15,23 @@ def _cpu_matmul(x: jax.Array, weight: jax.Array) -> jax.Array:
 def _cpu_matmul_backward(
     saved: tuple[jax.Array, jax.Array], gradient: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    # XLA's fast CPU kernel cannot take a transposed left side. The barrier makes a copy that it can.
     x, weight = saved
-    columns = jax.lax.optimization_barrier(x.reshape(-1, x.shape[-1]).T)
-    return gradient @ weight.T, jax.lax.optimization_barrier(columns @ gradient.reshape(-1, weight.shape[1]))
+    rows = (*weight.shape[:-2], -1)
+    return gradient @ weight.mT, _transposed_product(*(y.reshape(*rows, y.shape[-1]) for y in (x, gradient)))
+
+
+def _transposed_product(left: jax.Array, right: jax.Array) -> jax.Array:
+    """left.mT @ right. XLA's fast kernel cannot take a transposed left side, so the narrower is copied."""
+    if left.shape[-1] > right.shape[-1]:
+        return _transposed_product(right, left).mT
+    return jax.lax.optimization_barrier(jax.lax.optimization_barrier(left.mT) @ right)
 
 
 _cpu_matmul.defvjp(lambda x, weight: (x @ weight, (x, weight)), _cpu_matmul_backward)
 
 
 def matmul(x: jax.Array, weight: jax.Array, dtype: jnp.dtype | None = None) -> jax.Array:
-    """[..., D] @ [D, F], in x's precision, with a result of `dtype`."""
+    """[..., D] @ [D, F] or [B, H, Q, D] @ [B, H, D, F], in x's precision, with a result of `dtype`."""
     if jax.default_backend() == "cpu" and x.dtype == jnp.float32:
         return _by_rows(_cpu_matmul(_by_rows(x), weight))
     return _by_rows(jnp.matmul(_by_rows(x), weight.astype(x.dtype), preferred_element_type=dtype))

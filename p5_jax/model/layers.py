@@ -103,9 +103,9 @@ class Attention(nnx.Module):
         if self.fused and x.shape[1] % 2 == keys.shape[2] % 2 == 0:  # cuDNN takes even lengths only
             mixed = fused_attention(queries, keys, values, bias)
         else:
-            scores = jnp.einsum("bhqk,bhsk->bhqs", queries, keys, preferred_element_type=jnp.float32)
+            scores = matmul(queries, keys.mT, jnp.dtype(jnp.float32))
             weights = drop(jax.nn.softmax(scores + bias).astype(x.dtype), self.dropout_rate)
-            mixed = jnp.einsum("bhqs,bhsk->bhqk", weights, values).swapaxes(1, 2)
+            mixed = matmul(weights, values).swapaxes(1, 2)
         return project(mixed.reshape(*x.shape[:2], -1), self.out)
 
     def _split(self, x: jax.Array) -> jax.Array:

@@ -16,6 +16,7 @@ from p5_jax.training.step import Trainer
 
 _log = logging.getLogger(__name__)
 _USABLE = 0.9  # the rest is for fragmentation, queued batches and the program itself
+_CPU_ACTIVATIONS = 1 << 20  # tokens times width in a microbatch; with more, a CPU's caches overflow
 _SMALLER = "shorten TASK_FEATURE_LENGTHS, or spread the weights over more devices, as with MESH=1,-1,1"
 
 
@@ -36,6 +37,9 @@ def fit(trainer: Trainer, rows: int, widths: Mapping[str, int]) -> None:
         return
     limit, most = min(hosts.gather(device_bytes())), math.ceil(rows / trainer.row_shards)
     count, room = 1, _USABLE * limit
+    if jax.default_backend() == "cpu":
+        count = _at_least(most * widths["inputs"] * trainer.skeleton.config.width / _CPU_ACTIVATIONS, most)
+    start = count
     while True:
         kept, working = _needs(trainer, rows, widths, count)
         if kept + working <= room:
@@ -44,9 +48,14 @@ def fit(trainer: Trainer, rows: int, widths: Mapping[str, int]) -> None:
             raise P5Error(f"Even one row at a time overflows a device's {limit / 1e9:.1f} GB: {_SMALLER}.")
         # Working memory falls no faster than a microbatch's rows do, so fewer than this cannot fit.
         least = count * working / (room - kept) if math.isfinite(working) else 2 * count
-        count = next((n for n in range(count + 1, most) if n >= least and most % n == 0), most)
-    if count > 1:
+        count = _at_least(max(least, count + 1), most)
+    if count > start:
         _log.info(f"NUM_MICROBATCHES is {count}, to fit a device's {limit / 1e9:.1f} GB.")
+
+
+def _at_least(least: float, rows: int) -> int:
+    """The fewest microbatches, from `least` up, that divide the rows."""
+    return next((count for count in range(1, rows) if count >= least and rows % count == 0), rows)
 
 
 @contextlib.contextmanager

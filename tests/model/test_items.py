@@ -96,10 +96,9 @@ def test_a_long_list_moves_the_query_no_more_than_a_short_one(make_prompter, mak
     assert not np.allclose(query(3), query(10), atol=1e-3)
 
 
-def test_the_written_out_gradient_of_a_product_is_the_plain_one():
-    x, weight = (
-        np.random.default_rng(0).normal(size=shape).astype(np.float32) for shape in ((2, 5, 3), (3, 4))
-    )
+@pytest.mark.parametrize("shapes", [((2, 5, 3), (3, 4)), ((2, 2, 5, 4), (2, 2, 4, 3))])
+def test_the_written_out_gradient_of_a_product_is_the_plain_one(shapes):
+    x, weight = (np.random.default_rng(0).normal(size=shape).astype(np.float32) for shape in shapes)
     ours, plain = (
         jax.grad(lambda *a, f=f: (f(*a) ** 2).sum(), (0, 1))(x, weight) for f in (matmul, jax.numpy.matmul)
     )
