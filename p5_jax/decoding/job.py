@@ -46,9 +46,7 @@ class Job:
             )
         if listed and template.answer_field == "is_item":
             asked = Asked({}, "is_item", cases.history, excluded, self.allowed)
-            items = asked.permitted(
-                cases.candidates.padded(fill=-1), LISTED, predictor.prompter.data.num_items
-            )
+            items = asked.permitted(cases.candidates.matrix(), LISTED, predictor.prompter.data.num_items)
             cases = dataclasses.replace(cases, candidates=Ragged.from_matrix(items, items >= 0))
             return self._lists(predictor.rank_by_yes_no(template, cases))
         return self.predictions(template, predictor.prompts(template, cases), cases, listed, excluded)
@@ -92,7 +90,7 @@ class Job:
                 order[: (self.count or MOST_ITEMS) + excluded.lengths.max()], len(excluded)
             )
         asked = Asked({}, "", excluded, excluded, self.allowed)
-        items = asked.permitted(candidates.padded(fill=-1), LISTED, len(counts))
+        items = asked.permitted(candidates.matrix(), LISTED, len(counts))
         return self._lists(
             Ranking.of(items, np.where(items >= 0, np.log(counts / counts.sum())[items], -np.inf))
         )

@@ -122,7 +122,7 @@ class Predictor:
 
     def rank_by_yes_no(self, template: Template, cases: Cases) -> Ranking:
         """Asks about each of the cases' candidates in a prompt of its own."""
-        candidates = cases.candidates.padded(fill=-1)
+        candidates = cases.candidates.matrix()
         scores = np.full(candidates.shape, -np.inf)
         case, place = np.nonzero(candidates >= 0)
         for start in range(0, len(case), _YES_NO_PROMPTS):

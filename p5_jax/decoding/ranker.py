@@ -90,8 +90,7 @@ class Ranker:
         return [_stacked(parts) for parts in zip(*blocks, strict=True)]
 
     def listed(self, asked: Asked, candidates: Ragged) -> Ranked:
-        items = candidates.padded(max(1, int(candidates.lengths.max())), fill=-1)
-        items = asked.permitted(items, LISTED, self._catalogue)
+        items = asked.permitted(candidates.matrix(), LISTED, self._catalogue)
         scores = self.predictor.score(asked.prompts, asked.field, items)
         evidence = self._evidence(asked)
         return Ranked(

@@ -53,7 +53,7 @@ class Request:
             elif name in _TEXTS:
                 if not isinstance(value, str):
                     raise P5Error(f"{name} must be text.")
-                values["texts"][name] = value
+                values["texts"][name] = _spellable(name, value)
             else:
                 values[name] = _number(value) if name == "rating" else checked_id(name, value)
         return Request(**values)
@@ -118,7 +118,15 @@ def checked_id(name: str, value: object) -> str:
         value = int(value)
     if isinstance(value, bool) or not isinstance(value, str | int | np.integer):
         raise P5Error(f"An ID in {name} is {value!r}. It must be text or a whole number.")
-    return str(value).strip()
+    return _spellable(name, str(value).strip())
+
+
+def _spellable(name: str, text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise P5Error(f"{name} holds half of a surrogate pair, which is no text.") from None
+    return text
 
 
 def _number(value: Any) -> float:

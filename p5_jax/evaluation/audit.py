@@ -8,7 +8,7 @@ from p5_jax.data.dataset import TRAIN, Dataset
 from p5_jax.evaluation.metrics import CUTOFFS, Outcomes, bootstrap
 from p5_jax.prompts import draws
 from p5_jax.prompts.fill import Prompter
-from p5_jax.prompts.lexicon import first_seen_numbers
+from p5_jax.prompts.lexicon import ONE_TOKEN, first_seen_numbers
 from p5_jax.prompts.ragged import spans
 
 _CONTROLS = 3
@@ -30,7 +30,7 @@ def audit(prompter: Prompter) -> dict[str, Any]:
     rows = prompter.sampler.some_users(
         test[data.history_end[test] > data.offsets[data.user[test]]], _MOST_USERS
     )
-    if scheme != "tokens" and len(rows):
+    if scheme not in ONE_TOKEN and len(rows):
         found["number_arithmetic"] = _arithmetic(data, prompter.lexicon.item_numbers, rows)
     return found
 
@@ -91,7 +91,7 @@ def describe(found: dict[str, Any]) -> list[str]:
             f"and {control['value']:.4f} with numbers from training alone. "
             f"The excess is {excess['low']:.4f} to {excess['high']:.4f}: {verdict}."
         )
-    elif found["item_ids"] == "tokens":
+    elif found["item_ids"] in ONE_TOKEN:
         lines.append("Items are single tokens, so the model sees no number to do arithmetic on.")
     pairs = found["held_out_pairs_in_training"]
     counts = ", ".join(f"{family} {count:,}" for family, count in pairs.items())

@@ -17,7 +17,7 @@ METRICS_FILE, REPORT_FILE, _OUTCOMES_FILE = "metrics.json", "report.html", "outc
 _CURVES = {
     "Training loss": ("loss",),
     "Validation loss": ("valid/loss/",),
-    "Validation NDCG@10, by seen items": ("valid/ndcg/",),
+    "Validation NDCG@10, by seen items": ("valid/ndcg/hidden", "valid/ndcg/kept"),
 }
 
 

@@ -25,7 +25,7 @@ from p5_jax.prompts.tokenizer import Tokenizer
 TOKENIZER_FILE = "spiece.model"
 CHOICES = {"is_item": ("no", "yes"), "is_rating": ("no", "yes"), "liked": ("dislike", "like")}
 MOST_ITEM_TOKENS = 100_000  # above this, scoring every item for every user costs too much
-_ONE_TOKEN = ("tokens", "codes")
+ONE_TOKEN = ("tokens", "codes")
 _TABLES = ("item_ids.parquet", "user_ids.parquet")
 _PIECES_WITHOUT_TEXT = 1000  # with no reviews to write, a larger softmax only costs time
 _CORPUS_ROWS = 20_000  # of each column
@@ -59,7 +59,7 @@ class Lexicon:
             raise P5Error(f"ITEM_IDS=given needs a P5 folder's own numbers, and {data.path} has none.")
         scale = Scale.of(data.rating[data.split == TRAIN])
         if tokenizer is None:
-            numbers = items[:0] if scheme in _ONE_TOKEN else items
+            numbers = items[:0] if scheme in ONE_TOKEN else items
             corpus = _corpus(data, templates, constants(data, scale), numbers, users)
             size = config.vocabulary_size
             if not set(TEXT_FIELDS) & set(data.columns):
@@ -108,7 +108,7 @@ class Lexicon:
 
     @property
     def item_token_count(self) -> int:
-        return len(self.item_numbers) if self.scheme in _ONE_TOKEN else 0
+        return len(self.item_numbers) if self.scheme in ONE_TOKEN else 0
 
     @cached_property
     def bare_items(self) -> Ragged:

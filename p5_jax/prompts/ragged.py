@@ -104,6 +104,10 @@ class Ragged:
         places = self.row_numbers().astype(np.int32), self.flat().astype(np.int32)
         return sp.csr_array((np.ones(len(places[0]), np.float32), places), (len(self), width)).sign()
 
+    def matrix(self) -> np.ndarray:
+        """Lists of items, padded with -1, in at least one column."""
+        return self.padded(int(self.lengths.max(initial=1)), fill=-1)
+
     def padded(self, width: int | None = None, fill: int = 0) -> np.ndarray:
         width = int(self.lengths.max(initial=0)) if width is None else width
         matrix = np.full((len(self), width), fill, self.values.dtype)

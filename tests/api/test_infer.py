@@ -107,6 +107,15 @@ def test_lists_of_allowed_and_excluded_items(trained, shop, tmp_path, text):
         infer(trained, tmp_path, allowed_file=excluded, excluded_file=excluded)
 
 
+def test_requests_with_nothing_to_rank_or_no_text_spoil_no_other(trained, shop, tmp_path):
+    user = shop.users["user_id"][0].as_py()
+    requests = [{"user_id": who, "candidates": items} for who in (user, "nobody") for items in ([], ["gone"])]
+    file = write(tmp_path / "in.jsonl", [*requests, {"user_id": "\ud83d"}])
+    for prompt in (None, "5-1"):
+        *empty, broken = read(infer(trained, tmp_path, input_file=file, prompt=prompt))
+        assert [line["items"] for line in empty] == [[]] * 4 and "surrogate" in broken["error"]
+
+
 def test_score_mode_gives_the_targets_log_probability(trained, shop, tmp_path):
     review = {"user_id": shop.users["user_id"][0].as_py(), "review": shop.column("review")[0].as_py()}
     file = write(tmp_path / "in.jsonl", [review | {"rating": stars} for stars in range(1, 6)] + [review])
