@@ -26,6 +26,7 @@ def main() -> None:
     parser.add_argument("data", type=Dataset)
     parser.add_argument("out", type=Path)
     parser.add_argument("--split", default="test")
+    parser.add_argument("--steps", type=int, help="by default, the recipe's")
     args = parser.parse_args()
     process.set_up()
     process.reuse_memory()
@@ -41,7 +42,9 @@ def main() -> None:
             items=items.filter(~hidden),
             split="leave-one-out",
         )
-    recommender = p5_jax.Recommender(p5_jax.train(args.out / "data", args.out / "run").path)
+    recommender = p5_jax.Recommender(
+        p5_jax.train(args.out / "data", args.out / "run", p5_jax.recipe(steps=args.steps)).path
+    )
     recommender.add_items(items.filter(hidden))
 
     rows = data.rows(args.split)

@@ -1,7 +1,6 @@
 """What a new run starts from: its prompter, the model's sizes and any weights that are not random."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
@@ -15,8 +14,6 @@ from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.lexicon import Lexicon
 from p5_jax.training.config import Recipe
 
-# What items share learns faster than what is one item's own.
-_ITEM_GAINS: dict[str, Any] = {"item_word_gain": 10.0, "item_bias_gain": 5.0}
 _MOST_OWN_ROWS = 1 << 17  # under codes; Adam reads and writes every row at every step
 
 
@@ -31,7 +28,7 @@ def starting_model(recipe: Recipe, prompter: Prompter) -> tuple[T5Config, dict[s
     if pretrained:
         config = pretrained.config(config)
     config = dataclasses.replace(
-        config, vocab_size=lexicon.tokenizer.size, num_items=lexicon.item_token_count, **_ITEM_GAINS
+        config, vocab_size=lexicon.tokenizer.size, num_items=lexicon.item_token_count, item_bias_gain=5.0
     )
     if pretrained and training.pretrained_weights:
         weights = pretrained.weights(config)
@@ -51,7 +48,9 @@ def starting_model(recipe: Recipe, prompter: Prompter) -> tuple[T5Config, dict[s
     if config.num_items and config.item_text:
         tfidf = item_tfidf(prompter.data, min_items=2)
         if tfidf.nnz:
-            config = dataclasses.replace(config, item_words=tfidf.shape[1])
+            # Words should outweigh an item's own vector only where they tell items apart.
+            gain = 10.0 if _mostly_titled(prompter.data) else 1.0
+            config = dataclasses.replace(config, item_words=tfidf.shape[1], item_word_gain=gain)
             weights |= {f"items.{name}": table for name, table in heaviest_words(tfidf).items()}
     if lexicon.item_clusters is not None:
         groups, rows = int(lexicon.item_clusters.max()) // BRANCHES + 1, min(config.num_items, _MOST_OWN_ROWS)
@@ -69,3 +68,8 @@ def with_tree(config: T5Config, lexicon: Lexicon) -> tuple[T5Config, dict[str, n
         "items.tree.own_row": ((lexicon.item_numbers - 1) % config.item_rows).astype(np.int32),
     }
     return dataclasses.replace(config, cluster_size=tables["items.tree.members"].shape[1]), tables
+
+
+def _mostly_titled(data: Dataset) -> bool:
+    """Whether at least half as many titles differ as there are items."""
+    return "title" in data.items.column_names and 2 * len(data.items["title"].unique()) >= data.num_items
