@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from p5_jax.data.dataset import Dataset
+from p5_jax.data.dataset import TRAIN, Dataset
 from p5_jax.errors import P5Error
 from p5_jax.prompts import draws
 from p5_jax.prompts.config import PromptConfig
@@ -101,6 +101,12 @@ class Fields:
             entries = Ragged.join([entries, gaps.head(gaps.lengths * (age > 1))])
         lengths = items.row_sums(entries.lengths)
         return Ragged.of(entries.flat(), lengths), Ragged.of(entries.spread(age), lengths)
+
+    def longest(self, name: str) -> int:
+        """The most tokens that a field has in training. Held-out texts must not shape a batch."""
+        lengths = self.table(name).lengths
+        by_row = name in TEXT_FIELDS or name.startswith("event.")
+        return int((lengths[self.data.split == TRAIN] if by_row else lengths).max())
 
     def longest_list(self, items: int) -> int:
         return items * int(self.lexicon.bare_items.lengths.max() + self._separators.lengths.max())

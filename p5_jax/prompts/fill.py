@@ -234,7 +234,7 @@ class Prompter:
                     config.max_history if part.name == "history" else config.train_candidates
                 )
             else:
-                total += int(self.fields.table(part.name).lengths.max())
+                total += self.fields.longest(part.name)
         return min(total, config.lengths[side])
 
 

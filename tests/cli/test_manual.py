@@ -41,7 +41,9 @@ def movielens(tmp_path, monkeypatch):
     rows = [
         f"{user},{movie},{rng.randint(1, 5)},{10**9 + day * 86400}\n"
         for user in range(1, 21)
-        for day, movie in enumerate(rng.sample(range(1, 81), 6))
+        for day, movie in enumerate(
+            rng.sample(range(4 * user - 3, 4 * user + 1), 4) + rng.sample(range(1, 81), 2)
+        )
     ]
     Path("ratings.csv").write_text("userId,movieId,rating,timestamp\n" + "".join(rows))
 
@@ -83,7 +85,7 @@ def test_every_flag_macro_and_link_exists(page):
     for name, *words in commands(page):
         parser = argparse.ArgumentParser(allow_abbrev=False)
         importlib.import_module(f"p5_jax.cli.{name}").add_arguments(parser)
-        args = parser.parse_args([re.sub(r"^--gin\.", "--gin=", word) for word in words])
+        args = parser.parse_args([re.sub(r"^--gin\.", "--gin=", word) for word in words if word != "..."])
         assert {
             flag.split("=")[0] for flag in getattr(args, "gin", []) if "." not in flag.split("=")[0]
         } <= macros

@@ -40,7 +40,7 @@ def test_repeats_are_recommended_and_short_users_get_lists(log, tmp_path, make_r
     trained = Trained(train(prepare(log, tmp_path / "data").path, tmp_path / "run", recipe).path)
     assert not trained.hide_seen
     assert trained.prompter.plan.left_out()[-1] == "With 10 items, lists have fewer than 100 candidates."
-    lines = map(json.loads, infer(trained, tmp_path / "out").read_text().splitlines())
+    lines = map(json.loads, infer(trained, tmp_path / "out")[0].read_text().splitlines())
     lists = {line["user_id"]: line["items"] for line in lines}
     assert len(lists) == 31 and sorted(lists["short"]) == sorted(ITEMS)
     assert set(lists["c0"][:2]) == {"007", "sku 0"}
@@ -54,7 +54,7 @@ def test_other_splits_train_and_recommend(log, tmp_path, make_recipe, split):
     cuts = {"valid_from": "2024-03-14", "test_from": "2024-03-15"} if split == "time" else {}
     data = prepare(log, tmp_path / "data", split=split, **cuts).path
     trained = Trained(train(data, tmp_path / "run", make_recipe(steps=1)).path)
-    assert len(infer(trained, tmp_path / "out").read_text().splitlines()) == 31
+    assert len(infer(trained, tmp_path / "out")[0].read_text().splitlines()) == 31
     if split == "time":  # the user who first appears after the cut is scored too
         (table, _) = evaluate(trained, prompts=["2-3"])["tables"]
         assert table["records"] == Dataset(data).manifest.counts["test"]

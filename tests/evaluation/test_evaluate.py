@@ -38,7 +38,7 @@ def results(trained):
 
 def test_the_default_covers_the_papers_tables_with_baselines(results, trained):
     rows = [row for table in results["tables"] for row in table["rows"]]
-    assert {row["system"] for row in rows if row["kind"] == "unseen prompt"} == {
+    assert {row["system"].removesuffix(" + prior") for row in rows if row["kind"] == "unseen prompt"} == {
         "1-10",
         "2-13",
         "3-12",
@@ -69,7 +69,7 @@ def test_the_model_finds_the_planted_tastes(results):
 
 
 def test_scoring_the_runs_own_output_gives_its_evaluation(results, trained, shop, tmp_path):
-    infer(trained, tmp_path / "lists", split="test", count=30, hide_seen=False)
+    infer(trained, tmp_path / "lists", split="test", count=30, hide_seen=False, prior=False)
     scored = score(shop.path, tmp_path / "lists")
     for table in ("seen hidden", "seen kept"):
         for metric in ("NDCG@10", "HR@1", "coverage"):
@@ -77,11 +77,13 @@ def test_scoring_the_runs_own_output_gives_its_evaluation(results, trained, shop
                 value(results, table, "2-3", metric)
             )
     for prompt, field, table, metric in (
-        ("1-6", "rating", "rating", "RMSE"),
+        ("1-6" + " + prior" * ("rating" in results["prior"]), "rating", "rating", "RMSE"),
         ("4-1", "summary", "summary", "ROUGE-L"),
     ):
         scored = score(
-            shop.path, infer(trained, tmp_path / field, split="test", prompt=prompt)[0], field=field
+            shop.path,
+            infer(trained, tmp_path / field, split="test", prompt=prompt.split()[0])[0],
+            field=field,
         )
         assert value(scored, table, "given", metric) == pytest.approx(
             value(results, table, prompt, metric), abs=1e-3

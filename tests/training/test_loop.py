@@ -120,7 +120,7 @@ def test_replacing_the_test_records_changes_nothing_learnt(
         and other.manifest.fingerprint != shop.manifest.fingerprint
     )
 
-    recipe = make_recipe(item_ids=scheme, every_prefix=every_prefix)
+    recipe = make_recipe(item_ids=scheme, every_prefix=every_prefix, prior=every_prefix)
     runs = [train(data, tmp_path / name, recipe).path for name, data in (("a", shop.path), ("b", other.path))]
     assert same_weights(*runs)
     assert len({(run / "spiece.model").read_bytes() for run in runs}) == 1
