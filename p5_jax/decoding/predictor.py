@@ -174,7 +174,7 @@ class Predictor:
         if first.of_items:
             width = self.model.config.width
             return max(
-                1, _MOST_SCORES // max([first.widest, *(beams * x.widest * width // 8 for x in deeper)])
+                1, _MOST_SCORES // max([first.widest, *(beams * x.widest * width // 2 for x in deeper)])
             )
         widest = max([len(first.vocabulary), *(len(level.vocabulary) * beams for level in deeper)])
         return max(1, min(_MOST_SCORES // widest, self._tokens // (beams if deeper else 1)))
