@@ -85,7 +85,10 @@ def test_a_stored_run_still_gives_its_lists(archive, tmp_path):
     with tarfile.open(archive) as tar:
         tar.extractall(tmp_path / "run", filter="data")
     expected = list(map(json.loads, (tmp_path / "run/expected.jsonl").read_text().splitlines()))
-    found = p5_jax.Recommender(tmp_path / "run").recommend([line["user_id"] for line in expected], k=3)
+    stored = p5_jax.Recommender(tmp_path / "run")
+    found = stored.recommend(
+        [line["user_id"] for line in expected], k=3, prior=bool(stored.trained.serving.weights)
+    )
     assert [one.items for one in found] == [line["items"] for line in expected]
     np.testing.assert_allclose(
         [one.scores for one in found], [line["scores"] for line in expected], atol=1e-3
