@@ -1,30 +1,37 @@
 """A file that lists items."""
 
 import contextlib
+import re
 import tempfile
 from pathlib import Path
 
 from p5_jax.data import columns, readers, sources
 from p5_jax.data.options import Options
+from p5_jax.data.table import Table
 from p5_jax.data.workspace import Workspace
 from p5_jax.errors import P5Error
+from p5_jax.folders import copy
 
 
 def read_items(path: Path) -> list[str]:
     """The IDs in any table that `--items` would take, or in a file of one ID a line."""
     with tempfile.TemporaryDirectory(prefix="p5-") as scratch:
-        ws, copy = Workspace(Path(scratch), Options()), Path(scratch) / f"list-{path.name}"
-        copy.write_bytes(path.read_bytes())  # from wherever it is stored
+        ws, local = Workspace(Path(scratch), Options()), Path(scratch) / f"list-{path.name}"
         with contextlib.closing(ws.db):
+            copy(path, local)
             try:
-                table = sources.read_side(ws, copy, "item", {})
-            except P5Error as no_header:
-                try:
-                    table = readers.read(ws, copy, lambda _: [], ["item"])
-                except P5Error:
-                    raise P5Error(str(no_header).replace(str(copy), str(path))) from None
-            column = columns.match(table.header, columns.ITEMS, {}).get("item")
-            if column is None:
-                raise P5Error(f"{path} has no column of item IDs. Name it item_id.")
-            cell = table.cell(column)
-            return [row[0] for row in ws.rows(f"SELECT {cell} FROM {table.name} WHERE {cell} NOTNULL")]
+                return _ids(ws, sources.read_side(ws, local, "item", {}))
+            except P5Error as no_table:
+                with contextlib.suppress(P5Error):
+                    ids = _ids(ws, readers.read(ws, local, lambda _: [], ["item"]))
+                    if 2 * sum(bool(re.search("[,;\t]", line)) for line in ids) < len(ids):
+                        return ids
+                raise P5Error(str(no_table).replace(str(local), str(path))) from None
+
+
+def _ids(ws: Workspace, table: Table) -> list[str]:
+    column = columns.match(table.header, columns.ITEMS, {}).get("item")
+    if column is None:
+        raise P5Error("There is no column of item IDs.")
+    cell = table.cell(column)
+    return [row[0] for row in ws.rows(f"SELECT {cell} FROM {table.name} WHERE {cell} NOTNULL")]
