@@ -26,7 +26,8 @@ def read_items(path: Path) -> list[str]:
                     ids = _ids(ws, readers.read(ws, local, lambda _: [], ["item"]))
                     if 2 * sum(bool(re.search("[,;\t]", line)) for line in ids) < len(ids):
                         return ids
-                raise P5Error(str(no_table).replace(str(local), str(path))) from None
+                reason = re.sub("Pass --column.*", "Name it item_id.", str(no_table))
+                raise P5Error(reason.replace(str(local), str(path))) from None
 
 
 def _ids(ws: Workspace, table: Table) -> list[str]:
