@@ -20,6 +20,7 @@ from p5_jax.decoding.shards import COLUMNS, Shards
 from p5_jax.errors import P5Error
 from p5_jax.evaluation.studies import Kind, cases_for
 from p5_jax.folders import as_path
+from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.plan import task_name
 from p5_jax.prompts.templates import Answer, Template
 from p5_jax.training.carry import check_unseen
@@ -76,13 +77,14 @@ def infer(
         if split or task:
             check_unseen(trained.run.prompter.data, trained.prompter.data)
     template = trained.template(prompt) if prompt else None
+    of_records = None if input_file or task else _record_prompt(trained.prompter, template, split, mode)
     job = trained.job(count, hide_seen, prior, _listed(allowed_file), _listed(excluded_file), mode)
-    if input_file:
+    if of_records:
+        source = _records(job, of_records, split)
+    elif input_file:
         source = _file(job, template, as_path(input_file))
-    elif task:
-        source = _task(job, task, task_module, split or "test")
     else:
-        source = _records(job, template, split)
+        source = _task(job, str(task), task_module, split or "test")
     identity = {
         "checkpoint": trained.identity,
         "data": trained.prompter.data.manifest.fingerprint,
@@ -115,14 +117,24 @@ def _write(output: Shards, shard: int, source: _Source) -> None:
             _log.warning(f"{name}: {counts[kind]:,} of {counts['lines']:,} lines {text}.")
 
 
-def _records(job: Job, template: Template | None, split: str | None) -> _Source:
-    """Every user after their whole history, or a split's records."""
-    prompter = job.ranker.predictor.prompter
-    data, template = prompter.data, template or prompter.plan.ranking_prompt()
+def _record_prompt(prompter: Prompter, template: Template | None, split: str | None, mode: str) -> Template:
+    template = template or prompter.plan.ranking_prompt()
     if template is None:
         raise P5Error(
             "This run was trained on no prompt that ranks all items. Name another with --gin.PROMPT."
         )
+    if split is None and not (template.ranks_all_items and mode != "score"):
+        raise P5Error(
+            f"Prompt {template.id} asks about a record here, so it needs --gin.SPLIT=test or valid, "
+            "or an INPUT_FILE."
+        )
+    return template
+
+
+def _records(job: Job, template: Template, split: str | None) -> _Source:
+    """Every user after their whole history, or a split's records."""
+    prompter = job.ranker.predictor.prompter
+    data = prompter.data
     by_user = template.ranks_all_items and job.mode == "predict"
     listed = Kind.of(template) in (Kind.LIST, Kind.YES_NO)
     if split is not None:
@@ -130,13 +142,8 @@ def _records(job: Job, template: Template | None, split: str | None) -> _Source:
         asked = asked[prompter.plan.suits(template, asked, split)]
         if by_user:  # a user's held-out rows share one history, and so one list
             asked = asked[np.unique(data.user[asked], return_index=True)[1]]
-    elif by_user:
-        asked = np.arange(data.num_users)
     else:
-        raise P5Error(
-            f"Prompt {template.id} asks about a record here, so it needs --gin.SPLIT=test or valid, "
-            "or an INPUT_FILE."
-        )
+        asked = np.arange(data.num_users)
     keys = (
         ["user"] if job.mode == "predict" and (listed or template.answer is Answer.ITEM) else ["user", "item"]
     )

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import jax
@@ -59,7 +59,11 @@ class Predictor:
     def use(self, model: T5) -> None:
         """Swaps in other weights of the same shape."""
         self.model = model
-        self._items = jax.jit(T5.item_vectors)(model)
+        vars(self).pop("_items", None)
+
+    @cached_property
+    def _items(self) -> jax.Array | None:
+        return jax.jit(T5.item_vectors)(self.model)
 
     def prompts(self, template: Template, cases: Cases) -> Examples:
         return self.prompter.inputs(template, cases)[0]
