@@ -14,6 +14,7 @@ from typing import IO, cast
 from p5_jax.errors import P5Error
 from p5_jax.offline import allow_cloud_credentials
 
+_CLAIM = ".claim"  # in a scratch folder; locked while its process lives
 _UPLOADING = ".uploading"  # in a bucket's folder; names the file that will complete it
 
 
@@ -83,24 +84,27 @@ def _staged(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     prefix = f".{path.name[:100]}.partial-"
     for left in path.parent.glob(f"{glob.escape(prefix)}*"):
-        with contextlib.suppress(OSError), _claimed(left) as abandoned:
+        with contextlib.suppress(OSError), file_lock(left / _CLAIM) as abandoned:
             if abandoned:  # by a process that was killed
                 shutil.rmtree(left)
-    with tempfile.TemporaryDirectory(prefix=prefix, dir=path.parent) as scratch, _claimed(Path(scratch)):
+    with (
+        tempfile.TemporaryDirectory(prefix=prefix, dir=path.parent) as scratch,
+        file_lock(Path(scratch, _CLAIM)),
+    ):
         yield (partial := Path(scratch) / "partial")
         partial.replace(path)  # fails if something filled a folder there meanwhile
 
 
 @contextlib.contextmanager
-def _claimed(folder: Path) -> Iterator[bool]:
-    """Whether this process got the folder's lock."""
-    with (folder / ".claim").open("w") as file:
+def file_lock(path: Path) -> Iterator[bool | None]:
+    """Whether this process got the kernel's lock, which ends with it. None on a file system that has none."""
+    with path.open("w") as file:
+        held: bool | None = True
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            claimed = True
-        except OSError:
-            claimed = False
-        yield claimed
+        except OSError as error:
+            held = False if isinstance(error, BlockingIOError) else None
+        yield held
 
 
 def _upload(folder: Path, target: Path) -> None:

@@ -1,7 +1,6 @@
 """Keeps a second trainer out of a run's folder."""
 
 import contextlib
-import fcntl
 import itertools
 import logging
 import threading
@@ -11,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from p5_jax.errors import P5Error
-from p5_jax.folders import in_bucket
+from p5_jax.folders import file_lock, in_bucket
 
 _log = logging.getLogger(__name__)
 RENEWAL_SECONDS = 10.0
@@ -22,26 +21,14 @@ _MISSED_RENEWALS = 4  # after which the holder is taken for dead
 def locked(folder: Path) -> Iterator[Callable[[], None]]:
     """Gives a function that raises if the lock has since been lost. Call it before each save."""
     with contextlib.ExitStack() as stack:
-        held = not in_bucket(folder) and stack.enter_context(_file_lock(folder))
+        held = None if in_bucket(folder) else stack.enter_context(file_lock(folder / ".lock"))
+        if held is False:
+            raise _taken(folder)
         yield (lambda: None) if held else stack.enter_context(Lease(folder)).check
 
 
 def _taken(folder: Path) -> P5Error:
     return P5Error(f"Another process is training in {folder}.")
-
-
-@contextlib.contextmanager
-def _file_lock(folder: Path) -> Iterator[bool]:
-    """The kernel's, which ends with its process. False on a file system that has no locks."""
-    with (folder / ".lock").open("w") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            held = True
-        except BlockingIOError:
-            raise _taken(folder) from None
-        except OSError:
-            held = False
-        yield held
 
 
 class Lease:
