@@ -48,4 +48,7 @@ def encoder_features(
     recency = np.ones_like(tokens) if ages is None else ages + 1
     features = {"inputs": tokens, "inputs_word_ids": words, "inputs_recency": recency}
     features["inputs_leaning"] = np.ones_like(tokens) if leanings is None else inputs.spread(leanings + 2)
-    return {name: Ragged.of(values.astype(np.int32), inputs.lengths) for name, values in features.items()}
+    return {
+        name: Ragged.of(values.astype(np.int32, copy=False), inputs.lengths)
+        for name, values in features.items()
+    }

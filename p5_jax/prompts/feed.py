@@ -77,7 +77,8 @@ def row_shape(prompter: Prompter, sample: Examples) -> RowShape:
 
 def pack_chunk(block: Examples, shape: RowShape, rows: int, generator: np.random.Generator) -> Batch:
     """Exactly `rows` rows, so that a step's place in the stream is known without packing what came before."""
-    return packing.take_rows(packing.resize(packing.pack(block, shape), rows), generator.permutation(rows))
+    packed = packing.pack(block, shape, rows)
+    return packing.take_rows(packed, generator.permutation(len(packed["inputs"]))[:rows])
 
 
 def widths_of(batch: Batch) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """Each field's tokens for a block of cases. A column is tokenised once, when first needed."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -59,7 +60,7 @@ class Fields:
         """Any field but the history."""
         scale = self.lexicon.scale
         if name == "candidates":
-            return self.listed(cases.candidates, np.zeros(len(cases), int))[0]
+            return self._entered(cases.candidates, np.zeros(len(cases), int))[0]
         if name in cases.texts:
             return cases.texts[name]
         if name in CHOICES:
@@ -86,21 +87,35 @@ class Fields:
         """The newest whole items that fit in `room` tokens, each token's age, and which rows were cut."""
         items = cases.history.tail(self.config.max_history)
         style = draws.below(len(self._separators), cases.key, "separator")
-        gap = self._separators.lengths[style]
-        sizes = self.lexicon.bare_items.lengths[items.flat()] + items.spread(gap)
-        from_here = items.spread(items.row_sums(sizes) - gap) - items.running_sum(sizes) + sizes
-        kept = items.tail(np.maximum(items.row_sums(from_here <= items.spread(room)), 1))
-        return *self.listed(kept, style), kept.lengths < items.lengths
+        tokens, entries = self._entered(items, style)
+        kept = items
+        if (tokens.lengths > room).any():
+            from_here = items.spread(tokens.lengths) - items.running_sum(entries.lengths) + entries.lengths
+            kept = items.tail(np.maximum(items.row_sums(from_here <= items.spread(room)), 1))
+            tokens, entries = self._entered(kept, style)
+        return tokens, _ages(kept, tokens, entries), kept.lengths < items.lengths
 
     def listed(self, items: Ragged, style: np.ndarray) -> tuple[Ragged, Ragged]:
         """Items with separators between them, and each token's item counted from the end, from 1."""
-        age = items.spread(items.lengths) - items.positions()
-        entries = self.lexicon.bare_items.take(items.flat())
+        tokens, entries = self._entered(items, style)
+        return tokens, _ages(items, tokens, entries)
+
+    def _entered(self, items: Ragged, style: np.ndarray) -> tuple[Ragged, Ragged]:
+        """Items with separators between them: a row for each list, and a row for each of its items."""
+        numbers = items.flat()
         if self.config.separators:
-            gaps = self._separators.take(items.spread(style))
-            entries = Ragged.join([entries, gaps.head(gaps.lengths * (age > 1))])
-        lengths = items.row_sums(entries.lengths)
-        return Ragged.of(entries.flat(), lengths), Ragged.of(entries.spread(age), lengths)
+            numbers = numbers + items.spread((style + 1) * self.data.num_items)
+            last = items.lengths.cumsum()[items.lengths > 0] - 1
+            numbers[last] %= self.data.num_items
+        entries = self._entries.take(numbers)
+        return Ragged.of(entries.flat(), items.row_sums(entries.lengths)), entries
+
+    @cached_property
+    def _entries(self) -> Ragged:
+        """Every item alone, then every item before the first separator, before the second ..."""
+        items = self.lexicon.bare_items
+        gaps = self._separators.tolist() if self.config.separators else []
+        return Ragged.stack([items, *(Ragged.join([items, Ragged.repeat(gap, len(items))]) for gap in gaps)])
 
     def longest(self, name: str) -> int:
         """The most tokens that a field has in training. Held-out texts must not shape a batch."""
@@ -180,6 +195,10 @@ class Fields:
         owner = _owner(name)
         values = self.data.column(column) if owner == "row" else getattr(self.data, f"{owner}s")[column]
         return values.cast(pa.string())
+
+
+def _ages(items: Ragged, tokens: Ragged, entries: Ragged) -> Ragged:
+    return Ragged.of(entries.spread(items.spread(items.lengths) - items.positions()), tokens.lengths)
 
 
 def _owner(name: str) -> str:

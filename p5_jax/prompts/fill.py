@@ -132,7 +132,7 @@ class Prompter:
         )
         parts = parse(template.input, self.constants)
         pieces = self._pieces(parts, cases, training, reword=training)
-        ages = [Ragged.repeat([0] * limit, len(cases)) for _ in parts]
+        ages = [Ragged.repeat(np.zeros(limit), len(cases))] * len(parts)
         excess = np.sum([piece.lengths for piece in pieces], axis=0) + 1 - limit
         truncated = np.zeros(len(cases), bool)
         for index, part in enumerate(parts):
@@ -140,7 +140,7 @@ class Prompter:
                 pieces[index], ages[index], truncated = self.fields.history(cases, -excess)
                 excess += pieces[index].lengths
         truncated |= excess > 0
-        for index in _cutting_order(parts):
+        for index in _cutting_order(parts) if truncated.any() else ():
             excess = _cut(pieces, index, excess)
         if excess.max(initial=0) > 0:
             problem = f"Prompt {template.id} does not fit in {limit} tokens"
@@ -204,8 +204,10 @@ class Prompter:
         for index, part in enumerate(parts):
             if isinstance(part, str):
                 words = self._words(part)
-                plain = Ragged.repeat(words.values.tolist(), len(cases))
-                pieces.append(self._reworded(words, draws.fold(cases.key, index)) if reword else plain)
+                if reword and (self.config.word_dropout or self.config.word_noise):
+                    pieces.append(self._reworded(words, draws.fold(cases.key, index)))
+                else:
+                    pieces.append(Ragged.repeat(words.values, len(cases)))
             elif part.name == "history":
                 pieces.append(Ragged.repeat([], len(cases)))
             else:

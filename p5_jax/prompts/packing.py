@@ -7,15 +7,14 @@ Inputs [7 8 1] and [9 1], in a row of six:
 """
 
 import dataclasses
+import math
 
 import numpy as np
 
 from p5_jax.errors import P5Error
 from p5_jax.prompts.examples import Examples
-from p5_jax.prompts.ragged import spans
 
 Batch = dict[str, np.ndarray]  # every array is [rows, length]
-_OPEN_ROWS = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,60 +24,72 @@ class RowShape:
     examples: int  # the most in one row
 
 
-def pack(examples: Examples, shape: RowShape) -> Batch:
-    """Every example, in as many rows as that takes. Every feature is carried."""
+def pack(examples: Examples, shape: RowShape, rows: int = 0) -> Batch:
+    """Every example, in as many rows as that takes, and at least `rows`. Every feature is carried."""
     sizes = {side: examples[side].lengths for side in ("inputs", "targets")}
     for side, lengths in sizes.items():
         if lengths.max(initial=0) > getattr(shape, side):
             raise P5Error(
                 f"An example has {lengths.max()} {side} tokens and a row has {getattr(shape, side)}."
             )
-    row, segment, *offsets = _first_fit(sizes["inputs"].tolist(), sizes["targets"].tolist(), shape)
-    rows = row.max(initial=-1) + 1
+    row, segment = _place(sizes["inputs"], sizes["targets"], shape)
+    rows, order = row.max(initial=rows - 1) + 1, np.lexsort((segment, row))
     batch = {}
-    for (side, lengths), offset in zip(sizes.items(), offsets, strict=True):
-        width = getattr(shape, side)
-        places = spans(row * width + offset, lengths)
-        features = {name: feature.flat() for name, feature in examples.items() if name.startswith(side)}
-        for name, values in {**features, f"{side}_segments": np.repeat(segment, lengths)}.items():
+    for side, lengths in sizes.items():
+        width, lengths = getattr(shape, side), lengths[order]
+        real = np.arange(width) < np.bincount(row[order], lengths, rows)[:, None]
+        features = {name: x.take(order).flat() for name, x in examples.items() if name.startswith(side)}
+        for name, values in {**features, f"{side}_segments": segment[order].repeat(lengths)}.items():
             batch[name] = np.zeros((rows, width), np.int32)
-            batch[name].reshape(-1)[places] = values
+            batch[name][real] = values
     return batch
 
 
-def _first_fit(inputs: list[int], targets: list[int], shape: RowShape) -> np.ndarray:
-    """For each example: its row, its segment number, and where its inputs and targets start."""
-    places = []
-    open_rows: list[list[int]] = []  # each is the place of the row's next example
-    rows, full = 0, shape.inputs - min(inputs, default=0)
-    for size, target_size in zip(inputs, targets, strict=True):
-        last_start, last_target_start = shape.inputs - size, shape.targets - target_size
-        for place in open_rows:
-            if place[2] <= last_start and place[3] <= last_target_start:
+def _place(inputs: np.ndarray, targets: np.ndarray, shape: RowShape) -> tuple[np.ndarray, np.ndarray]:
+    """Each example's row and segment number.
+
+    It opens as few rows as could hold what is waiting. Round by round, the roomiest first, each row takes
+    the longest example that it has room for. What is left over gets new rows in the same way.
+    """
+    row, segment = np.zeros((2, len(inputs)), np.int64)
+    sizes = np.stack([inputs, targets, np.ones_like(inputs)])
+    capacity = np.array(dataclasses.astuple(shape))[:, None]
+    waiting, opened = np.argsort(-inputs, kind="stable"), 0
+    while len(waiting):
+        room = capacity.repeat(math.ceil((sizes[:, waiting] / capacity).sum(1).max()), 1)
+        while len(waiting):
+            rows = np.flatnonzero(room.min(0) > 0)
+            rows = rows[np.argsort(-room[0, rows], kind="stable")]
+            turn = np.arange(len(rows))
+            picks = turn + np.maximum.accumulate(np.searchsorted(-inputs[waiting], -room[0, rows]) - turn)
+            fits = (picks < len(waiting)) & (targets[waiting.take(picks, mode="clip")] <= room[1, rows])
+            if not fits.any():
                 break
-        else:
-            if len(open_rows) == _OPEN_ROWS:
-                del open_rows[0]
-            open_rows.append(place := [rows, 1, 0, 0])
-            rows += 1
-        places += place
-        place[1] += 1
-        place[2] += size
-        place[3] += target_size
-        if place[2] > full or place[1] > shape.examples:
-            open_rows.remove(place)
-    return np.array(places, np.int64).reshape(-1, 4).T
+            rows, taken, waiting = rows[fits], waiting[picks[fits]], np.delete(waiting, picks[fits])
+            room[:, rows] -= sizes[:, taken]
+            row[taken], segment[taken] = opened + rows, shape.examples - room[2, rows]
+        opened += room.shape[1]
+    return row, segment
 
 
 def fit_shape(sample: Examples, inputs: int, targets: int) -> RowShape:
-    """A row with room for the targets and examples that nine in ten full rows of `sample` hold.
+    """The row of `inputs` tokens that takes `sample` in the fewest positions, counting both sides.
 
-    The decoder and its softmax cost the same on padding as on answers, so they get no more than that,
-    though never less than `targets`, the longest that one answer can be.
+    The decoder and its softmax cost the same on padding as on answers. `targets` is the least that it
+    gets: the longest that one answer can be.
     """
-    segments = pack(sample, RowShape(inputs, max(inputs, 4 * targets), inputs))["targets_segments"]
-    tokens, count = (int(np.quantile(x, 0.9)) for x in ((segments > 0).sum(1), segments.max(1)))
-    return RowShape(inputs, -(-max(tokens, targets) // 4) * 4, count)
+    sizes = sample["inputs"].lengths, sample["targets"].lengths
+
+    def cost(shape: RowShape) -> int:
+        return (_place(*sizes, shape)[0].max() + 1) * (shape.inputs + shape.targets + shape.examples / 4)
+
+    usual = inputs / sizes[0].mean()
+    counts = {math.ceil(usual * x) for x in (1, 1.15, 1.3, 1.5, 2, 3)}
+    widths = {max(targets, math.ceil(count * sizes[1].mean())) for count in counts}
+    widths |= {math.ceil(targets * x) for x in (1, 1.25, 1.5)}
+    return min(
+        (RowShape(inputs, -(-w // 2) * 2, n) for w in sorted(widths) for n in sorted(counts)), key=cost
+    )
 
 
 def take_rows(batch: Batch, rows: np.ndarray | slice) -> Batch:

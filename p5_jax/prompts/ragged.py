@@ -18,12 +18,13 @@ class Ragged:
     values: np.ndarray
     starts: np.ndarray
     lengths: np.ndarray
+    _flat: bool = False  # the rows are known to lie end to end and to fill `values`
 
     @staticmethod
     def of(values: np.ndarray, lengths: np.ndarray) -> "Ragged":
         """Rows that lie end to end in `values`."""
         lengths = np.asarray(lengths, np.int64)
-        return Ragged(values, np.cumsum(lengths) - lengths, lengths)
+        return Ragged(values, lengths.cumsum() - lengths, lengths, True)
 
     @staticmethod
     def from_lists(rows: Sequence[Sequence[int]]) -> "Ragged":
@@ -43,20 +44,21 @@ class Ragged:
     @staticmethod
     def stack(blocks: Sequence["Ragged"]) -> "Ragged":
         """The blocks' rows, one block after another."""
-        return Ragged.of(
-            np.concatenate([b.flat() for b in blocks]), np.concatenate([b.lengths for b in blocks])
+        held = [b if len(b.values) <= b.lengths.sum() else Ragged.of(b.flat(), b.lengths) for b in blocks]
+        shifts = itertools.accumulate((len(b.values) for b in held), initial=0)
+        return Ragged(
+            np.concatenate([b.values for b in held]),
+            np.concatenate([b.starts + shift for b, shift in zip(held, shifts, strict=False)]),
+            np.concatenate([b.lengths for b in held]),
         )
 
     @staticmethod
     def join(parts: Sequence["Ragged"]) -> "Ragged":
         """Row i is every part's row i, end to end."""
-        lengths = np.sum([part.lengths for part in parts], axis=0)
-        joined = Ragged.of(np.empty(lengths.sum(), np.int32), lengths)
-        starts = joined.starts
-        for part in parts:
-            joined.values[spans(starts, part.lengths)] = part.flat()
-            starts = starts + part.lengths
-        return joined
+        stacked = Ragged.stack(parts)
+        starts, lengths = (x.reshape(len(parts), -1) for x in (stacked.starts, stacked.lengths))
+        values = stacked.values.astype(np.int32, copy=False).take(spans(starts.T.ravel(), lengths.T.ravel()))
+        return Ragged.of(values, lengths.sum(0))
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -71,18 +73,19 @@ class Ragged:
         return Ragged(self.values, self.starts[rows], self.lengths[rows])
 
     def head(self, count: np.ndarray | int) -> "Ragged":
-        return Ragged(self.values, self.starts, np.clip(count, 0, self.lengths))
+        return Ragged(self.values, self.starts, np.minimum(np.maximum(count, 0), self.lengths))
 
     def tail(self, count: np.ndarray | int) -> "Ragged":
-        kept = np.clip(count, 0, self.lengths)
+        kept = np.minimum(np.maximum(count, 0), self.lengths)
         return Ragged(self.values, self.starts + self.lengths - kept, kept)
 
     def flat(self) -> np.ndarray:
-        return self.values[spans(self.starts, self.lengths)]
+        """The rows end to end. It may be `values` itself, so do not write to it."""
+        return self.values if self._flat else self.values.take(spans(self.starts, self.lengths))
 
     def spread(self, per_row: np.ndarray) -> np.ndarray:
         """Each row's entry of `per_row`, once for each of the row's values."""
-        return np.repeat(per_row, self.lengths)
+        return per_row.repeat(self.lengths)
 
     def row_numbers(self) -> np.ndarray:
         return self.spread(np.arange(len(self)))
@@ -93,11 +96,12 @@ class Ragged:
 
     def running_sum(self, per_value: np.ndarray) -> np.ndarray:
         """A cumulative sum that starts again at each row."""
-        total = np.concatenate([[0], np.cumsum(per_value)])
-        return total[1:] - self.spread(total[np.cumsum(self.lengths) - self.lengths])
+        total, ends = _totals(per_value), self.lengths.cumsum()
+        return total[1:] - self.spread(total[ends - self.lengths])
 
     def row_sums(self, per_value: np.ndarray) -> np.ndarray:
-        return np.bincount(self.row_numbers(), per_value, len(self)).astype(np.int64)
+        total, ends = _totals(per_value), self.lengths.cumsum()
+        return total[ends] - total[ends - self.lengths]
 
     def marks(self, width: int) -> sp.csr_array:
         """[rows, width], with a 1 at each of a row's values."""
@@ -117,5 +121,13 @@ class Ragged:
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Ranges end to end: starts [10, 3] and lengths [2, 3] give [10, 11, 3, 4, 5]."""
-    shift = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-    return shift + np.arange(len(shift))
+    places = (starts - lengths.cumsum() + lengths).astype(np.int64, copy=False).repeat(lengths)
+    places += np.arange(len(places))
+    return places
+
+
+def _totals(numbers: np.ndarray) -> np.ndarray:
+    """The sum of the first 0, 1, 2 ... whole numbers."""
+    totals = np.zeros(len(numbers) + 1, np.int64)
+    numbers.cumsum(out=totals[1:])
+    return totals
