@@ -1,21 +1,25 @@
 """Greedy text, on the device.
 
-Once half of a batch's rows have ended, the rest go on in a batch of half the size.
+Once half of a batch's rows have ended, the rest go on in a batch of half the size. Every step reads the
+whole cache, so a large batch begins with half of it.
 """
 
 import functools
+import operator
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from p5_jax.decoding.session import Session
+from p5_jax.model.item_vectors import Table
 from p5_jax.model.layers import Features, KeysValues
 from p5_jax.model.t5 import T5
 from p5_jax.prompts.tokenizer import EOS, PAD
 
 _LEAST_ROWS = 16  # below this, a step's time is that of reading the weights
-_MOST_HALVINGS = 4  # each compiles the decoder once more
+_MOST_HALVINGS = 3  # each compiles the decoder once more
+_LONG = 32  # a shorter cache costs too little to be worth growing
 
 
 class _Rows(NamedTuple):
@@ -24,32 +28,34 @@ class _Rows(NamedTuple):
     caches: list[KeysValues]
 
 
-@functools.partial(jax.jit, static_argnames="length")
-def greedy(model: T5, items: jax.Array | None, batch: Features, length: int) -> jax.Array:
+@functools.partial(jax.jit, static_argnames=("length", "parts"))
+def greedy(model: T5, items: Table | None, batch: Features, length: int, parts: int = 1) -> jax.Array:
     """Tokens [B, length], padded after each end mark. It stops once every row has ended."""
-    session = Session(model, items, batch)
+    session = Session.encode(model, items, batch, length, parts)
     answers, places = jnp.zeros((session.rows, length + 1), jnp.int32), jnp.arange(session.rows)
+    halves = [session.rows >> n for n in range(1, _MOST_HALVINGS + 1) if session.rows >> n >= _LEAST_ROWS]
+    slots = length // 2 if halves and length >= _LONG else length
     step, rows = (
         jnp.int32(0),
-        _Rows(answers, batch["inputs_segments"][:, 0] == 0, session.empty_caches(length)),
+        _Rows(answers, batch["inputs_segments"][:, 0] == 0, session.empty_caches(slots)),
     )
-    halves = [session.rows >> n for n in range(1, _MOST_HALVINGS + 1) if session.rows >> n >= _LEAST_ROWS]
+    if slots < length:
+        step, rows = _write_until(session, step, rows, halves[0])
+        more = ((0, 0), (0, 0), (0, length - slots), (0, 0))
+        rows = rows._replace(caches=jax.tree.map(lambda x: jnp.pad(x, more), rows.caches))
     for left in [*halves, 0]:
         step, rows = _write_until(session, step, rows, left)
         answers = answers.at[places].set(rows.tokens)
         if left:
             going = jnp.argsort(rows.done)[:left]
-            session, places, rows = (
-                session.take(going),
-                places[going],
-                jax.tree.map(lambda x, i=going: x[i], rows),
-            )
+            session, places = session.take(going), places[going]
+            rows = jax.tree.map(operator.itemgetter(going), rows)
     return answers[:, 1:]
 
 
 def _write_until(session: Session, step: jax.Array, rows: _Rows, left: int) -> tuple[jax.Array, _Rows]:
-    """Writes on until no more than `left` rows are unfinished."""
-    model, places = session.model, jnp.arange(rows.tokens.shape[1] - 1)
+    """Writes on until no more than `left` rows are unfinished, or the cache is full."""
+    model, places = session.model, jnp.arange(rows.caches[0][0].shape[2])
 
     def write(loop: tuple[jax.Array, _Rows]) -> tuple[jax.Array, _Rows]:
         step, (tokens, done, caches) = loop

@@ -12,6 +12,7 @@ from p5_jax.decoding.batches import map_batches, round_up
 from p5_jax.decoding.greedy import greedy
 from p5_jax.decoding.search import search
 from p5_jax.decoding.trie import Trie
+from p5_jax.model.item_vectors import Table
 from p5_jax.model.loss import row_losses
 from p5_jax.model.t5 import T5
 from p5_jax.priors.codes import BRANCHES
@@ -62,8 +63,8 @@ class Predictor:
         vars(self).pop("_items", None)
 
     @cached_property
-    def _items(self) -> jax.Array | None:
-        return jax.jit(T5.item_vectors)(self.model)
+    def _items(self) -> Table | None:
+        return jax.jit(T5.item_table)(self.model)
 
     def prompts(self, template: Template, cases: Cases) -> Examples:
         return self.prompter.inputs(template, cases)[0]
@@ -138,11 +139,12 @@ class Predictor:
     def tokens(self, prompts: Examples) -> list[list[int]]:
         """Greedy answers, without their end marks."""
         length = self.prompter.config.lengths["targets"]
-        (tokens,) = map_batches(
-            lambda batch, _: (greedy(self.model, self._items, batch, length=length),),
-            prompts,
-            *self._greedy_batch,
-        )
+
+        def run(batch: Batch, _: np.ndarray) -> tuple[jax.Array]:
+            parts = min(round_up(batch["inputs"].size // self._tokens), len(batch["inputs"]))
+            return (greedy(self.model, self._items, batch, length=length, parts=parts),)
+
+        (tokens,) = map_batches(run, prompts, *self._greedy_batch, self._fine)
         return Ragged.from_matrix(tokens, tokens > EOS).tolist()
 
     def likelihoods(self, block: Examples) -> np.ndarray:

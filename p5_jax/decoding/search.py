@@ -13,6 +13,7 @@ import numpy as np
 
 from p5_jax.decoding.session import Session
 from p5_jax.decoding.trie import Level
+from p5_jax.model.item_vectors import Table
 from p5_jax.model.layers import Features
 from p5_jax.model.t5 import T5
 
@@ -66,7 +67,7 @@ class _Walk:
 @functools.partial(jax.jit, static_argnames="width")
 def search(
     model: T5,
-    items: jax.Array | None,
+    items: Table | None,
     batch: Features,
     levels: Sequence[Level],
     closed: Sequence[jax.Array],
@@ -78,7 +79,8 @@ def search(
 
     The arguments come from `Trie.closed`, `Trie.open` and `Trie.paths`.
     """
-    session = Session(model, items, batch)
+    beams = width * len(closed) + (0 if paths is None else paths.shape[2])
+    session = Session.encode(model, items, batch, 1 if levels[0].of_items else 1 + beams * (len(levels) - 1))
     found = [_beam_search(session, levels, one, allowed, width) for one in closed]
     return found, None if paths is None else _score_paths(session, levels, paths)
 

@@ -10,19 +10,32 @@ import jax
 import jax.numpy as jnp
 
 from p5_jax.model.dropout import Dropout
+from p5_jax.model.item_vectors import Table
 from p5_jax.model.items import Items, Query
-from p5_jax.model.layers import Features, KeysValues, additive
+from p5_jax.model.layers import Features, KeysValues, Memory, additive
 from p5_jax.model.t5 import T5
 
 
 class Session:
-    def __init__(
-        self, model: T5, items: jax.Array | None, batch: Features, memory: list[KeysValues] | None = None
-    ) -> None:
-        self.model, self.items, self._batch = model, items, batch
+    def __init__(self, model: T5, items: Table | None, batch: Features, memory: list[Memory]) -> None:
+        self.model, self.items, self._batch, self.memory = model, items, batch, memory
         self.rows = len(batch["inputs"])
-        self.memory = memory or model.memory(model.encode(batch, items, Dropout()))
         self._memory_bias = additive(batch["inputs_segments"][:, None, :] > 0)
+
+    @staticmethod
+    def encode(model: T5, items: Table | None, batch: Features, queries: int, parts: int = 1) -> "Session":
+        """`queries` is about how many tokens the decoder will be fed for each prompt.
+
+        The encoder takes the rows in `parts`, one after another.
+        """
+
+        def read(part: Features) -> list[Memory]:
+            return model.memory(model.encode(part, items, Dropout()), queries)
+
+        if parts == 1:
+            return Session(model, items, batch, read(batch))
+        found = jax.lax.map(read, jax.tree.map(lambda x: x.reshape(parts, -1, x.shape[1]), batch))
+        return Session(model, items, batch, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), found))
 
     def take(self, rows: jax.Array) -> "Session":
         return Session(self.model, self.items, *jax.tree.map(lambda x: x[rows], (self._batch, self.memory)))
@@ -65,10 +78,17 @@ class Session:
         head, table = self._head
         if level == 0:
             return jnp.take_along_axis(head.root_logits(self._query, table), nodes, -1)
-        return head.logits(self._query, table, level, nodes.reshape(self.rows, 1, -1)).reshape(nodes.shape)
+
+        def one_row(row: tuple[Query, jax.Array]) -> jax.Array:
+            query, nodes = row
+            return head.logits(Query(*(x[None] for x in query)), table, level, nodes.reshape(1, 1, -1))
+
+        # On a CPU one row's vectors stay in the cache, and a batch's would not.
+        together = None if jax.default_backend() == "cpu" else self.rows
+        return jax.lax.map(one_row, (self._query, nodes), batch_size=together).reshape(nodes.shape)
 
     @property
-    def _head(self) -> tuple[Items, jax.Array]:
+    def _head(self) -> tuple[Items, Table]:
         assert self.model.items is not None and self.items is not None
         return self.model.items, self.items
 

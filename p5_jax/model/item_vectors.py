@@ -1,5 +1,7 @@
 """A vector for each item, which serves as its token's embedding and as its row of the item head."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,15 +10,20 @@ import scipy.sparse as sp
 WORDS_PER_ITEM = 20
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
 class SomeVectors:
-    """Stands in for the table of all items' vectors, where a train step needs only those of `items`."""
+    """Stands in for the table of all items' vectors, with only the rows that are needed, in any order."""
 
-    def __init__(self, items: jax.Array, vectors: jax.Array, catalogue: int) -> None:
-        self._vectors = vectors
-        self._places = jnp.zeros(catalogue, jnp.int32).at[items].set(jnp.arange(len(items)))
+    vectors: jax.Array
+    places: jax.Array  # each item's row
+
+    @staticmethod
+    def of(items: jax.Array, vectors: jax.Array, catalogue: int) -> "SomeVectors":
+        return SomeVectors(vectors, jnp.zeros(catalogue, jnp.int32).at[items].set(jnp.arange(len(items))))
 
     def __getitem__(self, items: jax.Array) -> jax.Array:
-        return self._vectors[self._places[items]]
+        return self.vectors[self.places[items]]
 
 
 Table = jax.Array | SomeVectors
@@ -44,4 +51,8 @@ def heaviest_words(tfidf: sp.csr_array) -> dict[str, np.ndarray]:
 
 
 def unit(x: jax.Array) -> jax.Array:
-    return x * jax.lax.rsqrt(jnp.sum(x**2, -1, keepdims=True) + 1e-12)
+    return x * inverse_length(x)[..., None]
+
+
+def inverse_length(x: jax.Array) -> jax.Array:
+    return jax.lax.rsqrt(jnp.vecdot(x, x, precision="highest") + 1e-12)

@@ -15,9 +15,9 @@ from flax import nnx
 
 from p5_jax.model.config import T5Config
 from p5_jax.model.dropout import Dropout
-from p5_jax.model.item_vectors import WORDS_PER_ITEM, SomeVectors, Table, add_words, unit
-from p5_jax.model.kernels import cross_entropy
-from p5_jax.model.layers import MASKED, Features, embed_feature, logits, normal, project
+from p5_jax.model.item_vectors import WORDS_PER_ITEM, SomeVectors, Table, add_words, inverse_length, unit
+from p5_jax.model.kernels import cross_entropy, logits
+from p5_jax.model.layers import MASKED, Features, embed_feature, normal, project
 from p5_jax.priors.codes import BRANCHES
 
 GROUPS, CLUSTERS, ITEMS = range(3)  # the tree's levels
@@ -95,6 +95,13 @@ class Items(nnx.Module):
             )
         return unit(total)
 
+    def table(self) -> Table:
+        """For decoding. A cluster's items lie together, since they are read together."""
+        if self.tree is None:
+            return self.vectors()
+        order = jnp.argsort(self.tree.cluster[...])
+        return SomeVectors.of(order, self.vectors(order), self.count)
+
     def ask(
         self, hidden: jax.Array, table: Table, batch: Features, segments: jax.Array, drop: Dropout
     ) -> Query:
@@ -137,15 +144,14 @@ class Items(nnx.Module):
     def logits(self, query: Query, table: Table, level: int, nodes: jax.Array) -> jax.Array:
         """For each query's own candidates [B, M, C] at a level; MASKED for a -1."""
         if level == ITEMS or self.tree is None:
-            vectors, biases, shown = table[nodes], self.bias[...], query.items
+            found, biases, shown = _dots(query.vector, table[nodes]), self.bias[...], query.items
         else:
-            vectors, biases = unit(self.tree.vectors[level][...][nodes]), self.tree.biases[level][...]
+            vectors, biases = self.tree.vectors[level][...][nodes], self.tree.biases[level][...]
+            found = _dots(query.vector, vectors) * inverse_length(vectors)
             shown = self.tree.node(level, query.items)
-        found = (query.vector[:, :, None] * vectors).sum(-1) + self.bias_gain * biases[nodes]
+        found += self.bias_gain * biases[nodes]
         if self.shortcuts:
-            found += (
-                self._copying(query, level)[:, :, None] * (nodes[..., None] == shown[:, None, None])
-            ).sum(-1)
+            found += _dots(self._copying(query, level), nodes[..., None] == shown[:, None, None])
         return jnp.where(nodes >= 0, found, MASKED)
 
     def likeliest(self, query: Query, table: Table) -> jax.Array:
@@ -178,7 +184,7 @@ class Items(nnx.Module):
         return (
             self.vectors()
             if len(needed) >= self.count
-            else SomeVectors(needed, self.vectors(needed), self.count)
+            else SomeVectors.of(needed, self.vectors(needed), self.count)
         )
 
     def losses(self, query: Query, table: Table, targets: jax.Array, sample: jax.Array | None) -> jax.Array:
@@ -220,6 +226,10 @@ class Items(nnx.Module):
         else:  # a listed item gives its nodes none, or those with the most candidates would win
             biases = embed_feature(self.tree.copying[level], query.ages)
         return query.own * biases[:, None] * COPY_GAIN
+
+
+def _dots(query: jax.Array, vectors: jax.Array) -> jax.Array:
+    return jnp.einsum("bmd,bmcd->bmc", query.astype(jnp.float32), vectors, precision="highest")
 
 
 def _numbers(*shape: int) -> nnx.Variable:

@@ -4,37 +4,42 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
+from p5_jax.model import cpu
+
 ROWS = ("data", "fsdp")  # the mesh axes that split a batch
-
-
-@jax.custom_vjp
-def _cpu_matmul(x: jax.Array, weight: jax.Array) -> jax.Array:
-    return x @ weight
-
-
-def _cpu_matmul_backward(
-    saved: tuple[jax.Array, jax.Array], gradient: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    x, weight = saved
-    rows = (*weight.shape[:-2], -1)
-    return gradient @ weight.mT, _transposed_product(*(y.reshape(*rows, y.shape[-1]) for y in (x, gradient)))
-
-
-def _transposed_product(left: jax.Array, right: jax.Array) -> jax.Array:
-    """left.mT @ right. XLA's fast kernel cannot take a transposed left side, so the narrower is copied."""
-    if left.shape[-1] > right.shape[-1]:
-        return _transposed_product(right, left).mT
-    return jax.lax.optimization_barrier(jax.lax.optimization_barrier(left.mT) @ right)
-
-
-_cpu_matmul.defvjp(lambda x, weight: (x @ weight, (x, weight)), _cpu_matmul_backward)
+_EPSILON = 1e-6
+_FEW_QUERIES = 64
 
 
 def matmul(x: jax.Array, weight: jax.Array, dtype: jnp.dtype | None = None) -> jax.Array:
     """[..., D] @ [D, F] or [B, H, Q, D] @ [B, H, D, F], in x's precision, with a result of `dtype`."""
-    if jax.default_backend() == "cpu" and x.dtype == jnp.float32:
-        return _by_rows(_cpu_matmul(_by_rows(x), weight))
+    if cpu.suits(x):
+        return _by_rows(cpu.matmul(_by_rows(x), weight))
     return _by_rows(jnp.matmul(_by_rows(x), weight.astype(x.dtype), preferred_element_type=dtype))
+
+
+def logits(queries: jax.Array, table: jax.Array) -> jax.Array:
+    """[..., D] and [V, D] -> [..., V], in float32."""
+    flat = queries.reshape(-1, table.shape[1])
+    if cpu.suits(queries) and len(flat) <= _FEW_QUERIES:  # XLA would first copy a table on the right
+        return _by_rows(
+            jax.lax.optimization_barrier(cpu.matmul(table, flat.T)).T.reshape(*queries.shape[:-1], -1)
+        )
+    return matmul(queries, table.T, jnp.dtype(jnp.float32))
+
+
+def rms_norm(x: jax.Array, scale: jax.Array) -> jax.Array:
+    if cpu.suits(x):
+        return cpu.rms_norm(x, scale, _EPSILON)
+    wide = x.astype(jnp.float32)
+    return (wide * jax.lax.rsqrt(jnp.mean(wide**2, -1, keepdims=True) + _EPSILON) * scale).astype(x.dtype)
+
+
+def attend(scores: jax.Array, kept: jax.Array, values: jax.Array) -> jax.Array:
+    """(softmax(scores) * kept) @ values, where `kept` is dropout's factor."""
+    if cpu.suits(values):
+        return _by_rows(cpu.attend(_by_rows(scores), kept, values))
+    return matmul((jax.nn.softmax(scores) * kept).astype(values.dtype), values)
 
 
 def _by_rows(x: jax.Array) -> jax.Array:

@@ -13,10 +13,11 @@ from flax import nnx
 
 from p5_jax.model.config import T5Config
 from p5_jax.model.dropout import Dropout
-from p5_jax.model.kernels import fused_attention, matmul
+from p5_jax.model.kernels import attend, fused_attention, matmul, rms_norm
 
 Features = Mapping[str, jax.Array]  # a batch, as prompts/packing.py names its arrays
 KeysValues = tuple[jax.Array, jax.Array]  # each [B, H, S, K]
+Memory = KeysValues | jax.Array  # what a decoder layer reads of the prompt: these, or its states [B, S, D]
 MASKED = -1e9
 
 
@@ -29,10 +30,6 @@ def normal(rngs: nnx.Rngs, std: float, **axes: int) -> nnx.Param:
 
 def project(x: jax.Array, weight: nnx.Param) -> jax.Array:
     return matmul(x, weight[...])
-
-
-def logits(queries: jax.Array, table: jax.Array) -> jax.Array:
-    return matmul(queries, table.T, jnp.dtype(jnp.float32))
 
 
 def embed_feature(table: jax.Array, values: jax.Array) -> jax.Array:
@@ -50,10 +47,7 @@ class Norm(nnx.Module):
         self.scale = nnx.Param(jnp.ones(config.width), axes=(None,))
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        wide = x.astype(jnp.float32)
-        return (wide * jax.lax.rsqrt(jnp.mean(wide**2, -1, keepdims=True) + 1e-6) * self.scale[...]).astype(
-            x.dtype
-        )
+        return rms_norm(x, self.scale[...])
 
 
 class PositionBias(nnx.Module):
@@ -63,6 +57,15 @@ class PositionBias(nnx.Module):
         self.table = normal(rngs, 0, bucket=config.position_buckets, bias_head=config.heads)
         self.bidirectional = bidirectional
         self.max_distance = config.max_distance
+
+    def square(self, length: int) -> jax.Array:
+        """[H, length, length], for places in order. Each distance is looked up once.
+
+        Rows of the distances -2 -1 0 1 2 and a gap, read five at a time, give [. . 0 1 2], [. -1 0 1 .] ...
+        """
+        distances = self(jnp.zeros(1, int), jnp.arange(1 - length, length + 1))
+        skewed = jnp.tile(distances[:, 0], length)[:, : length * (2 * length - 1)]
+        return skewed.reshape(-1, length, 2 * length - 1)[:, :, length - 1 :]
 
     def __call__(self, queries: jax.Array, keys: jax.Array) -> jax.Array:
         """Positions [Q] and [S] -> [H, Q, S]."""
@@ -97,16 +100,37 @@ class Attention(nnx.Module):
     def keys_values(self, x: jax.Array) -> KeysValues:
         return self._split(project(x, self.key)), self._split(project(x, self.value))
 
-    def __call__(self, x: jax.Array, keys_values: KeysValues, bias: jax.Array, drop: Dropout) -> jax.Array:
-        keys, values = keys_values
+    def memory(self, states: jax.Array, queries: int) -> Memory:
+        """Whichever costs fewer multiplications, when a row has this many queries in all."""
+        length, width = states.shape[1:]
+        inner = self.key.shape[1]
+        unprojected = queries * (length * (self.heads * width - inner) + width * inner)
+        return states if unprojected < 0.75 * length * width * inner else self.keys_values(states)
+
+    def __call__(self, x: jax.Array, memory: Memory, bias: jax.Array, drop: Dropout) -> jax.Array:
         queries = self._split(project(x, self.query) * self.query_gain)
-        if self.fused and x.shape[1] % 2 == keys.shape[2] % 2 == 0:  # cuDNN takes even lengths only
-            mixed = fused_attention(queries, keys, values, bias)
+        if not isinstance(memory, tuple):
+            mixed = self._read_states(queries, memory, bias, drop).swapaxes(1, 2)
+        elif self.fused and x.shape[1] % 2 == memory[0].shape[2] % 2 == 0:  # cuDNN takes even lengths only
+            mixed = fused_attention(queries, *memory, bias)
         else:
-            scores = matmul(queries, keys.mT, jnp.dtype(jnp.float32))
-            weights = drop(jax.nn.softmax(scores + bias).astype(x.dtype), self.dropout_rate)
-            mixed = matmul(weights, values).swapaxes(1, 2)
+            scores = matmul(queries, memory[0].mT, jnp.dtype(jnp.float32))
+            mixed = self._attend(scores + bias, memory[1], drop).swapaxes(1, 2)
         return project(mixed.reshape(*x.shape[:2], -1), self.out)
+
+    def _read_states(
+        self, queries: jax.Array, states: jax.Array, bias: jax.Array, drop: Dropout
+    ) -> jax.Array:
+        """The same attention, as (q Wk') s' and (w s) Wv: a few queries are projected, not many states."""
+        rows, heads, count, _ = queries.shape
+        key, value = (w[...].reshape(len(w), heads, -1).astype(states.dtype) for w in (self.key, self.value))
+        wide = jnp.einsum("bhqk,dhk->bhqd", queries, key).reshape(rows, heads * count, -1)
+        scores = matmul(wide, states.mT, jnp.dtype(jnp.float32)).reshape(rows, heads, count, -1)
+        mixed = self._attend((scores + bias).reshape(rows, heads * count, -1), states, drop)
+        return jnp.einsum("bhqd,dhk->bhqk", mixed.reshape(rows, heads, count, -1), value)
+
+    def _attend(self, scores: jax.Array, values: jax.Array, drop: Dropout) -> jax.Array:
+        return attend(scores, drop(jnp.ones_like(scores), self.dropout_rate), values)
 
     def _split(self, x: jax.Array) -> jax.Array:
         return x.reshape(*x.shape[:2], self.heads, -1).swapaxes(1, 2)
@@ -148,7 +172,7 @@ class DecoderLayer(nnx.Module):
         self,
         x: jax.Array,
         bias: jax.Array,
-        memory: KeysValues,
+        memory: Memory,
         memory_bias: jax.Array,
         drop: Dropout,
         cache: KeysValues | None = None,

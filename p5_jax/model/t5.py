@@ -16,16 +16,17 @@ from p5_jax.model.config import T5Config
 from p5_jax.model.dropout import Dropout
 from p5_jax.model.item_vectors import Table
 from p5_jax.model.items import Items
+from p5_jax.model.kernels import logits
 from p5_jax.model.layers import (
     DecoderLayer,
     EncoderLayer,
     Features,
     KeysValues,
+    Memory,
     Norm,
     PositionBias,
     additive,
     embed_feature,
-    logits,
     normal,
 )
 from p5_jax.priors.ratings import LEVELS
@@ -66,8 +67,8 @@ class T5(nnx.Module):
     def item_marker(self) -> int:
         return self.config.vocab_size - 1
 
-    def item_vectors(self) -> jax.Array | None:
-        return None if self.items is None else self.items.vectors()
+    def item_table(self) -> Table | None:
+        return None if self.items is None else self.items.table()
 
     def embed(self, tokens: jax.Array, items: Table | None) -> jax.Array:
         config = self.config
@@ -96,21 +97,21 @@ class T5(nnx.Module):
             x += gain * embed_feature(self.leanings[...], batch["inputs_leaning"])
         x = drop(x.astype(self.dtype))
         # Segments are contiguous, so distances within the row serve for every example in it.
-        places, segments = jnp.arange(x.shape[1]), batch["inputs_segments"]
-        bias = self.encoder_bias(places, places) + additive(segments[:, :, None] == segments[:, None, :])
+        segments = batch["inputs_segments"]
+        bias = self.encoder_bias.square(x.shape[1]) + additive(segments[:, :, None] == segments[:, None, :])
         for layer in self.encoder_layers:
             x = layer(x, bias, drop)
         return drop(self.encoder_norm(x))
 
-    def memory(self, encoded: jax.Array) -> list[KeysValues]:
-        """What each decoder layer reads of the prompt."""
-        return [layer.cross_attention.keys_values(encoded) for layer in self.decoder_layers]
+    def memory(self, encoded: jax.Array, queries: int) -> list[Memory]:
+        """What each decoder layer reads of the prompt, for this many decoder positions in a row."""
+        return [layer.cross_attention.memory(encoded, queries) for layer in self.decoder_layers]
 
     def decode(
         self,
         x: jax.Array,
         bias: jax.Array,
-        memory: Sequence[KeysValues],
+        memory: Sequence[Memory],
         memory_bias: jax.Array,
         drop: Dropout,
         caches: Sequence[KeysValues] | None = None,
@@ -135,7 +136,7 @@ class T5(nnx.Module):
         return self.decode(
             self.embed(jnp.where(segments == segments_before, before, 0), items),
             self.decoder_bias(places, places) + additive(visible),
-            self.memory(self.encode(batch, items, drop)),
+            self.memory(self.encode(batch, items, drop), len(places)),
             additive(segments[:, :, None] == batch["inputs_segments"][:, None, :]),
             drop,
         )[0]

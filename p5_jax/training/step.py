@@ -1,5 +1,6 @@
 """The one jitted, sharded train step, and the state that it carries."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -21,6 +22,8 @@ from p5_jax.prompts.packing import Batch
 from p5_jax.training.config import TrainConfig
 
 State = dict[str, Any]  # "weights" and "optimizer"
+Gradients = tuple[jax.Array, Weights]  # after their loss
+_LONG_TARGETS = 24  # a row this long is sized for a rare long answer, so most of it is padding
 
 
 def schedule(config: TrainConfig, steps: int) -> optax.Schedule:
@@ -33,6 +36,29 @@ def schedule(config: TrainConfig, steps: int) -> optax.Schedule:
 @jax.jit
 def _all_finite(weights: Weights) -> jax.Array:
     return jnp.stack([jnp.isfinite(x).all() for x in weights.values()]).all()
+
+
+def _accumulated(
+    share: Callable[[Features, jax.Array], Gradients], like: Weights, batches: Features, seeds: jax.Array
+) -> Gradients:
+    """The sum over microbatches. On a CPU, rows with short answers go together, through a shorter decoder."""
+    segments = batches["targets_segments"]
+    full = short = segments.shape[2]
+    if jax.default_backend() == "cpu" and full >= _LONG_TARGETS:
+        short, order = 3 * full // 8, jnp.argsort((segments > 0).sum(2).ravel())
+        batches = {name: x.reshape(len(order), -1)[order].reshape(x.shape) for name, x in batches.items()}
+
+    def add(length: int, total: Gradients, batch: Features, seed: jax.Array) -> Gradients:
+        cut = {name: x[:, :length] if name.startswith("targets") else x for name, x in batch.items()}
+        return optax.tree.add(total, share(cut, seed))
+
+    def take(total: Gradients, part: tuple[Features, jax.Array]) -> tuple[Gradients, None]:
+        ways = [functools.partial(add, length) for length in sorted({short, full})]
+        return jax.lax.switch(
+            part[0]["targets_segments"][:, short:].any().astype(int), ways, total, *part
+        ), None
+
+    return jax.lax.scan(take, (jnp.zeros(()), optax.tree.zeros_like(like)), (batches, seeds))[0]
 
 
 class Trainer:
@@ -137,10 +163,6 @@ class Trainer:
         if len(seeds) == 1:
             loss, gradients = share(parameters, *jax.tree.map(lambda x: x[0], (batches, seeds)))
         else:
-            (loss, gradients), _ = jax.lax.scan(
-                lambda total, part: (optax.tree.add(total, share(parameters, *part)), None),
-                (jnp.zeros(()), optax.tree.zeros_like(parameters)),
-                (batches, seeds),
-            )
+            loss, gradients = _accumulated(functools.partial(share, parameters), parameters, batches, seeds)
         updates, optimizer = self._optimizer.update(gradients, state["optimizer"], parameters)
         return {"weights": weights | optax.apply_updates(parameters, updates), "optimizer": optimizer}, loss

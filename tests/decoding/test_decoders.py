@@ -12,7 +12,6 @@ from p5_jax.decoding.predictor import Predictor
 from p5_jax.decoding.trie import Trie
 from p5_jax.model.dropout import Dropout
 from p5_jax.prompts import examples
-from p5_jax.prompts.packing import RowShape, pack
 from p5_jax.prompts.ragged import Ragged
 from p5_jax.prompts.tokenizer import EOS
 
@@ -21,7 +20,7 @@ USERS = 4
 
 @jax.jit
 def _logits(model, batch):
-    items = model.item_vectors()
+    items = model.item_table()
     hidden = model(batch, items, Dropout())
     if items is None:
         return model.text_logits(hidden), None
@@ -31,9 +30,11 @@ def _logits(model, batch):
 
 def full_pass(model, prompts, answers):
     """Logits over text and then items, for each prompt with its own answer, one to a row."""
-    text, items = _logits(
-        model, pack({**prompts, "targets": Ragged.from_lists(answers)}, RowShape(64, 24, 1))
-    )
+    batch = {name: x.padded(64) for name, x in prompts.items()} | {
+        "targets": Ragged.from_lists(answers).padded(24)
+    }
+    batch |= {f"{side}_segments": np.sign(batch[side]) for side in ("inputs", "targets")}
+    text, items = _logits(model, batch)
     return np.concatenate([text, items], -1) if model.items else np.asarray(text)
 
 

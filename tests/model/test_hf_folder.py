@@ -73,7 +73,7 @@ def test_logits_agree_and_the_card_generates(name, make_prompter, make_model, tm
 
     @jax.jit
     def ours(model):
-        hidden = model(batch, model.item_vectors(), Dropout())
+        hidden = model(batch, model.item_table(), Dropout())
         return model.text_logits(hidden), summed_loss(model, batch, 1)
 
     logits, loss = ours(model)

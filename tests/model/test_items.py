@@ -85,7 +85,7 @@ def test_a_sampled_softmax_estimates_the_whole_from_few_vectors(
 
 def test_a_long_list_moves_the_query_no_more_than_a_short_one(make_prompter, make_model):
     model = make_model(make_prompter())
-    hidden, table = np.ones((1, 1, model.config.width), np.float32), model.item_vectors()
+    hidden, table = np.ones((1, 1, model.config.width), np.float32), model.item_table()
 
     def query(count):
         ones = np.ones((1, count), np.int32)

@@ -1,0 +1,75 @@
+"""Three operations with their gradients written out, in the forms that XLA runs fastest on a CPU.
+
+A barrier keeps XLA from fusing a step into its neighbour, where the two together would be slower.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax.lax import optimization_barrier as barrier
+
+Saved = tuple[jax.Array, ...]
+
+
+def suits(x: jax.Array) -> bool:
+    return jax.default_backend() == "cpu" and x.dtype == jnp.float32
+
+
+@jax.custom_vjp
+def matmul(x: jax.Array, weight: jax.Array) -> jax.Array:
+    return x @ weight
+
+
+def _matmul_backward(saved: Saved, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
+    x, weight = saved
+    rows = (*weight.shape[:-2], -1)
+    return gradient @ weight.mT, _transposed_product(*(y.reshape(*rows, y.shape[-1]) for y in (x, gradient)))
+
+
+def _transposed_product(left: jax.Array, right: jax.Array) -> jax.Array:
+    """left.mT @ right. XLA's fast kernel cannot take a transposed left side, so the narrower is copied."""
+    if left.shape[-1] > right.shape[-1]:
+        return _transposed_product(right, left).mT
+    return barrier(barrier(left.mT) @ right)
+
+
+@jax.custom_vjp
+def rms_norm(x: jax.Array, scale: jax.Array, epsilon: float) -> jax.Array:
+    """Every sum is a product of matrices, which is several times faster than a reduction."""
+    return _rms_norm_forward(x, scale, epsilon)[0]
+
+
+def _rms_norm_forward(x: jax.Array, scale: jax.Array, epsilon: float) -> tuple[jax.Array, Saved]:
+    factor = barrier(jax.lax.rsqrt(jnp.vecdot(x, x) / len(scale) + epsilon))[..., None]
+    return x * factor * scale, (x, factor, scale)
+
+
+def _rms_norm_backward(saved: Saved, gradient: jax.Array) -> tuple[jax.Array, jax.Array, None]:
+    x, factor, scale = saved
+    both = barrier(gradient * x).reshape(-1, len(scale))
+    along = barrier((both @ scale).reshape(factor.shape) * factor**3 / len(scale))
+    return gradient * scale * factor - x * along, factor.ravel() @ both, None
+
+
+@jax.custom_vjp
+def attend(scores: jax.Array, kept: jax.Array, values: jax.Array) -> jax.Array:
+    """The softmax's gradient needs a sum over each row of weights, which the far smaller output gives."""
+    return _attend_forward(scores, kept, values)[0]
+
+
+def _attend_forward(scores: jax.Array, kept: jax.Array, values: jax.Array) -> tuple[jax.Array, Saved]:
+    weights = jax.nn.softmax(scores)
+    dropped = weights * kept
+    mixed = dropped @ values
+    return mixed, (weights, dropped, values, mixed)
+
+
+def _attend_backward(saved: Saved, gradient: jax.Array) -> tuple[jax.Array, None, jax.Array]:
+    weights, dropped, values, mixed = saved
+    to_dropped, to_values = _matmul_backward((dropped, values), gradient)
+    sums = barrier(jnp.vecdot(gradient, mixed))[..., None]
+    return barrier(dropped * barrier(to_dropped) - weights * sums), None, to_values
+
+
+matmul.defvjp(lambda x, weight: (x @ weight, (x, weight)), _matmul_backward)
+rms_norm.defvjp(_rms_norm_forward, _rms_norm_backward)
+attend.defvjp(_attend_forward, _attend_backward)
