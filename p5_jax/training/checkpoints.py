@@ -29,6 +29,7 @@ class Checkpoints:
             step_name_format=ocp.path.step.standard_name_format(step_prefix="checkpoint"),
             cleanup_tmp_directories=writing,
         )
+        self._saving: Any = None
         if writing:
             self._finish_deleting()
 
@@ -36,17 +37,24 @@ class Checkpoints:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._orbax.close()
+        try:
+            self._await_save()
+        finally:
+            self._orbax.close()
 
     def saved(self) -> list[Progress]:
         """How far training had come at each checkpoint, oldest first. A half-deleted one may not say."""
         return [dict(found.metrics) for found in self._orbax.checkpoints if found.metrics]  # type: ignore[arg-type]
 
     def save(self, state: State, progress: Progress) -> None:
+        self._await_save()
         # A copy, since Orbax adds the metrics to the dict that it is given.
-        self._orbax.save_checkpointables_async(progress["step"], dict(state), metrics=progress, force=True)
+        self._saving = self._orbax.save_checkpointables_async(
+            progress["step"], dict(state), metrics=progress, force=True
+        )
 
     def state(self, step: int, abstract: State) -> State:
+        hosts.meet()  # Orbax waits only 300 s for a host, which may still be compiling
         return self._orbax.load_checkpointables(step, abstract)
 
     def weights(self, step: int, skeleton: Skeleton) -> Weights:
@@ -54,6 +62,12 @@ class Checkpoints:
         here = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
         shapes = {name: shape.update(sharding=here) for name, shape in skeleton.shapes.items()}
         return self.state(step, {"weights": shapes})["weights"]
+
+    def _await_save(self) -> None:
+        """Raises if it failed. Until its result is read, a save holds a thread and open files."""
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.result()
 
     def _finish_deleting(self) -> None:
         """A kill just after a save leaves all or part of the checkpoint that it replaced."""

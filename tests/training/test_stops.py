@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from types import SimpleNamespace
 
@@ -18,6 +19,7 @@ from p5_jax.api.trained import Trained
 from p5_jax.errors import P5Error, Terminated
 from p5_jax.folders import new_folder
 from p5_jax.training import lock, memory
+from p5_jax.training.checkpoints import Checkpoints
 from p5_jax.training.log import read_log
 from p5_jax.training.step import Trainer
 from p5_jax.training.validation import Validation
@@ -122,6 +124,14 @@ def test_weights_that_are_not_finite_are_never_saved(shop, recipe, at_step, tmp_
     with pytest.raises(P5Error, match="weights are not finite at step 8"):
         train(shop.path, tmp_path / "run", recipe)
     assert Trained(tmp_path / "run", "latest").step == 4
+
+
+def test_saves_leave_no_threads_behind(tmp_path):
+    before = threading.active_count()
+    with Checkpoints(tmp_path, writing=True) as checkpoints:
+        for step in range(12):
+            checkpoints.save({"weights": {"x": jax.numpy.ones(2)}}, {"step": step})
+    assert threading.active_count() - before < 6
 
 
 def test_a_profile_is_written(whole):
