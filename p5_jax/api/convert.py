@@ -19,6 +19,7 @@ from p5_jax.prompts.fill import Prompter
 from p5_jax.training.checkpoints import Checkpoints
 from p5_jax.training.config import Recipe
 from p5_jax.training.run import Run
+from p5_jax.training.stops import full_disk_explained
 
 _log = logging.getLogger(__name__)
 
@@ -38,8 +39,8 @@ def to_run(
     """
     parent = None if initial_run_dir is None else Parent(initial_run_dir)
     recipe = (recipe or (parent.recipe if parent else Recipe())).with_templates(template_files)
-    data, pretrained = Dataset(data_dir), Pretrained(str(source))
-    check_free(as_path(model_dir))
+    data, pretrained, path = Dataset(data_dir), Pretrained(str(source)), as_path(model_dir)
+    check_free(path)
     if pretrained.is_p5:
         if "given_id" not in data.items.column_names:
             raise P5Error(
@@ -64,7 +65,7 @@ def to_run(
     config = dataclasses.replace(config, vocab_size=prompter.lexicon.tokenizer.size)
     weights = pretrained.weights(config)
     recipe = dataclasses.replace(recipe, model=config).changed(pretrained=str(source), prior=False)
-    with new_folder(as_path(model_dir)) as folder:
+    with full_disk_explained(path, "Make room, and convert again."), new_folder(path) as folder:
         run = Run.create(folder, recipe, config, prompter, "")
         with Checkpoints(run.checkpoint_folder, writing=True) as checkpoints:
             checkpoints.save({"weights": jax.device_put(weights)}, {"step": 0, "examples": 0, "seconds": 0.0})

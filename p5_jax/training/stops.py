@@ -2,8 +2,10 @@
 
 import contextlib
 import errno
+import logging
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +13,8 @@ from pathlib import Path
 from p5_jax.errors import P5Error
 
 _NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+_WRITER_SECONDS = 5
+_RESUME = "The last complete checkpoint is kept. Make room, and the same command resumes."
 
 
 @contextlib.contextmanager
@@ -34,15 +38,42 @@ def not_finite(what: str, step: int) -> P5Error:
 
 
 @contextlib.contextmanager
-def full_disk_explained(folder: Path) -> Iterator[None]:
+def full_disk_explained(folder: Path, advice: str = _RESUME) -> Iterator[None]:
+    with _no_full_disk_tracebacks():
+        try:
+            yield
+        except Exception as error:
+            if not (reason := _no_room(error)):
+                raise
+            for thread in threading.enumerate():  # Orbax raises the first failure while the rest still write
+                if type(thread).__module__.startswith("orbax."):
+                    threading.Thread.join(thread, _WRITER_SECONDS)  # its own join would raise again
+            raise P5Error(f"Could not write to {folder}: {reason}. {advice}") from error
+
+
+@contextlib.contextmanager
+def _no_full_disk_tracebacks() -> Iterator[None]:
+    """Each of Orbax's threads logs a failed save, and TensorStore then finds their event loops closed."""
+    logs, hook = [logging.getLogger(name) for name in ("absl", "concurrent.futures")], sys.unraisablehook
+    full = threading.Event()
+
+    def shown(record: logging.LogRecord) -> bool:
+        if record.exc_info and _no_room(record.exc_info[1]):
+            full.set()
+        return not full.is_set()
+
+    sys.unraisablehook = lambda found: None if str(found.exc_value) == "Event loop is closed" else hook(found)
+    for log in logs:
+        log.addFilter(shown)
     try:
         yield
-    except Exception as error:
-        # Orbax and TensorStore wrap the system's error in several types, but keep its words.
-        words = f"{error} {error.__cause__} {error.__context__}"
-        if not (reason := next((text for text in _NO_ROOM if text in words), None)):
-            raise
-        raise P5Error(
-            f"Could not write to {folder}: {reason}. The last complete checkpoint is kept. "
-            "Make room, and the same command resumes."
-        ) from error
+    finally:
+        sys.unraisablehook = hook
+        for log in logs:
+            log.removeFilter(shown)
+
+
+def _no_room(error: BaseException | None) -> str | None:
+    """Orbax and TensorStore wrap the system's error in several types, but keep its words."""
+    words = f"{error} {error.__cause__} {error.__context__}" if error else ""
+    return next((text for text in _NO_ROOM if text in words), None)

@@ -79,7 +79,7 @@ def outcome(run):
     return [line | {"seconds": 0} for line in read_log(run)], kept, weights
 
 
-def test_sigterm_and_a_full_disk_change_nothing(shop, recipe, whole, at_step, tmp_path):
+def test_sigterm_and_a_full_disk_change_nothing(shop, recipe, whole, at_step, tmp_path, caplog):
     run, limits = tmp_path / "run", resource.getrlimit(resource.RLIMIT_FSIZE)
     at_step[10] = terminate
     with pytest.raises(Terminated, match="saved step 10"):
@@ -94,6 +94,7 @@ def test_sigterm_and_a_full_disk_change_nothing(shop, recipe, whole, at_step, tm
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert Trained(run, "latest").step == 10
+    assert not [record for record in caplog.records if record.exc_info]
 
     # As a kill leaves a checkpoint that was being deleted.
     shutil.rmtree(
