@@ -26,44 +26,28 @@ class Pretrained:
         self.source = source
         self._path = path = Path(source).expanduser()
         self._is_torch_file = path.is_file()
+        if "://" in source:
+            raise P5Error(f"Weights are read from a disk or by a model hub's name. Copy {source} here first.")
         if path.suffix in _TORCH_SUFFIXES and not path.exists():
             raise P5Error(f"There is no file {path}.")
         self._t5x = t5x.find(path) if path.is_dir() and not (path / _CONFIG).exists() else None
 
     def file(self, name: str) -> Path:
-        """One of the model's files. A lone checkpoint's are looked for beside it."""
-        if self._path.exists():
-            folders = [self._path.parent if self._is_torch_file else self._path]
-            if self._t5x:
-                folders = [self._t5x, self._t5x.resolve().parent]
-            for folder in folders:
-                if (folder / name).is_file():
-                    return folder / name
-            raise P5Error(f"The pretrained model {self._path} has no {name}.")
-        import huggingface_hub as hub
-
-        try:
-            cached = hub.try_to_load_from_cache(self.source, name)
-            return Path(cached if isinstance(cached, str) else hub.hf_hub_download(self.source, name))
-        except (OSError, ValueError) as error:
-            reason = str(error).strip().splitlines()[0]
-            raise P5Error(
-                f"{self.source} is no folder here, and the model hub gave no {name}: {reason}"
-            ) from None
+        if not (path := self._find(name)):
+            raise P5Error(f"The pretrained model {self.source} has no {name}.")
+        return path
 
     def tokenizer(self) -> Tokenizer:
         """The model's own. A checkpoint that comes with none gets T5's, if its vocabulary has that size."""
-        try:
+        if self._find(TOKENIZER_FILE) or not (self._is_torch_file or self._t5x or self._find(_CONFIG)):
             path = self.file(TOKENIZER_FILE)
-        except P5Error as missing:
-            if not (self._is_torch_file or self._t5x or self._has(_CONFIG)):
-                raise
-            if not _fits(rows := len(self._weights["embedding"]), _T5_VOCABULARY):
-                raise P5Error(
-                    f"{missing} Its {rows:,} tokens are not T5's, so put its SentencePiece model "
-                    "beside it under that name."
-                ) from None
+        elif _fits(rows := len(self._weights["embedding"]), _T5_VOCABULARY):
             path = Pretrained(T5_SMALL).file(TOKENIZER_FILE)
+        else:
+            raise P5Error(
+                f"The pretrained model {self.source} has no {TOKENIZER_FILE}. Its {rows:,} tokens are not "
+                "T5's, so put its SentencePiece model beside it under that name."
+            )
         try:
             return Tokenizer(path.read_bytes())
         except RuntimeError:
@@ -126,16 +110,45 @@ class Pretrained:
             return renaming.from_transformers(torch_file.read(self._path), self.source, None)
         # transformers 5 saves every T5 as tied, and tells 1.1 apart by the first of these.
         scaled = self._settings.get("scale_decoder_outputs", self._settings.get("tie_word_embeddings", True))
-        if not self._has(_SAFETENSORS) and self._has(_TORCH):
-            return renaming.from_transformers(torch_file.read(self.file(_TORCH)), self.source, scaled)
-        return renaming.from_transformers(_read_safetensors(self.file(_SAFETENSORS)), self.source, scaled)
+        for name, read in ((_SAFETENSORS, _read_safetensors), (_TORCH, torch_file.read)):
+            if path := self._find(name):
+                return renaming.from_transformers(read(path), self.source, scaled)
+        raise P5Error(f"{self.source} has neither {_SAFETENSORS} nor {_TORCH}. Sharded files are not read.")
 
-    def _has(self, name: str) -> bool:
-        try:
-            self.file(name)
-        except P5Error:
-            return False
-        return True
+    def _find(self, name: str) -> Path | None:
+        """One of the model's files. A lone checkpoint's are looked for beside it."""
+        if not self._path.exists():
+            return _from_hub(self.source, name)
+        folders = [self._path.parent if self._is_torch_file else self._path]
+        if self._t5x:
+            folders = [self._t5x, self._t5x.resolve().parent]
+        return next((folder / name for folder in folders if (folder / name).is_file()), None)
+
+
+def _from_hub(model: str, name: str) -> Path | None:
+    """None if the hub says, or once said, that the model has no such file. Any other failure raises."""
+    import huggingface_hub as hub
+    from huggingface_hub import errors
+
+    try:
+        found = hub.try_to_load_from_cache(model, name)
+        if not found and name == _SAFETENSORS and isinstance(hub.try_to_load_from_cache(model, _TORCH), str):
+            return None  # the same weights are here already
+        found = found or hub.hf_hub_download(model, name)
+        return Path(found) if isinstance(found, str) else None
+    except errors.RemoteEntryNotFoundError:
+        return None
+    except errors.HFValidationError:
+        problem = "it is not a name on the model hub"
+    except errors.GatedRepoError:
+        problem = "it is gated on the model hub. Accept its terms there, then run `hf auth login`"
+    except errors.RepositoryNotFoundError:
+        problem = "the model hub has no such model. For a private one, run `hf auth login`"
+    except Exception as error:  # its HTTP and Xet clients' errors share no base
+        # This one blames the connection for any failure, even a rate limit.
+        cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else None
+        problem = f"the model hub gave no {name}: {' '.join(str(cause or error).split()).rstrip('.')}"
+    raise P5Error(f"{model} is no folder here, and {problem}.")
 
 
 def _fits(rows: int, vocabulary: int) -> bool:

@@ -1,8 +1,12 @@
-"""Against transformers' T5, on the real weights."""
+"""Against transformers' T5, on the real weights, and against a hub on this machine."""
 
+import http.server
 import subprocess
 import sys
+import threading
+import time
 
+import huggingface_hub
 import jax
 import numpy as np
 import pytest
@@ -87,3 +91,76 @@ def test_a_bad_source_is_refused(tmp_path):
         Pretrained(str(tmp_path)).tokenizer()
     with pytest.raises(P5Error, match="is no folder here"):
         Pretrained(str(tmp_path / "absent")).tokenizer()
+    with pytest.raises(P5Error, match="Copy gs://bucket/t5 here"):
+        Pretrained("gs://bucket/t5")
+
+
+class Hub(http.server.BaseHTTPRequestHandler):
+    """Its one file is config.json. For any other it gives the server's `refusal`."""
+
+    def do_HEAD(self):
+        self.server.asked.append(self.path)
+        status, code = (200, "") if self.path.endswith("config.json") else self.server.refusal
+        body = b'{"model_type": "t5"}'
+        self.send_response(status)
+        headers = {"X-Error-Code": code, "X-Repo-Commit": "0" * 40, "ETag": "1", "Content-Length": len(body)}
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET" and code != "cut":
+            self.wfile.write(body)
+
+    do_GET = do_HEAD
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.asked = []
+        url = f"http://127.0.0.1:{server.server_port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
+        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", url)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setattr(time, "sleep", lambda _: None)  # between the client's tries
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        huggingface_hub.close_session()  # it reads the proxy's settings once
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+    huggingface_hub.close_session()
+
+
+@pytest.mark.parametrize(
+    ("refusal", "cause"),
+    [
+        ((401, "RepoNotFound"), "no such model"),
+        ((403, "GatedRepo"), "Accept its terms"),
+        ((429, ""), r"gave no spiece\.model: .*Too Many Requests"),
+        ((200, "cut"), r"gave no spiece\.model: peer closed"),
+    ],
+)
+def test_a_failing_hub_is_explained_and_never_taken_for_a_missing_file(hub, refusal, cause):
+    hub.refusal = refusal
+    with pytest.raises(P5Error, match=cause):
+        Pretrained("someone/model").tokenizer()
+    assert all(path.endswith("spiece.model") for path in hub.asked)
+
+
+def test_the_hub_is_asked_once_for_each_file(hub):
+    hub.refusal = 404, "EntryNotFound"
+    for _ in range(2):
+        hub.asked.clear()
+        with pytest.raises(P5Error, match="Sharded files are not read"):
+            Pretrained("someone/model").config(T5Config())
+    assert not hub.asked
+
+
+def test_cached_weights_in_pytorchs_format_need_no_hub(hub):
+    hub.refusal, source = (429, ""), Pretrained("someone/model")
+    source.file("config.json").with_name("pytorch_model.bin").touch()
+    with pytest.raises(P5Error, match=r"pytorch_model\.bin is cut short"):
+        source.config(T5Config())
