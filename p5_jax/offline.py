@@ -1,6 +1,8 @@
-"""Keeps TensorFlow, TFDS and SeqIO from probing cloud hosts, until a gs:// path needs a VM's credentials."""
+"""Keeps TensorFlow off the GPUs, and from probing cloud hosts until a gs:// path needs a VM's credentials."""
 
+import contextlib
 import os
+from types import ModuleType
 
 _NO_CHECK = "NO_GCE_CHECK"
 _USERS_CHOICE = os.environ.get(_NO_CHECK)
@@ -11,6 +13,12 @@ def quiet_tensorflow() -> None:
     os.environ.setdefault(_NO_CHECK, "true")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+
+
+def hide_gpus(tensorflow: ModuleType) -> None:
+    """At its first operation TensorFlow would take the memory of every GPU, which JAX needs."""
+    with contextlib.suppress(RuntimeError):  # the caller's own TensorFlow has started, and keeps its devices
+        tensorflow.config.set_visible_devices([], "GPU")
 
 
 def allow_cloud_credentials() -> None:

@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import seqio
+import tensorflow as tf
 
 from p5_jax.errors import P5Error, unknown
+from p5_jax.offline import hide_gpus
 from p5_jax.prompts import draws, examples, packing
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.feed import SLACK, Share, pack_chunk, row_shape, widths_of
@@ -108,6 +110,7 @@ class SeqioFeed:
 
 def find_tasks(prompter: Prompter, seed: int, name: str, module: str | None) -> seqio.Task | seqio.Mixture:
     """Registers our tasks, imports the user's, and returns the one named."""
+    hide_gpus(tf)
     register(prompter, seed)
     if module:
         try:

@@ -28,6 +28,7 @@ def read(ws: Workspace, name: str) -> Table:
     import tensorflow as tf
     import tensorflow_datasets as tfds
 
+    offline.hide_gpus(tf)
     # Unlike tfds.builder and tfds.load, this looks only in the folder: no bucket, no community registry.
     try:
         builder = tfds.core.read_only_builder.builder_from_files(name, data_dir=str(folder))

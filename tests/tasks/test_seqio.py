@@ -71,6 +71,17 @@ def test_the_feed_opens_at_any_step_without_filling_what_came_before(make_prompt
     assert sum(filled) < 30_000
 
 
+def test_the_feed_hides_the_gpus_unless_tensorflow_has_started(make_prompter, monkeypatch):
+    def refuse(*arguments):
+        calls.append(arguments)
+        raise RuntimeError("Visible devices cannot be modified after being initialized")
+
+    calls = []
+    monkeypatch.setattr(tf.config, "set_visible_devices", refuse)
+    SeqioFeed(make_prompter(families=("rating",)), 0, "p5")
+    assert calls == [([], "GPU")]
+
+
 def test_hosts_divide_the_feeds_examples(make_prompter):
     feed = SeqioFeed(make_prompter(families=("review",)), 5, "p5")
     halves = [as_tuples(next(feed.rounds(0, seqio.ShardInfo(index, 2)))) for index in range(2)]
