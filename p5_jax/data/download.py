@@ -2,6 +2,7 @@
 
 import http.client
 import re
+import time
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -26,7 +27,7 @@ COLLECTIONS = {
 }
 _PAPER_NAMES = {"beauty": "Beauty", "sports": "Sports_and_Outdoors", "toys": "Toys_and_Games"}
 _ATTEMPTS = 3  # in a row that get no further
-_TIMEOUT = 30  # seconds
+_TIMEOUT, _PAUSE = 30, 2  # seconds
 
 
 def fetch_set(collection: str, category: str, options: Options) -> tuple[Path, Path]:
@@ -64,6 +65,7 @@ def fetch(url: str, path: Path) -> Path:
             failures, furthest = 1 if size > furthest else failures + 1, max(size, furthest)
             if failures == _ATTEMPTS:
                 raise P5Error(f"Cannot download {url}: {error}. Run the command again to resume.") from None
+            time.sleep(failures * _PAUSE)
     return path
 
 

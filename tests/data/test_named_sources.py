@@ -40,6 +40,7 @@ class Publisher(http.server.BaseHTTPRequestHandler):
 @pytest.fixture
 def server(bench, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("p5_jax.data.download._PAUSE", 0)
     with http.server.HTTPServer(("127.0.0.1", 0), Publisher) as server:
         server.starts, server.cut_at, server.version = [], None, '"one"'
         server.settings = {
