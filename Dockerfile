@@ -1,7 +1,7 @@
-# docker build -t p5-jax --build-arg EXTRAS=cuda,gcs .     (or tpu,gcs; or gcs alone, for a CPU)
+# docker build -t p5-jax --build-arg EXTRAS=cuda .     (or tpu; or nothing, for a CPU)
 # JAX's wheels bring CUDA, so the host needs only its driver and NVIDIA's container toolkit.
 FROM python:3.11-slim
-ARG EXTRAS=cuda,gcs
+ARG EXTRAS=cuda
 
 COPY . /opt/p5-jax
 WORKDIR /opt/p5-jax

@@ -78,7 +78,7 @@ def _add_arguments(parser: argparse.ArgumentParser, route: str) -> None:
     if route != "slurm":
         repeated("--send", "PATH", "a file or folder in the checkout that git ignores, such as out/data")
     repeated("--env", "NAME=VALUE", "a variable for p5", _like(r"[A-Za-z_]\w*=.*", "NAME=VALUE"))
-    add("--extras", default="tpu,gcs" if cloud else "cuda,gcs", help="to install (default: %(default)s)")
+    add("--extras", default="tpu" if cloud else "cuda", help="to install (default: %(default)s)")
     add("--restarts", type=_at_least(0, int), default=20, help="the most to make (default: 20)")
     add("--poll", type=_at_least(0.01, float), default=15, help="seconds between looks (default: 15)")
     add("--patience", type=_at_least(0, float), default=900, help="seconds to bear silence (default: 900)")

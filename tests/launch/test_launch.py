@@ -33,7 +33,7 @@ def test_one_command_runs_on_every_worker_with_its_words_intact(world, route, jo
         assert run["env"]["NOTE"] == "a 'b'" and "LD_LIBRARY_PATH" not in run["env"]
         assert output.count(f"{run['host']} began") == output.count(f"{run['host']} ended") == 1
     assert "banner" not in output
-    assert world.count("uv", ".[cuda,gcs]" if route is SLURM else ".[tpu,gcs]")
+    assert world.count("uv", ".[cuda]" if route is SLURM else ".[tpu]")
 
 
 def test_gpu_hosts_meet_at_their_coordinator(world):
