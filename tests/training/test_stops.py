@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from types import SimpleNamespace
 
@@ -18,6 +19,7 @@ from p5_jax.api.trained import Trained
 from p5_jax.errors import P5Error, Terminated
 from p5_jax.folders import new_folder
 from p5_jax.training import lock, memory
+from p5_jax.training.checkpoints import Checkpoints
 from p5_jax.training.log import read_log
 from p5_jax.training.step import Trainer
 from p5_jax.training.validation import Validation
@@ -77,7 +79,7 @@ def outcome(run):
     return [line | {"seconds": 0} for line in read_log(run)], kept, weights
 
 
-def test_sigterm_and_a_full_disk_change_nothing(shop, recipe, whole, at_step, tmp_path):
+def test_sigterm_and_a_full_disk_change_nothing(shop, recipe, whole, at_step, tmp_path, caplog):
     run, limits = tmp_path / "run", resource.getrlimit(resource.RLIMIT_FSIZE)
     at_step[10] = terminate
     with pytest.raises(Terminated, match="saved step 10"):
@@ -92,6 +94,7 @@ def test_sigterm_and_a_full_disk_change_nothing(shop, recipe, whole, at_step, tm
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert Trained(run, "latest").step == 10
+    assert not [record for record in caplog.records if record.exc_info]
 
     # As a kill leaves a checkpoint that was being deleted.
     shutil.rmtree(
@@ -122,6 +125,14 @@ def test_weights_that_are_not_finite_are_never_saved(shop, recipe, at_step, tmp_
     with pytest.raises(P5Error, match="weights are not finite at step 8"):
         train(shop.path, tmp_path / "run", recipe)
     assert Trained(tmp_path / "run", "latest").step == 4
+
+
+def test_saves_leave_no_threads_behind(tmp_path):
+    before = threading.active_count()
+    with Checkpoints(tmp_path, writing=True) as checkpoints:
+        for step in range(12):
+            checkpoints.save({"weights": {"x": jax.numpy.ones(2)}}, {"step": step})
+    assert threading.active_count() - before < 6
 
 
 def test_a_profile_is_written(whole):
