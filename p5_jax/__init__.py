@@ -12,9 +12,9 @@ from p5_jax.errors import P5Error
 if TYPE_CHECKING:
     from p5_jax.api.evaluate import evaluate
     from p5_jax.api.infer import infer
-    from p5_jax.api.prepare import prepare
     from p5_jax.api.recommender import Recommendation, Recommender
     from p5_jax.api.train import train
+    from p5_jax.data.prepare import prepare
     from p5_jax.training.config import Recipe
     from p5_jax.training.recipes import recipe
 
@@ -30,6 +30,7 @@ __all__ = [
     "train",
 ]
 _HOMES = {
+    "prepare": "data.prepare",
     "Recipe": "training.config",
     "recipe": "training.recipes",
     "Recommendation": "api.recommender",

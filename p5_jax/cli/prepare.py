@@ -57,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from p5_jax.api.prepare import prepare
+    from p5_jax.data.prepare import prepare
 
     # A scheduler's SIGTERM then clears the scratch folder, as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

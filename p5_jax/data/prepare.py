@@ -1,10 +1,11 @@
-"""Raw files to a prepared data set. docs/data.md describes both."""
+"""Raw files or tables in memory to a prepared data set. docs/data.md describes both."""
 
 import contextlib
 import dataclasses
 import hashlib
 import itertools
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import pyarrow as pa
 
 from p5_jax.data import catalogue, columns, explanations, log, output, sequences, sources, text
 from p5_jax.data.dataset import INTERACTIONS, ITEMS, MANIFEST, SPLITS, TRAIN, USERS, Manifest
+from p5_jax.data.frames import Frame, as_arrow
 from p5_jax.data.options import DATE_ORDERS, SPLIT_RULES, Options
 from p5_jax.data.split import place
 from p5_jax.data.summary import Summary
@@ -25,29 +27,30 @@ VOCABULARY_REVIEWS = 200_000  # feature words are learnt from at most this many 
 
 
 def prepare(
-    source: str | Path,
+    source: str | Path | Frame,
     out: str | Path,
     *,
-    items: str | Path | None = None,
-    users: str | Path | None = None,
+    items: str | Path | Frame | None = None,
+    users: str | Path | Frame | None = None,
     min_count: int = 0,
     split: str | None = None,
     **settings: Any,
 ) -> Summary:
-    """Writes the data set `out` from a file, a folder or a published set's name.
+    """Writes the data set `out` from a file, a folder, a table or a published set's name.
 
     `split` defaults to leave-one-out for published formats and to last-basket for other tables.
     `settings` are the fields of `Options`.
     """
     options = Options(**settings)
-    sides = {kind: Path(path) for kind, path in (("item", items), ("user", users)) if path is not None}
-    _check(options, split, sides)
+    given = {"item": items, "user": users}
+    sides = {kind: _side(side, kind) for kind, side in given.items() if side is not None}
+    _check(options, split)
     with new_folder(as_path(out)) as folder:
         ws = Workspace(folder.parent, options)
         try:
             with contextlib.closing(ws.db):
                 text.register(ws)
-                summary = _Job(ws, _open(ws, str(source)), sides).run(folder, split, min_count)
+                summary = _Job(ws, _open(ws, source), sides).run(folder, split, min_count)
         except duckdb.OutOfMemoryException:
             raise P5Error(f"{options.memory_gb} GB of memory is not enough. Raise --memory-gb.") from None
         except (duckdb.IOException, duckdb.InvalidInputException) as error:
@@ -59,7 +62,15 @@ def prepare(
     return dataclasses.replace(summary, path=as_path(out))
 
 
-def _check(options: Options, split: str | None, sides: Mapping[str, Path]) -> None:
+def _side(side: str | Path | Frame, kind: str) -> Path | pa.Table:
+    if not isinstance(side, str | os.PathLike):
+        return as_arrow(side, f"the {kind} table")
+    if not Path(side).exists():
+        raise P5Error(f"{side} does not exist.")
+    return Path(side)
+
+
+def _check(options: Options, split: str | None) -> None:
     """Finds bad settings before any long read."""
     choices = [("split", split, SPLIT_RULES), ("date order", options.date_order, DATE_ORDERS)]
     for kind, name, known in [*choices, *(("field", field, tuple(columns.LOG)) for field in options.columns)]:
@@ -73,15 +84,14 @@ def _check(options: Options, split: str | None, sides: Mapping[str, Path]) -> No
         "a".encode(options.encoding)
     except LookupError:
         raise P5Error(f"Unknown encoding {options.encoding!r}.") from None
-    for path in sides.values():
-        if not path.exists():
-            raise P5Error(f"{path} does not exist.")
 
 
-def _open(ws: Workspace, name: str) -> sources.Source:
-    path = Path(name)
+def _open(ws: Workspace, source: str | Path | Frame) -> sources.Source:
+    if not isinstance(source, str | os.PathLike):
+        return sources.open_frame(ws, as_arrow(source, "the log"))
+    path = Path(source)
     if not path.exists():
-        return sources.open_named(ws, name)
+        return sources.open_named(ws, os.fspath(source))
     if file := sequences.find(path):
         return sequences.open_sequences(ws, file)
     return sources.open_tables(ws, path)
@@ -90,14 +100,14 @@ def _open(ws: Workspace, name: str) -> sources.Source:
 class _Job:
     """The steps from an opened source to the files."""
 
-    def __init__(self, ws: Workspace, source: sources.Source, sides: Mapping[str, Path]) -> None:
+    def __init__(self, ws: Workspace, source: sources.Source, sides: Mapping[str, Path | pa.Table]) -> None:
         self.ws, self.source = ws, source
         table, named = source.log, ws.options.columns
         self.fields = columns.match_log(table.header, source.format, named)
         # A side table's ID column is likeliest to be named as the log's is.
         self.named = {**named, **{kind: self.fields[kind] for kind in ("user", "item")}}
-        for kind, path in sides.items():
-            source.sides[kind].insert(0, sources.read_side(ws, path, kind, self.named))
+        for kind, side in sides.items():
+            source.sides[kind].insert(0, sources.read_side(ws, side, kind, self.named))
         self._check_named()
         self.cells = {field: table.cell(column) for field, column in self.fields.items()}
         self.others: dict[str, str] = {}  # name -> the log's cell

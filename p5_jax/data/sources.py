@@ -5,8 +5,11 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+import duckdb
+import pyarrow as pa
+
 from p5_jax.data import columns, download, files, readers, tfds
-from p5_jax.data.table import Lacks, Table, require
+from p5_jax.data.table import Lacks, Table, from_arrow, require
 from p5_jax.data.workspace import Workspace
 from p5_jax.errors import P5Error, unknown
 
@@ -40,7 +43,7 @@ def open_named(ws: Workspace, name: str) -> Source:
         return _open_files(ws, *download.fetch_set(collection, rest, ws.options), None)
     if collection == "tfds" or ws.options.tfds_data_dir:
         table = tfds.read(ws, name.removeprefix("tfds:"))
-        require(name, table.header, _lacks(columns.LOG, ws.options.columns, "user", "item"))
+        require(name, table.header, _log_lacks(ws))
         # TFDS shuffles what it stores, so file order cannot break ties as it does in a published file.
         return Source(table, dataclasses.replace(columns.recognise(table.header), published=False))
     if collection.lower() == "yelp":
@@ -57,8 +60,13 @@ def open_tables(ws: Workspace, path: Path) -> Source:
     return _open_files(ws, *_layout(path))
 
 
+def open_frame(ws: Workspace, frame: pa.Table) -> Source:
+    table = _read_frame(ws, frame, "the log", _log_lacks(ws))
+    return Source(table, columns.recognise(table.header))
+
+
 def _open_files(ws: Workspace, log: Path, items: Path | None, users: Path | None) -> Source:
-    table = readers.read(ws, log, _lacks(columns.LOG, ws.options.columns, "user", "item"), ws.options.header)
+    table = readers.read(ws, log, _log_lacks(ws), ws.options.header)
     source = Source(table, columns.recognise(table.header))
     for kind, side in (("item", items), ("user", users)):
         if side:
@@ -66,9 +74,30 @@ def _open_files(ws: Workspace, log: Path, items: Path | None, users: Path | None
     return source
 
 
-def read_side(ws: Workspace, path: Path, kind: str, named: Mapping[str, str]) -> Table:
+def read_side(ws: Workspace, side: Path | pa.Table, kind: str, named: Mapping[str, str]) -> Table:
     """An item or user table."""
-    return readers.read(ws, path, _lacks(columns.SIDES[kind], named, kind))
+    lacks = _lacks(columns.SIDES[kind], named, kind)
+    if isinstance(side, Path):
+        return readers.read(ws, side, lacks)
+    return _read_frame(ws, side, f"the {kind} table", lacks)
+
+
+def _read_frame(ws: Workspace, frame: pa.Table, label: str, lacks: Lacks) -> Table:
+    if missing := lacks(frame.column_names):
+        raise P5Error(
+            f"There is no {' or '.join(missing)} column in {label}, among {frame.column_names[:20]}. "
+            f"Pass columns={dict.fromkeys(missing, 'NAME')}. A pandas index is read only if it has a name."
+        )
+    if not len(frame):
+        raise P5Error(f"There are no rows in {label}.")
+    try:
+        return from_arrow(ws, frame, label)
+    except duckdb.NotImplementedException as error:
+        raise P5Error(f"Cannot read {label}: {str(error).splitlines()[0]}") from None
+
+
+def _log_lacks(ws: Workspace) -> Lacks:
+    return _lacks(columns.LOG, ws.options.columns, "user", "item")
 
 
 def _lacks(usual: Mapping[str, list[str]], named: Mapping[str, str], *required: str) -> Lacks:

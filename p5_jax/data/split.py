@@ -92,7 +92,7 @@ def _cuts(ws: Workspace) -> tuple[int, int]:
         raise P5Error("--split time needs times, and the log has none. Name them with --column time=NAME.")
     cuts = []
     for name, share in _CUTS.items():
-        given = getattr(ws.options, name)
+        given = str(getattr(ws.options, name) or "")
         sql = values.iso_time(literal(given)) if given else f"quantile_disc(time, {share}) FROM ordered"
         if (given and not given[:4].isdigit()) or (cut := ws.value(f"SELECT {sql}")) is None:
             raise P5Error(f"--{name.replace('_', '-')} takes an ISO date such as 2024-03-31, not {given!r}.")
