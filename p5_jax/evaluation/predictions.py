@@ -1,5 +1,6 @@
 """Reads another system's predictions, and grades them on our split. docs/evaluation.md gives the format."""
 
+import io
 import json
 import math
 from collections.abc import Iterator
@@ -8,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from p5_jax.data import columns
 from p5_jax.data.dataset import Dataset
+from p5_jax.decoding.requests import checked_id
 from p5_jax.errors import P5Error
 from p5_jax.evaluation.metrics import CUTOFFS, Outcomes, as_number, rating_errors, text_columns
 from p5_jax.evaluation.studies import Study
@@ -16,6 +19,8 @@ from p5_jax.prompts.fill import Prompter
 
 # What a line may predict, and a prompt of ours that is asked of the same records.
 PROMPTS = {"items": "2-3", "rating": "1-6", "explanation": "3-1", "summary": "4-1"}
+_NAMES = {columns.key(name): name for name in (*PROMPTS, "user_id", "item_id", "scores", "prediction")}
+_FORMAT = "Predictions are JSON Lines: one whole object on each line."
 Key = tuple[str, str | None]  # user_id, and item_id unless the line is a ranking
 
 
@@ -26,22 +31,29 @@ class Predictions:
         self.found: dict[str, dict[Key, Any]] = {}
         self.notes: list[str] = []
         for place, line in _lines(path):
-            if field and "prediction" in line:
-                line[field] = line["prediction"]
-            names = [name for name in PROMPTS if name in line]
-            if not names or "user_id" not in line or (names != ["items"] and "item_id" not in line):
-                hint = " Say what its prediction is with --field." if "prediction" in line else ""
-                raise P5Error(
-                    f"{place} needs user_id with items, or user_id and item_id with a rating, "
-                    f"explanation or summary.{hint}"
-                )
-            for name in names:
-                key = str(line["user_id"]), None if name == "items" else str(line["item_id"])
-                value = _ranking(line, place) if name == "items" else line[name]
-                if self.found.setdefault(name, {}).setdefault(key, value) != value:
-                    raise P5Error(f"{place} gives a second, different {name} for user {key[0]}.")
+            try:
+                self._add(_parsed(line), field)
+            except P5Error as error:
+                raise P5Error(f"{place}: {error}") from None
         if not self.found:
-            raise P5Error(f"{path} holds no predictions.")
+            raise P5Error(f"{path} holds no predictions." + " Only .jsonl files are read." * path.is_dir())
+
+    def _add(self, line: dict[str, Any], field: str | None) -> None:
+        if field and "prediction" in line:
+            line[field] = line["prediction"]
+        names = [name for name in PROMPTS if name in line]
+        if not names or "user_id" not in line or (names != ["items"] and "item_id" not in line):
+            hint = " Say what its prediction is with --field." if "prediction" in line and not field else ""
+            raise P5Error(
+                "A line needs user_id with items, or user_id and item_id with a rating, "
+                f"explanation or summary.{hint}"
+            )
+        user = checked_id("user_id", line["user_id"])
+        for name in names:
+            key = user, None if name == "items" else checked_id("item_id", line["item_id"])
+            value = _ranking(line) if name == "items" else _answer(name, line[name])
+            if self.found.setdefault(name, {}).setdefault(key, value) != value:
+                raise P5Error(f"This is a second, different {name} for user {user}.")
 
     def grade(self, name: str, study: Study, prompter: Prompter) -> list[Outcomes]:
         """A record with no usable prediction counts as wrong."""
@@ -52,8 +64,6 @@ class Predictions:
         )
         keys = [(user, None if name == "items" else item) for user, item in zip(users, items, strict=True)]
         answers = [self.found[name].get(key) for key in keys]
-        if name == "rating":
-            answers = [answer if math.isfinite(as_number(answer)) else None for answer in answers]
         if (missing := answers.count(None)) == len(answers):
             raise P5Error(
                 f"No line with {name} matches a held-out record. Use the data's own user_id and item_id."
@@ -67,7 +77,7 @@ class Predictions:
         if name == "rating":
             ratings = np.array([as_number(answer) for answer in answers])
             return [study.outcomes(error=rating_errors(ratings, cases.rating, prompter.lexicon.scale.levels))]
-        texts = [answer if isinstance(answer, str) else "" for answer in answers]
+        texts = [answer or "" for answer in answers]
         return [study.outcomes(**text_columns(texts, prompter.references(study.templates[0], cases)))]
 
     def _rankings(self, answers: list[Any], study: Study) -> list[Outcomes]:
@@ -90,31 +100,43 @@ class Predictions:
         return outcomes
 
 
-def _ranking(line: dict[str, Any], place: str) -> list[tuple[str, float]]:
+def _answer(name: str, value: object) -> float | str | None:
+    """None for what is no rating, or no text."""
+    if name == "rating":
+        return number if math.isfinite(number := as_number(value)) else None
+    return value if isinstance(value, str) else None
+
+
+def _ranking(line: dict[str, Any]) -> list[tuple[str, float]]:
     """Best first. With no scores, the order given stands."""
     items, scores = line["items"], line.get("scores")
     if not isinstance(items, list) or not (
         scores is None or (isinstance(scores, list) and len(scores) == len(items))
     ):
-        raise P5Error(f"{place}: items must be a list, and scores, if given, a list as long.")
+        raise P5Error("items must be a list, and scores, if given, a list as long.")
     numbers = [-float(rank) for rank in range(len(items))] if scores is None else list(map(as_number, scores))
     if any(map(math.isnan, numbers)):
-        raise P5Error(f"{place}: a score is not a number.")
-    return sorted(zip(map(str, items), numbers, strict=True), key=lambda entry: -entry[1])
+        raise P5Error("A score is not a number.")
+    ids = ["" if item is None else checked_id("items", item) for item in items]  # null pads a short list
+    return sorted(zip(ids, numbers, strict=True), key=lambda entry: -entry[1])
 
 
-def _lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+def _parsed(text: str) -> dict[str, Any]:
+    try:
+        line = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise P5Error(f"{error.msg}, at column {error.pos + 1}. {_FORMAT}") from None
+    if not isinstance(line, dict):
+        raise P5Error(f"This is not an object. {_FORMAT}")
+    return {_NAMES.get(columns.key(name), name): value for name, value in line.items()}
+
+
+def _lines(path: Path) -> Iterator[tuple[str, str]]:
+    """The lines that are not blank, each with its file and number."""
     files = sorted(path.glob("*.jsonl*")) if path.is_dir() else [path]
     for file in (file for file in files if file.suffix != ".COMPLETED" and not file.is_dir()):
-        with file.open("rb") as stream:
-            for number, text in enumerate(stream, 1):
-                if not text.strip():
-                    continue
-                place = f"{file}, line {number}"
-                try:
-                    line = json.loads(text)
-                except ValueError:
-                    line = None
-                if not isinstance(line, dict):
-                    raise P5Error(f"{place} is not a JSON object. Predictions are JSON Lines in UTF-8.")
-                yield place, {name.strip().lower(): value for name, value in line.items()}
+        with io.TextIOWrapper(file.open("rb"), "utf-8-sig") as stream:
+            try:
+                yield from ((f"{file}, line {n}", text) for n, text in enumerate(stream, 1) if text.strip())
+            except UnicodeDecodeError:
+                raise P5Error(f"{file} is not text in UTF-8. {_FORMAT}") from None

@@ -105,7 +105,7 @@ def test_missing_unknown_and_tied_predictions_count_as_wrong(shop, tmp_path):
     )
     assert scored["notes"][0].startswith(f"{len(users) - 3} of {len(users)} records have no usable items")
     path.write_text('{"user_id": "u", "items": []}\nuser,item\n')
-    with pytest.raises(P5Error, match=r"theirs\.jsonl, line 2 is not a JSON object"):
+    with pytest.raises(P5Error, match=r"theirs\.jsonl, line 2: .* JSON Lines"):
         score(shop.path, path)
 
 
