@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import hashlib
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,12 @@ from typing import Any
 import pyarrow as pa
 
 from p5_jax.api.trained import Trained
+from p5_jax.data.frames import Frame, as_arrow
 from p5_jax.data.matching import numbers
 from p5_jax.decoding.answering import answer
 from p5_jax.decoding.job import Job, Line
 from p5_jax.decoding.requests import checked_id
-from p5_jax.errors import P5Error, unknown
+from p5_jax.errors import P5Error
 from p5_jax.priors.text import TEXT_COLUMNS
 from p5_jax.prompts.templates import ITEM_FIELDS, Answer, Template
 
@@ -52,11 +54,9 @@ class Recommender:
         prior: bool | None = None,
     ) -> Any:
         """The best `k` items for a known user, or after a history, oldest first."""
-        lists = [
-            None if ids is None else _ids(name, ids)
-            for name, ids in (("allowed", allowed), ("excluded", excluded))
-        ]
-        job = self.trained.job(k, hide_seen, prior, lists[0], lists[1])
+        only = None if allowed is None else _ids("allowed", allowed)
+        never = None if excluded is None else _ids("excluded", excluded)
+        job = self.trained.job(k, hide_seen, prior, only, never)
         return self._call(job, None, _recommendation, user_id=user, history=history)
 
     def rank(
@@ -94,7 +94,7 @@ class Recommender:
         template = self.trained.template(prompt) if prompt else None
         return self._call(self.trained.job(k), template, dict, inputs=question)
 
-    def add_items(self, items: Mapping[str, Any] | Iterable[Mapping[str, Any]] | Any) -> None:
+    def add_items(self, items: Mapping[str, Any] | Iterable[Mapping[str, Any]] | Frame) -> None:
         """Makes new items known by their title, brand and categories, here but not in the run's folder.
 
         Takes a dict with `item_id`, a list of them, or a pandas, Polars or Arrow table.
@@ -102,15 +102,14 @@ class Recommender:
         old = self.trained.prompter.data
         if not self.trained.run.model_config.item_words:
             raise P5Error("This run's items have no vectors from text, so it cannot take new ones.")
-        rows = pa.table(items).to_pylist() if hasattr(items, "__arrow_c_stream__") else items
-        rows = [rows] if isinstance(rows, Mapping) else list(rows)
+        rows = _rows(items)
+        for name in sorted({name for row in rows for name in row} - {*old.items.column_names, *TEXT_COLUMNS}):
+            raise P5Error(f"Items have no column {name!r}. Theirs are {', '.join(old.items.column_names)}.")
         ids = _ids("item_id", [row.get("item_id") for row in rows])
-        for name in {name for row in rows for name in row} - {*old.items.column_names, *TEXT_COLUMNS}:
-            raise unknown("column of items", name, old.items.column_names)
         if len(set(ids)) < len(ids) or (numbers(old, "item", ids) >= 0).any():
             raise P5Error("Each added item needs an item_id that no other item has.")
         texts = [name for name in TEXT_COLUMNS if name in old.items.column_names]
-        if not all(any(row.get(name) for name in texts) for row in rows):
+        if not all(any(_text(row.get(name)) for name in texts) for row in rows):
             raise P5Error(f"Each added item needs its {' or '.join(texts)}.")
         columns = {
             name: pa.array(ids if name == "item_id" else [_text(row.get(name)) for row in rows], pa.string())
@@ -138,13 +137,13 @@ class Recommender:
         prompts = self.trained.run.prompter.plan.trained.values()
         able = [t for t in prompts if wanted in (t.answer, t.answer_field) and needs(t) <= known]
         if not able:
-            raise P5Error(
-                f"This run learnt no prompt that gives a {getattr(wanted, 'value', wanted)} from these."
-            )
+            name = getattr(wanted, "value", wanted)
+            raise P5Error(f"This run learnt no prompt that gives the {name} from these arguments.")
         template = max(able, key=lambda template: len(needs(template) & given.keys()))
         return self._call(self.trained.job(), template, lambda line: line["prediction"], **given)
 
     def _call(self, job: Job, template: Template | None, result: Any, **given: Any) -> Any:
+        given = {name: _plain(name, value) for name, value in given.items()}
         many = {name: list(value) for name, value in given.items() if _is_many(name, value)}
         if len(sizes := {len(values) for values in many.values()}) > 1:
             raise P5Error(f"{' and '.join(many)} must be equally long.")
@@ -162,6 +161,28 @@ class Recommender:
         return list(map(result, lines)) if many else result(lines[0])
 
 
+def _plain(name: str, value: Any) -> Any:
+    """NumPy's, pandas', Polars' and Arrow's arrays as lists. A table would be read as its column names."""
+    if hasattr(value, "columns") or isinstance(value, Mapping):
+        raise P5Error(f"{name} takes one column's values, not a whole {type(value).__name__}.")
+    for method in ("tolist", "to_list", "to_pylist"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    return value
+
+
+def _rows(items: Any) -> list[Mapping[str, Any]]:
+    if isinstance(items, Mapping):
+        return [items]
+    if (
+        isinstance(items, Iterable)
+        and not isinstance(items, str)
+        and not hasattr(items, "__arrow_c_stream__")
+    ):
+        return list(items)
+    return as_arrow(items, "the new items").to_pylist()
+
+
 def _is_list(value: object) -> bool:
     return hasattr(value, "__len__") and not isinstance(value, str)
 
@@ -171,13 +192,16 @@ def _is_many(name: str, value: Any) -> bool:
 
 
 def _ids(name: str, values: Iterable[Any]) -> list[str]:
-    if isinstance(values, str):
+    values = _plain(name, values)
+    if isinstance(values, str) or not isinstance(values, Iterable):
         raise P5Error(f"{name} must be a list of item IDs.")
     return [checked_id(name, value) for value in values]
 
 
 def _text(value: object) -> str | None:
-    return None if value is None else ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+    if value is None or (isinstance(value, float) and math.isnan(value)):  # pandas' mark for a gap
+        return None
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def _recommendation(line: Line) -> Recommendation:

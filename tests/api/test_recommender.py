@@ -5,6 +5,8 @@ import tarfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -56,6 +58,24 @@ def test_the_other_families(recommender, shop):
         recommender.rate(user, [items[0], "gone"])
     with pytest.raises(P5Error, match="equally long"):
         recommender.rate([user], items[:2])
+
+
+@pytest.mark.parametrize("array", [np.array, pd.Series, pd.Index, pl.Series, pa.array])
+def test_arrays_serve_as_lists(recommender, shop, array):
+    users, items = shop.users["user_id"].to_pylist()[:3], shop.items["item_id"].to_pylist()[:3]
+    expected = recommender.recommend(users, history=items, excluded=items)
+    assert recommender.recommend(array(users), history=array(items), excluded=array(items)) == expected
+
+
+def test_a_whole_table_is_not_taken_for_its_column_names(recommender, shop):
+    table = pd.DataFrame({"item_id": shop.items["item_id"].to_pylist()[:3]})
+    for name in ("history", "excluded"):
+        with pytest.raises(P5Error, match=f"{name} takes one column's values"):
+            recommender.recommend("U0001", **{name: table})
+    with pytest.raises(P5Error, match="no column 'sku'"):
+        recommender.add_items(table.rename(columns={"item_id": "sku"}))
+    with pytest.raises(P5Error, match="needs its title"):
+        recommender.add_items({"item_id": "new", "title": np.nan})
 
 
 def test_an_added_item_is_known_by_its_text(trained_run, shop):
