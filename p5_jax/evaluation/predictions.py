@@ -86,6 +86,12 @@ class Predictions:
         lists = [[(number.get(item, -1), score) for item, score in answer or ()] for answer in answers]
         if unknown := sum(item < 0 for entries in lists for item, _ in entries):
             self.notes.append(f"{unknown:,} predicted items are not in the catalogue.")
+        targets = zip(study.cases.item.tolist(), lists, strict=True)
+        if not any(item == target for target, entries in targets for item, _ in entries):
+            self.notes.append(
+                "No list holds its user's held-out item. If they were made after the whole history, "
+                "make them again, as `p5 infer --gin.SPLIT=test` does."
+            )
         outcomes = []
         for hide in (True, False):
             shape = len(lists), CUTOFFS[-1] + 1

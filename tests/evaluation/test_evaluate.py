@@ -104,6 +104,8 @@ def test_missing_unknown_and_tied_predictions_count_as_wrong(shop, tmp_path):
         (1 + 1 / np.log2(3) + 1 / 2) / len(users)
     )
     assert scored["notes"][0].startswith(f"{len(users) - 3} of {len(users)} records have no usable items")
+    path.write_text(json.dumps({"user_id": users[0], "items": []}))
+    assert score(shop.path, path)["notes"][-1].startswith("No list holds")
     path.write_text('{"user_id": "u", "items": []}\nuser,item\n')
     with pytest.raises(P5Error, match=r"theirs\.jsonl, line 2: .* JSON Lines"):
         score(shop.path, path)
