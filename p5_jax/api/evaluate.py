@@ -60,7 +60,8 @@ def evaluate(
     tables: list[Table] = []
     samples = {}
     for study in studies:
-        _log.info(f"Evaluating {study.name} on {len(study.cases):,} of {study.population:,} records.")
+        sample = f"{len(study.cases):,} of " * (len(study.cases) < study.population)
+        _log.info(f"Evaluating {study.name} on {sample}{study.population:,} records.")
         model: dict[str, list[Outcomes]] = {}
         for template in study.templates:
             systems, samples[template.id] = grade(ranker, study, template)

@@ -23,7 +23,7 @@ from p5_jax.model.weights import Skeleton, Weights
 from p5_jax.priors.neighbours import neighbours_of
 from p5_jax.prompts.templates import Template
 from p5_jax.training import carry
-from p5_jax.training.checkpoints import UNLOGGED, Checkpoints, merit
+from p5_jax.training.checkpoints import UNLOGGED, Checkpoints, Progress, merit
 from p5_jax.training.run import Run
 from p5_jax.training.serving import Serving
 
@@ -46,7 +46,7 @@ class Trained:
         with Checkpoints(self.run.checkpoint_folder) as checkpoints:
             saved = checkpoints.saved()
         if not saved:
-            raise P5Error(f"{model_dir} has no checkpoint yet.")
+            raise P5Error(f"{model_dir} has no checkpoint yet. Wait for `p5 train`, or repeat its command.")
         named = {"best": max(saved, key=merit), "latest": saved[-1], **{str(p["step"]): p for p in saved}}
         folders = {(self.run.checkpoint_folder / f"checkpoint_{p['step']}").resolve(): p for p in saved}
         progress = named.get(str(checkpoint)) or folders.get(as_path(str(checkpoint)).resolve())
@@ -58,8 +58,20 @@ class Trained:
             Serving.of(named["best"] if UNLOGGED in progress else progress),
         )
         self.step: int = progress["step"]
+        self._note_if_unfinished(saved[-1], named["best"])
         hide = self.serving.hide_seen
         self.hide_seen = not self.prompter.sampler.users_repeat() if hide is None else hide
+
+    def _note_if_unfinished(self, latest: Progress, best: Progress) -> None:
+        config, length = self.run.recipe.training, self.run.length
+        may_have_stalled = (
+            config.patience and not config.steps and latest is not best and UNLOGGED not in latest
+        )
+        if length and not may_have_stalled and latest["step"] < (steps := config.steps or length.steps):
+            _log.warning(
+                f"{self.run.path} is unfinished, at step {latest['step']:,} of {steps:,}. "
+                f"Using step {self.step:,}."
+            )
 
     @property
     def identity(self) -> str:

@@ -2,10 +2,13 @@
 
 import argparse
 import json
+import logging
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from p5_jax.api.trained import Trained
+
+_log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,23 +21,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from p5_jax.api.recommender import Recommender
+    from p5_jax.prompts.question import Question
 
     recommender = Recommender(args.run)
     answer = recommender.ask(args.question, prompt=args.prompt, k=args.top)
+    parts = Question(recommender.trained.prompter, args.question).parts
+    if "items" in answer and all(isinstance(part, str) for part in parts):
+        _log.warning("The question names no user or item that the run knows. Write user_ID or item_ID.")
     print(json.dumps(answer, ensure_ascii=False) if args.json else as_text(recommender.trained, answer))
 
 
 def as_text(trained: "Trained", answer: dict[str, Any]) -> str:
+    from p5_jax.data.matching import numbers
     from p5_jax.evaluation.tables import aligned
 
     if "items" in answer:
-        items = trained.prompter.data.items
-        known = "title" in items.column_names
-        titles = (
-            dict(zip(items["item_id"].to_pylist(), items["title"].to_pylist(), strict=True)) if known else {}
-        )
-        rows = zip(answer["items"], answer["scores"], strict=True)
-        body = aligned([[item, f"{score:.2f}", titles.get(item) or ""] for item, score in rows])
+        data = trained.prompter.data
+        rows = data.items.take(numbers(data, "item", answer["items"])).to_pylist()
+        scored = zip(rows, answer["scores"], strict=True)
+        body = aligned([[row["item_id"], f"{score:.2f}", row.get("title") or ""] for row, score in scored])
     else:
         body = f"{answer['prediction']}" + (
             f" (probability {answer['probability']})" if "probability" in answer else ""

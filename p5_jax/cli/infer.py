@@ -16,4 +16,4 @@ def run(args: argparse.Namespace) -> None:
 
     model, options = settings.configure(args, "infer.gin", Trained, infer)
     first, *others = infer(Trained(**model), **options | {"shard": args.shard_id})
-    print(f"Wrote {first}" + f" and {len(others):,} more shards" * bool(others))
+    print(f"The answers are in {first}" + f" and {len(others):,} more shards" * bool(others))

@@ -5,9 +5,10 @@ import importlib
 import re
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from p5_jax.cli import cluster, process
-from p5_jax.errors import P5Error, Terminated
+from p5_jax.errors import P5Error, Terminated, unknown
 
 COMMANDS = {
     "demo": "train and evaluate on a small synthetic shop",
@@ -24,29 +25,46 @@ COMMANDS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    """Gives a mistake one line, where argparse would print the whole usage."""
+
+    def error(self, message: str) -> NoReturn:
+        raise P5Error(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+    def read(self, words: Sequence[str]) -> argparse.Namespace:
+        args, spare = self.parse_known_args([re.sub(r"^--gin\.", "--gin=", word) for word in words])
+        if not spare:
+            return args
+        flag, has_gin = spare[0].partition("=")[0], hasattr(args, "gin")
+        if has_gin and (not flag.startswith("-") or flag.isupper()):
+            self.error(f"unexpected {spare[0]!r}. Settings are written as in --gin.MODEL_DIR=RUN")
+        if flag.startswith("-"):
+            raise unknown("flag", flag, re.findall(r"--[\w-]+", self.format_usage()))
+        self.error(f"unexpected {spare[0]!r}. Put quotes round a value that has spaces")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="p5",
-        description="Train and run P5 recommenders.",
-        epilog="commands:\n" + "\n".join(f"  {name:<9}{text}" for name, text in COMMANDS.items()),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="see `p5 COMMAND --help`")
-    arguments = [re.sub(r"^--gin\.", "--gin=", word) for word in (sys.argv[1:] if argv is None else argv)]
-    name = parser.parse_args(arguments[:1]).command
+    name, *words = (sys.argv[1:] if argv is None else argv) or ["help"]
+    if name in ("help", "-h", "--help"):
+        print("usage: p5 COMMAND ...\n\nTrain and run P5 recommenders. See `p5 COMMAND --help`.\n")
+        print(*(f"  {name:<9}{text}" for name, text in COMMANDS.items()), sep="\n")
+        return 0
+    if name not in COMMANDS:
+        print(f"p5: {unknown('command', name, COMMANDS)}", file=sys.stderr)
+        return 2
     process.set_up()
     if name in ("demo", "train", "eval", "infer"):
         process.reuse_memory()
     command = importlib.import_module(f"p5_jax.cli.{name}")
-    parser = argparse.ArgumentParser(prog=f"p5 {name}", description=command.__doc__, allow_abbrev=False)
+    parser = _Parser(prog=f"p5 {name}", description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)
     try:
-        command.run(parser.parse_args(arguments[1:]))
+        command.run(parser.read(words))
     except Terminated as stop:
         print(f"p5 {name}: {stop}", file=sys.stderr)
         return 143
     except (P5Error, OSError) as error:
-        print(f"p5 {name}: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        print(f"p5 {name}: {_one_line(error)}", file=sys.stderr)
         return cluster.leave(2)
     except KeyboardInterrupt:
         return cluster.leave(130)
@@ -54,3 +72,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         cluster.leave(1)
         raise
     return 0
+
+
+def _one_line(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}."
+    return " ".join(str(error).splitlines())

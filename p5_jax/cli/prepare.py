@@ -66,16 +66,20 @@ def run(args: argparse.Namespace) -> None:
         summary = prepare(**vars(args))
     finally:
         signal.signal(signal.SIGTERM, previous)
-    print(f"{summary}\nFamilies {_families(summary)}")
+    print(summary, *_families(summary), sep="\n")
 
 
-def _families(summary: "Summary") -> str:
+def _families(summary: "Summary") -> list[str]:
+    """Those that the data supports, and the least that each of the others would need."""
     from p5_jax.prompts.templates import load_templates
 
     templates = [template for template in load_templates(["p5.tsv"]).values() if not template.held_out]
     lacking: dict[str, list[list[str]]] = {}
     for template in templates:
         lacking.setdefault(template.family, []).append(template.lacks(summary.filled, summary.manifest.split))
-    least = {family: " or ".join(sorted(options, key=len)[0]) for family, options in lacking.items()}
-    left_out = [f"; not {family} (no {absent})" for family, absent in least.items() if absent]
-    return ", ".join(family for family, absent in least.items() if not absent) + "".join(left_out)
+    least = {family: " and ".join(min(options, key=len)) for family, options in lacking.items()}
+    lines = {
+        "Families": [family for family, absent in least.items() if not absent],
+        "Left out": [f"{family} (needs the {absent} field)" for family, absent in least.items() if absent],
+    }
+    return [f"{label} {', '.join(names)}" for label, names in lines.items() if names]

@@ -47,8 +47,8 @@ def configure(
         gin.parse_config_file(str(SHIPPED / base))
         gin.parse_config(_as_bindings(inherited))
         for file in args.gin_file:
-            gin.parse_config_file(file)
-        gin.parse_config([*args.gin_bindings, *map(_binding, args.gin)])
+            _parse_file(file, base)
+        gin.parse_config([*args.gin_bindings, *(_binding(flag, targets) for flag in args.gin)])
         _check_macros()
         bindings = [gin.get_bindings(f"p5.{target.__name__}") for target in targets]
     except (OSError, ValueError, SyntaxError, ImportError, TypeError, tokenize.TokenError) as error:
@@ -70,11 +70,29 @@ def _as_bindings(configs: Sequence[object]) -> list[str]:
     return [f"{macros.get(name, name)} = {value!r}" for name, value in fields.items()]
 
 
-def _binding(flag: str) -> str:
+def _parse_file(file: str, base: str) -> None:
+    recipes = sorted(f"runs/{path.name}" for path in SHIPPED.glob("runs/*.gin"))
+    if base != "train.gin" and file in recipes and not Path(file).exists():
+        raise P5Error(f"{file} is a recipe for `p5 train`. A run keeps its own, so leave it out.")
+    try:
+        gin.parse_config_file(file)
+    except OSError as error:
+        if str(error).startswith(f"Unable to open file: {file}. "):  # and not one that it includes
+            raise unknown("gin file", file, recipes) from None
+        raise
+
+
+def _binding(flag: str, targets: Sequence[Callable[..., Any]]) -> str:
     """A path or a word needs no quotes of its own, and stays text whatever it holds."""
     name, equals, value = flag.partition("=")
     if not equals:
         raise P5Error(f"Write --gin.{name}=VALUE, with the equals sign.")
+    if not re.fullmatch(r"[\w./]+", name := name.strip()):
+        raise P5Error(f"--gin.{name} is not a name that gin can read. Join words with underscores.")
+    owner, _, field = name.rpartition(".")
+    for target in (target for target in targets if target.__name__ == owner):
+        if field not in (fields := inspect.signature(target).parameters):
+            raise unknown(f"{owner} setting", field, fields)
     try:
         parsed = ast.literal_eval(value)
     except (ValueError, SyntaxError):
@@ -92,6 +110,8 @@ def _check_macros() -> None:
     plain = re.sub(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\"""", "''", text())
     used, defined = set(re.findall(r"%(\w+)", plain)), set(re.findall(r"^(\w+) =", plain, re.MULTILINE))
     for name in sorted(used ^ defined):
+        if name.upper() in used & defined:
+            raise P5Error(f"Unknown gin macro {name!r}. Did you mean {name.upper()}?")
         raise unknown("gin macro", name, sorted(used & defined))
 
 
@@ -107,10 +127,19 @@ def _checked(target: Callable[..., Any], bindings: dict[str, Any]) -> dict[str, 
         if value is None and not _fits(value, kind):
             raise P5Error(f"{label} is required. Add --gin.{label}=...")
         if not _fits(value, kind):
-            wanted = re.sub(r"(\w+\.)+", "", inspect.formatannotation(kind))
-            raise P5Error(f"{label} is {value!r}, but must be {wanted}.")
+            raise P5Error(f"{label} is {value!r}, but must be {_described(kind)}.")
         checked[name] = value
     return checked
+
+
+def _described(kind: Any) -> str:
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        return " or ".join(map(_described, parts))
+    if origin is typing.Literal:
+        return " or ".join(map(repr, parts))
+    name = re.sub(r"(\w+\.)+", "", inspect.formatannotation(kind))
+    return {"bool": "True or False", "NoneType": "None"}.get(name, name)
 
 
 def _fits(value: object, kind: Any) -> bool:

@@ -128,4 +128,7 @@ def _find_header(head: Lines, lacks: Lacks) -> tuple[int, str, list[str]]:
     for number, separator, names in readings:
         if _width(names) > 1 and not lacks(names):
             return number, separator, names
-    return max(readings[: 5 * len(_SEPARATORS)], key=lambda reading: _width(reading[2]))
+    return max(
+        readings[: 5 * len(_SEPARATORS)],
+        key=lambda reading: (_width(reading[2]) > 1, -len(lacks(reading[2])), _width(reading[2])),
+    )

@@ -77,12 +77,25 @@ def test_a_path_needs_no_quotes_and_stays_text(path):
     [
         ("train {compact} --gin.DATA_DIR=absent --gin.MODEL_DIR=new", "absent is not a prepared data set"),
         ("train {compact} --gin.DATA_DIR={data}", "MODEL_DIR is required"),
-        ("train --gin_file=runs/absent.gin {new}", "runs/absent.gin"),
+        ("train --gin_file=runs/absent.gin {new}", "Unknown gin file 'runs/absent.gin'"),
         (
             "train {compact} {new} --gin.TRAIN_STEP=5",
             "Unknown gin macro 'TRAIN_STEP'. Did you mean TRAIN_STEPS",
         ),
-        ("train {compact} {new} --gin.TrainConfig.step=5", "doesn't have a parameter named 'step'"),
+        (
+            "train {compact} {new} --gin.TrainConfig.step=5",
+            "Unknown TrainConfig setting 'step'. Did you mean steps",
+        ),
+        ("train {compact} {new} --gin.train_steps=5", "Did you mean TRAIN_STEPS?"),
+        ("train {compact} {new} --gin.TRAIN-STEPS=5", "Join words with underscores"),
+        ("train {compact} {new} --gin.TRAIN_STEPS 5", "Unexpected '5'. Settings are written"),
+        ("train {compact} {new} --gin.TrainConfig.prior=false", "must be True or False"),
+        ("train --gin-file=runs/compact.gin {new}", "Unknown flag '--gin-file'. Did you mean --gin_file"),
+        ("trian", "Did you mean train?"),
+        ("prepare log.csv", "required: --out"),
+        ("ask {run} Which item", "Put quotes round"),
+        ("score {data} absent.jsonl", "absent.jsonl: No such file"),
+        ("eval {compact} --gin.MODEL_DIR={run}", "is a recipe for `p5 train`"),
         ("train {compact} {new} --gin.Trainer.steps=5", "No configurable matching 'Trainer'"),
         ("train {compact} {new} --gin.TRAIN_STEPS=many", "TRAIN_STEPS is 'many', but must be int"),
         ("train {compact} {new} --gin.ITEM_IDS=digit", "Did you mean digits"),
@@ -95,6 +108,7 @@ def test_a_path_needs_no_quotes_and_stays_text(path):
         ("eval --gin.MODEL_DIR={run} --gin.DATA_DIR=other", "was trained on other data"),
         ("eval --gin.MODEL_DIR={run} --gin.SPLIT=train", "Unknown held-out split 'train'"),
         ("eval --gin.MODEL_DIR={run} --gin.CHECKPOINT_PATH=7", "has no checkpoint 7"),
+        ("eval --gin.MODEL_DIR={run} --gin.EVAL_USERS=some", "must be int or 'all' or None."),
         ("infer --gin.MODEL_DIR={run}", "INFER_OUTPUT_DIR is required"),
         ("infer --gin.MODEL_DIR={run} --gin.INFER_OUTPUT_DIR=new --gin.PROMPT=4-1", "needs --gin.SPLIT"),
         ("ask {run} user_nobody", "has no user 'nobody'"),
@@ -115,6 +129,22 @@ def test_a_mistake_gives_one_line_before_any_compiling(
         status, output = p5(*command.format(**names).split())
     assert status == 2 and message in output and len(output.splitlines()) == 1, output
     assert "Compiling" not in caplog.text and not Path("new").exists()
+
+
+def test_an_unfinished_run_says_so(p5, shop, trained_run):
+    question = f"Which item comes next for user_{shop.users['user_id'][0]}?"
+    assert "unfinished" not in p5("ask", trained_run, question)[1]
+    file = Path(shutil.copytree(trained_run, "copy"), "run.json")
+    stored = json.loads(file.read_text())
+    stored["recipe"]["training"]["steps"] = 1000
+    file.write_text(json.dumps(stored))
+    status, output = p5("ask", "copy", question)
+    assert status == 0 and "copy is unfinished, at step 400 of 1,000." in output
+
+
+def test_a_question_about_nobody_known_says_so(p5, trained_run):
+    status, output = p5("ask", trained_run, "Which item comes next for user 9999?")
+    assert status == 0 and "names no user or item that the run knows" in output
 
 
 def test_the_demo_and_its_stored_settings(p5):

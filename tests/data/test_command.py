@@ -15,7 +15,13 @@ def test_the_report_accounts_for_every_row(bench, capsys):
     report = capsys.readouterr().out
     assert "5 read, 3 kept, 1 dropped (empty), 1 dropped (duplicate)" in report
     assert "last-basket: 1 train, 1 valid, 1 test" in report
+    assert "Families sequential, direct\nLeft out rating (needs the rating field), " in report
     assert [path.name for path in out.parent.iterdir()] == ["data"]
+
+
+def test_a_table_of_items_given_as_the_log_shows_its_own_header(bench):
+    message = bench.refusal("movieId,title,genres\n1,Up,Comedy|Drama|Family|Musical\n")
+    assert "no user column among 'movieId', 'title', 'genres'" in message
 
 
 def test_a_folder_in_use_is_never_overwritten(bench, capsys):
