@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import itertools
 import logging
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -101,16 +102,15 @@ def infer(
 
 def _write(output: Shards, shard: int, source: _Source) -> None:
     # Blocks do not depend on the number of shards, so neither does any batch, or any digit of a score.
-    block = int(np.clip(-(-source.size // _LEAST_BLOCKS), 1, _MOST_BLOCK))
-    blocks = -(-source.size // block)
+    block = int(np.clip(math.ceil(source.size / _LEAST_BLOCKS), 1, _MOST_BLOCK))
+    blocks = math.ceil(source.size / block)
     start, stop = (min(source.size, edge * blocks // output.count * block) for edge in (shard, shard + 1))
     name = output.path(shard).name
     if (counts := output.finished(shard)) is not None:
         _log.info(f"{name} is finished already.")
     else:
-        shown = tqdm(
-            source.blocks(start, stop, block), total=-((start - stop) // block), unit="block", disable=None
-        )
+        total = math.ceil((stop - start) / block)
+        shown = tqdm(source.blocks(start, stop, block), total=total, unit="block", disable=None)
         counts = output.write(shard, shown, source.columns)
     for kind, text in _COUNTS.items():
         if counts.get(kind):

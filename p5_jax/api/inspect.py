@@ -54,7 +54,7 @@ def _sample(prompter: Prompter, filled: Filled, index: int) -> str:
         prompter.lexicon.decode(word.tolist())
         for word in np.split(tokens, np.flatnonzero(np.diff(word_ids)) + 1)
     ]
-    text = "|".join(words[:_SHOWN_WORDS]) + f" ... {len(words) - _SHOWN_WORDS} more" * (
-        len(words) > _SHOWN_WORDS
-    )
+    text = "|".join(words[:_SHOWN_WORDS])
+    if len(words) > _SHOWN_WORDS:
+        text += f" ... {len(words) - _SHOWN_WORDS} more"
     return f"{filled.prompts[index]:>5}  {text}\n    -> {prompter.lexicon.decode(target.tolist())}"

@@ -52,11 +52,9 @@ class Trained:
         progress = named.get(str(checkpoint)) or folders.get(as_path(str(checkpoint)).resolve())
         if progress is None:
             raise P5Error(f"{model_dir} has no checkpoint {checkpoint}. Choose from: {', '.join(named)}.")
+        self.progress = progress
         # A checkpoint that SIGTERM made was not validated, so it is served as the best one is.
-        self.progress, self.serving = (
-            progress,
-            Serving.of(named["best"] if UNLOGGED in progress else progress),
-        )
+        self.serving = Serving.of(named["best"] if UNLOGGED in progress else progress)
         self.step: int = progress["step"]
         self._note_if_unfinished(saved[-1], named["best"])
         hide = self.serving.hide_seen

@@ -41,7 +41,7 @@ def as_text(trained: "Trained", answer: dict[str, Any]) -> str:
         scored = zip(rows, answer["scores"], strict=True)
         body = aligned([[row["item_id"], f"{score:.2f}", row.get("title") or ""] for row, score in scored])
     else:
-        body = f"{answer['prediction']}" + (
-            f" (probability {answer['probability']})" if "probability" in answer else ""
-        )
+        body = str(answer["prediction"])
+        if "probability" in answer:
+            body += f" (probability {answer['probability']})"
     return f"{body}\n(decoded as prompt {answer['prompt']}, of the {answer['family']} family)"

@@ -69,10 +69,8 @@ def _first_of_each(ws: Workspace, kind: str, table: Table, id_cell: str) -> str:
     if used < table.stored + table.dropped.total():
         ws.notes.append(f"Rows of {table.label}: {account}.")
     if not used:
-        theirs, ours = (
-            ws.value(f"SELECT min({id_cell}) FROM {table.name}"),
-            ws.value(f"SELECT min(id) FROM {kind}s"),
-        )
+        theirs = ws.value(f"SELECT min({id_cell}) FROM {table.name}")
+        ours = ws.value(f"SELECT min(id) FROM {kind}s")
         ws.notes.append(f"No ID in {table.label} (such as {theirs!r}) is in the log (such as {ours!r}).")
     ws.run(f"DROP TABLE {table.name}")
     return name

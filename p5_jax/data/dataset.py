@@ -123,7 +123,7 @@ class Dataset:
 
         A held-out row sees earlier splits only. Under last-basket, no row sees its own basket.
         """
-        joined = self.ties_previous.copy() if self.manifest.split == "last-basket" else self.split < 0
+        joined = self.ties_previous & (self.manifest.split == "last-basket")
         same = (self.user[1:] == self.user[:-1]) & (self.split[1:] == self.split[:-1])
         joined[1:] |= same & (self.split[1:] != TRAIN)
         return np.maximum.accumulate(np.where(joined, 0, np.arange(len(joined))))

@@ -78,10 +78,8 @@ def _parquet(ws: Workspace, path: Path) -> Rows:
 
 def _json(ws: Workspace, path: Path, start: str, dropped: Counter[str]) -> Rows:
     """JSON Lines, one JSON array, or Python literals one to a line, as in Amazon's 2014 metadata."""
-    encoding, is_array = (
-        ws.options.encoding,
-        start.startswith("[") and files.plain_name(path).suffix == ".json",
-    )
+    encoding = ws.options.encoding
+    is_array = start.startswith("[") and files.plain_name(path).suffix == ".json"
 
     def by_line(row: int) -> str:
         return f"{path}, line {next(itertools.islice(files.numbered_lines(path, encoding), row, None))[0]}"

@@ -72,16 +72,10 @@ def compare(folders: Sequence[Path]) -> list[Comparison]:
                 deviation = (
                     float(np.std([single[metric] for single in singles], ddof=1)) if len(runs) > 1 else None
                 )
-                row = (
-                    metric,
-                    metric == main[key[0]],
-                    name,
-                    len(runs),
-                    mean,
-                    deviation,
-                    differences.get(metric),
+                is_main, difference = metric == main[key[0]], differences.get(metric)
+                comparisons.append(
+                    Comparison(*key, metric, is_main, name, len(runs), mean, deviation, difference)
                 )
-                comparisons.append(Comparison(key[0], key[1], *row))
     if not comparisons:
         raise P5Error("These evaluations have no prompt in common.")
     return comparisons

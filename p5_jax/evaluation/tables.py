@@ -105,10 +105,8 @@ def summary(tables: Iterable[Json]) -> str:
         beside = {
             row["system"]: row["metrics"][metric]["value"] for row in (simplest, best_baseline(table)) if row
         }
-        rivals, name = (
-            ", ".join(f"{system} {number(x, metric)}" for system, x in beside.items()),
-            table["name"],
-        )
+        name = table["name"]
+        rivals = ", ".join(f"{system} {number(x, metric)}" for system, x in beside.items())
         for row in table["rows"]:
             if row["kind"] != "baseline":
                 prompt = row["system"] + "*" * (row["kind"] == "unseen prompt")
