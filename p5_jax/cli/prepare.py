@@ -77,9 +77,11 @@ def _families(summary: "Summary") -> list[str]:
     lacking: dict[str, list[list[str]]] = {}
     for template in templates:
         lacking.setdefault(template.family, []).append(template.lacks(summary.filled, summary.manifest.split))
-    least = {family: " and ".join(min(options, key=len)) for family, options in lacking.items()}
+    least = {family: min(options, key=len) for family, options in lacking.items()}
     lines = {
         "Families": [family for family, absent in least.items() if not absent],
-        "Left out": [f"{family} (needs the {absent} field)" for family, absent in least.items() if absent],
+        "Left out": [
+            f"{family} (needs the {' and '.join(absent)} field)" for family, absent in least.items() if absent
+        ],
     }
     return [f"{label} {', '.join(names)}" for label, names in lines.items() if names]

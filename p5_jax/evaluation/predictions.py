@@ -134,7 +134,7 @@ def _parsed(text: str) -> dict[str, Any]:
         raise P5Error(f"{error.msg}, at column {error.pos + 1}. {_FORMAT}") from None
     if not isinstance(line, dict):
         raise P5Error(f"This is not an object. {_FORMAT}")
-    return {_NAMES.get(columns.key(name), name): value for name, value in line.items()}
+    return {known: value for name, value in line.items() if (known := _NAMES.get(columns.key(name)))}
 
 
 def _lines(path: Path) -> Iterator[tuple[str, str]]:
