@@ -1,11 +1,12 @@
 """Streams a file of requests: JSON Lines, Parquet, or text with a free prompt on each line."""
 
 import hashlib
+import io
 import itertools
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,7 +15,7 @@ from p5_jax.errors import P5Error
 
 Entry = tuple[int, Mapping[str, Any] | P5Error]  # a line's number from 1, and its request or its fault
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".txt")
-_MOST_BYTES = 1 << 23  # in a line
+_LONGEST = 1 << 23  # characters in a line
 
 
 class RequestFile:
@@ -40,7 +41,7 @@ class RequestFile:
         for number, raw in itertools.islice(self._raw(), start, stop):
             yield number, raw if isinstance(raw, dict) else self._parsed(raw)
 
-    def _raw(self) -> Iterator[tuple[int, bytes | dict[str, Any]]]:
+    def _raw(self) -> Iterator[tuple[int, str | dict[str, Any]]]:
         with self._path.open("rb") as file:
             if self._suffix == ".parquet":
                 try:
@@ -49,16 +50,22 @@ class RequestFile:
                 except pa.ArrowInvalid as error:
                     raise P5Error(f"Cannot read {self._path}: {error}") from None
                 return
-            for number, line in enumerate(iter(lambda: file.readline(_MOST_BYTES), b""), 1):
-                if len(line) == _MOST_BYTES:
-                    raise P5Error(f"{self._path}, line {number}, is longer than {_MOST_BYTES >> 20} MiB.")
-                if line.strip(b"\xef\xbb\xbf \t\r\n"):
-                    yield number, line
+            with io.TextIOWrapper(file, "utf-8-sig") as text:
+                yield from self._lines(text)
 
-    def _parsed(self, line: bytes) -> Mapping[str, Any] | P5Error:
+    def _lines(self, text: IO[str]) -> Iterator[tuple[int, str]]:
         try:
-            text = line.decode("utf-8-sig").strip()
-            found = {"inputs": text} if self._suffix == ".txt" else json.loads(text)
+            for number, line in enumerate(iter(lambda: text.readline(_LONGEST), ""), 1):
+                if len(line) == _LONGEST:
+                    raise P5Error(f"{self._path}, line {number}, is longer than {_LONGEST >> 20} MiB.")
+                if line := line.strip():
+                    yield number, line
+        except UnicodeDecodeError:
+            raise P5Error(f"{self._path} is not text in UTF-8. Save it in that encoding.") from None
+
+    def _parsed(self, line: str) -> Mapping[str, Any] | P5Error:
+        try:
+            found = {"inputs": line} if self._suffix == ".txt" else json.loads(line)
         except (ValueError, RecursionError) as error:
-            return P5Error(f"This is not {'text' if self._suffix == '.txt' else 'JSON'} in UTF-8: {error}")
+            return P5Error(f"This is not JSON, with one whole object on each line: {error}")
         return found if isinstance(found, dict) else P5Error("This is not a JSON object.")
