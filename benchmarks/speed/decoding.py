@@ -27,7 +27,7 @@ from p5_jax.training.config import Recipe
 def top(bench: Bench, data: str, model: str, run: str | None) -> None:
     count = bench.count(256)
     predictor, prompts = _ours(data, p5_jax.recipe("paper", pretrained=model), "2-3", count)
-    ours = bench.ours(lambda: predictor.top(prompts, "item_number", BEAMS), count)
+    ours = bench.ours(lambda: _top(predictor, prompts), count)
     ids, inputs = predictor.prompter.lexicon.bare_items, prompts["inputs"]
     children: dict[tuple[int, ...], set[int]] = {}
     for tokens in ids.tolist():
@@ -61,7 +61,7 @@ def top(bench: Bench, data: str, model: str, run: str | None) -> None:
 
     predictor, prompts = _ours(data, p5_jax.recipe("small", pretrained=model), "2-3", count)
     ours, lengths = (
-        bench.ours(lambda: predictor.top(prompts, "item_number", BEAMS), count),
+        bench.ours(lambda: _top(predictor, prompts), count),
         prompts["inputs"].lengths,
     )
     flops = forward_flops(predictor.model.config, lengths, np.array(1), np.array(len(ids)))
@@ -98,6 +98,10 @@ def greedy(bench: Bench, data: str, model: str) -> None:
     bench.show(
         f"Greedy, {written.mean():.0f} tokens written, {same:.0%} as transformers writes", ours, peers, flops
     )
+
+
+def _top(predictor: Predictor, prompts: Examples) -> None:
+    predictor.search(prompts, "item_number", BEAMS, [Ragged.repeat([], len(prompts["inputs"]))])
 
 
 def _ours(data: str, recipe: Recipe, prompt: str, count: int) -> tuple[Predictor, Examples]:

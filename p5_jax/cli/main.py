@@ -68,7 +68,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return cluster.leave(2)
     except KeyboardInterrupt:
         return cluster.leave(130)
-    except Exception:
+    except Exception as error:
+        if type(error).__module__ == "gcsfs.retry":  # not an OSError
+            advice = "Check your credentials, as with `gcloud auth application-default login`."
+            print(f"p5 {name}: the bucket answered: {_one_line(error)}. {advice}", file=sys.stderr)
+            return cluster.leave(2)
         cluster.leave(1)
         raise
     return 0

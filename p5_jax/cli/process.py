@@ -16,6 +16,7 @@ def set_up() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     logging.getLogger("absl").setLevel(logging.ERROR)
+    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # it logs each error that it also raises
     ours = logging.getLogger("p5_jax")
     ours.handlers, ours.propagate = [logging.StreamHandler()], False
     ours.setLevel(logging.INFO)

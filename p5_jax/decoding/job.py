@@ -7,8 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from p5_jax.decoding.predictor import Ranking
-from p5_jax.decoding.ranker import HIDDEN, KEPT, LISTED, Asked, Ranker, listed_way
-from p5_jax.decoding.rater import RATING, Rated, takes_prior
+from p5_jax.decoding.ranker import HIDDEN, KEPT, Asked, Ranker, listed_way, permitted
 from p5_jax.errors import P5Error, unknown
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.lexicon import CHOICES
@@ -45,8 +44,7 @@ class Job:
                 predictor.prompts(template, cases), predictor.prompter.targets(template, cases)[0]
             )
         if listed and template.answer_field == "is_item":
-            asked = Asked({}, "is_item", cases.history, excluded, self.allowed)
-            items = asked.permitted(cases.candidates.matrix(), LISTED, predictor.prompter.data.num_items)
+            items = permitted(cases.candidates.matrix(), excluded, self.allowed)
             cases = dataclasses.replace(cases, candidates=Ragged.from_matrix(items, items >= 0))
             return self._lists(predictor.rank_by_yes_no(template, cases))
         return self.predictions(template, predictor.prompts(template, cases), cases, listed, excluded)
@@ -58,17 +56,12 @@ class Job:
         predictor, field = self.ranker.predictor, template.answer_field or ""
         if template.answer is Answer.ITEM:
             asked = Asked(prompts, field, cases.history, excluded, self.allowed)
-            if not listed:
-                return self._lists(self.ranker.best(asked, self._way, self.count or MOST_ITEMS))
-            way = listed_way(template)
-            return self._lists(self.ranker.listed(asked, cases.candidates).by(self.ranker.weights.get(way)))
+            way = listed_way(template) if listed else HIDDEN if self.hide_seen else KEPT
+            return self._lists(self.ranker.best(asked, way, self.count or MOST_ITEMS, cases.candidates))
         if template.answer is Answer.RATING:
-            ratings, weights = predictor.ratings(prompts, field), self.ranker.weights.get(RATING)
-            if weights is not None and takes_prior(template):
-                ratings = Rated.of(predictor.prompter, ratings, cases.user, cases.item, cases.row).scores(
-                    weights
-                )
-            return [{"prediction": rating} for rating in ratings.round(4).tolist()]
+            alone = predictor.ratings(prompts, field)
+            ratings = self.ranker.corrected(template, cases, alone)
+            return [{"prediction": x} for x in (alone if ratings is None else ratings).round(4).tolist()]
         if template.answer is Answer.CHOICE:
             return [
                 {"prediction": CHOICES[field][odds > 0], "probability": round(float(expit(abs(odds))), 4)}
@@ -89,15 +82,10 @@ class Job:
             candidates = Ragged.repeat(
                 order[: (self.count or MOST_ITEMS) + excluded.lengths.max()], len(excluded)
             )
-        asked = Asked({}, "", excluded, excluded, self.allowed)
-        items = asked.permitted(candidates.matrix(), LISTED, len(counts))
+        items = permitted(candidates.matrix(), excluded, self.allowed)
         return self._lists(
             Ranking.of(items, np.where(items >= 0, np.log(counts / counts.sum())[items], -np.inf))
         )
-
-    @property
-    def _way(self) -> str:
-        return HIDDEN if self.hide_seen else KEPT
 
     def _lists(self, ranking: Ranking) -> list[Line]:
         items, scores = (

@@ -81,11 +81,12 @@ class Predictor:
         """A beam search without each set of `exclusions`, and the `score` of any candidates."""
         trie = self.trie(field)
         widths = [round_up(int(excluded.lengths.max()), 64) for excluded in exclusions]
-        open_nodes = None if allowed is None else trie.open(allowed)
+        sizes = trie.sizes(allowed)
+        open_nodes = None if allowed is None else jax.device_put([size > 0 for size in sizes])
         listed = np.zeros((len(prompts["inputs"]), 0), int) if candidates is None else candidates
 
         def run(batch: Batch, index: np.ndarray) -> list[Any]:
-            closed = [trie.closed(x.take(index), w, allowed) for x, w in zip(exclusions, widths, strict=True)]
+            closed = [trie.closed(x.take(index), w, sizes) for x, w in zip(exclusions, widths, strict=True)]
             paths = trie.paths(listed[index]) if listed.size else None
             found, scores = search(
                 self.model, self._items, batch, trie.levels, closed, open_nodes, paths, width=beams
@@ -100,12 +101,6 @@ class Predictor:
             for leaves, best in zip(tops[::2], tops[1::2], strict=True)
         ]
         return rankings, np.where(listed >= 0, scores, -np.inf)
-
-    def top(self, prompts: Examples, field: str, count: int, excluded: Ragged | None = None) -> Ranking:
-        """The best `count` of all answers."""
-        hidden = Ragged.repeat([], len(prompts["inputs"])) if excluded is None else excluded
-        (top,), _ = self.search(prompts, field, max(count, BEAMS), [hidden])
-        return Ranking(top.items[:, :count], top.scores[:, :count])
 
     def score(self, prompts: Examples, field: str, candidates: np.ndarray) -> np.ndarray:
         """The exact log-probability of each of the candidates [prompts, C]; -inf for a -1."""

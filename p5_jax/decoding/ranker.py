@@ -7,6 +7,7 @@ import numpy as np
 
 from p5_jax.decoding.predictor import BEAMS, Predictor, Ranking
 from p5_jax.decoding.prior import Evidence, Pool, lookup
+from p5_jax.decoding.rater import RATING, Rated, takes_prior
 from p5_jax.priors.neighbours import Neighbours
 from p5_jax.prompts import examples
 from p5_jax.prompts.examples import Examples
@@ -45,16 +46,17 @@ class Asked:
         own = self.excluded or Ragged.repeat([], len(self.history))
         return Ragged.join([own, self.history]) if way == HIDDEN else own
 
-    def permitted(self, items: np.ndarray, way: str, catalogue: int) -> np.ndarray:
-        """`items` with -1 for those that are filtered out or repeated."""
-        gone = (items < 0) | (lookup(self.hidden(way).marks(catalogue), items) > 0)
-        if self.allowed is not None:
-            gone |= ~self.allowed[items]
-        order = np.argsort(items, 1, kind="stable")
-        gone[np.arange(len(items))[:, None], order[:, 1:]] |= (
-            np.diff(np.take_along_axis(items, order, 1)) == 0
-        )
-        return np.where(gone, -1, items)
+
+def permitted(items: np.ndarray, excluded: Ragged | None, allowed: np.ndarray | None) -> np.ndarray:
+    """`items` [cases, C], with -1 for those that are filtered out or repeated."""
+    gone = items < 0
+    if excluded is not None:
+        gone |= lookup(excluded.marks(max(items.max(), excluded.flat().max(initial=0)) + 1), items) > 0
+    if allowed is not None:
+        gone |= ~allowed[items]
+    order = np.argsort(items, 1, kind="stable")
+    gone[np.arange(len(items))[:, None], order[:, 1:]] |= np.diff(np.take_along_axis(items, order, 1)) == 0
+    return np.where(gone, -1, items)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +80,6 @@ class Ranker:
         weights: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         self.predictor, self.weights, self._neighbours = predictor, weights or {}, neighbours
-        self._catalogue = predictor.prompter.data.num_items
 
     def ask(self, template: Template, cases: Cases) -> Asked:
         return Asked(self.predictor.prompts(template, cases), template.target_fields[0], cases.history)
@@ -90,17 +91,25 @@ class Ranker:
         return [_stacked(parts) for parts in zip(*blocks, strict=True)]
 
     def listed(self, asked: Asked, candidates: Ragged) -> Ranked:
-        items = asked.permitted(candidates.matrix(), LISTED, self._catalogue)
+        items = permitted(candidates.matrix(), asked.excluded, asked.allowed)
         scores = self.predictor.score(asked.prompts, asked.field, items)
         evidence = self._evidence(asked)
         return Ranked(
             Ranking.of(items, scores), Pool(items, evidence.features(items, scores)) if evidence else None
         )
 
-    def best(self, asked: Asked, way: str, count: int) -> Ranking:
-        """The ranking of all items to serve."""
+    def best(self, asked: Asked, way: str, count: int, candidates: Ragged) -> Ranking:
+        """The ranking to serve: of the candidates in a listed way, or else `count` or more of all items."""
         ranker = self if way in self.weights else Ranker(self.predictor)
-        return ranker.all_items(asked, [way], count)[0].by(self.weights.get(way))
+        listed = way in (LISTED, BLIND)
+        ranked = ranker.listed(asked, candidates) if listed else ranker.all_items(asked, [way], count)[0]
+        return ranked.by(self.weights.get(way))
+
+    def corrected(self, template: Template, cases: Cases, ratings: np.ndarray) -> np.ndarray | None:
+        """The model's ratings with the prior, if it is on for this prompt."""
+        if RATING not in self.weights or not takes_prior(template):
+            return None
+        return Rated.of(self.predictor.prompter, ratings, cases).scores(self.weights[RATING])
 
     def _evidence(self, asked: Asked) -> Evidence | None:
         return Evidence(self._neighbours, asked.history) if self._neighbours else None
@@ -116,7 +125,7 @@ class Ranker:
         for way, top in zip(ways, tops, strict=True):
             pool = None
             if evidence and suggested is not None:
-                items = asked.permitted(np.hstack([top.items, suggested]), way, self._catalogue)
+                items = permitted(np.hstack([top.items, suggested]), asked.hidden(way), asked.allowed)
                 pool = Pool(items, evidence.features(items, np.hstack([top.scores, scores])))
             found.append(Ranked(top, pool))
         return found

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from p5_jax.prompts.fill import Prompter
+from p5_jax.prompts.sampling import Cases
 from p5_jax.prompts.templates import ITEM_FIELDS, TEXT_FIELDS, Answer, Template
 
 RATING = "rating"
@@ -26,11 +27,9 @@ class Rated:
     ends: tuple[float, float]  # of the scale
 
     @staticmethod
-    def of(
-        prompter: Prompter, alone: np.ndarray, users: np.ndarray, items: np.ndarray, rows: np.ndarray
-    ) -> "Rated":
+    def of(prompter: Prompter, alone: np.ndarray, cases: Cases) -> "Rated":
         prior, levels = prompter.rating_prior, prompter.lexicon.scale.levels
-        terms = prior.deviation * prior.terms(prompter.data, users, items, rows)
+        terms = prior.deviation * prior.terms(prompter.data, cases.user, cases.item, cases.row)
         return Rated(
             alone, np.column_stack([np.ones(len(alone)), alone - prior.mean, terms]), (levels[0], levels[-1])
         )

@@ -77,7 +77,7 @@ def search(
 ) -> tuple[list[Found], jax.Array | None]:
     """From one pass of the encoder: a beam search for each of `closed`, and the scores of `paths`.
 
-    The arguments come from `Trie.closed`, `Trie.open` and `Trie.paths`.
+    The arguments come from `Trie.closed` and `Trie.paths`. `allowed` marks the nodes that lead to an answer.
     """
     beams = width * len(closed) + (0 if paths is None else paths.shape[2])
     session = Session.encode(model, items, batch, 1 if levels[0].of_items else 1 + beams * (len(levels) - 1))

@@ -68,22 +68,19 @@ class Trie:
         """Answers [B, C] -> the node that each reaches at each depth, [depth, B, C]."""
         return np.stack([nodes[answers] for nodes in self._nodes]).astype(np.int32)
 
-    def open(self, allowed: np.ndarray) -> list[jax.Array]:
-        """For each depth, whether a node has an allowed answer under it."""
-        return jax.device_put([np.bincount(nodes, allowed) > 0 for nodes in self._nodes])
+    def sizes(self, allowed: np.ndarray | None) -> list[np.ndarray]:
+        """For each depth, how many allowed answers are under each node."""
+        return self._sizes if allowed is None else [np.bincount(nodes, allowed) for nodes in self._nodes]
 
-    def closed(self, excluded: Ragged, width: int, allowed: np.ndarray | None = None) -> np.ndarray:
+    def closed(self, excluded: Ragged, width: int, sizes: list[np.ndarray]) -> np.ndarray:
         """The nodes with no allowed answer left under them once each row's `excluded` are gone.
 
         Returns [depth, 2, B, width]: each node's parent and its place among the children, padded with -1.
         """
         count = len(self.answer_of_leaf)
         rows, answers = np.divmod(np.unique(excluded.row_numbers() * count + excluded.flat()), count)
-        sizes = self._sizes
-        if allowed is not None:
-            rows, answers = rows[allowed[answers]], answers[allowed[answers]]
-            sizes = [np.bincount(nodes, allowed) for nodes in self._nodes]
-        closed = []
+        allowed = sizes[-1][self._nodes[-1][answers]] > 0
+        rows, answers, closed = rows[allowed], answers[allowed], []
         for nodes, parents, slots, size in zip(self._nodes, self._parents, self._slots, sizes, strict=True):
             pairs, gone = np.unique(rows * count + nodes[answers], return_counts=True)
             row, node = np.divmod(pairs[gone == size[pairs % count]], count)

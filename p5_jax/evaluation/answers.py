@@ -4,7 +4,6 @@ import numpy as np
 
 from p5_jax.decoding.predictor import BEAMS
 from p5_jax.decoding.ranker import HIDDEN, KEPT, Asked, Ranker, listed_way
-from p5_jax.decoding.rater import RATING, Rated, takes_prior
 from p5_jax.evaluation.metrics import Outcomes, rating_errors, text_columns
 from p5_jax.evaluation.studies import Kind, Study, true_choices
 from p5_jax.prompts.lexicon import CHOICES
@@ -48,10 +47,8 @@ def grade(
     elif study.kind is Kind.RATING:
         ratings = predictor.ratings(prompts, field)
         outcomes = [study.outcomes(error=rating_errors(ratings, cases.rating, lexicon.scale.levels))]
-        if RATING in ranker.weights and takes_prior(template):
-            ratings = Rated.of(prompter, ratings, cases.user, cases.item, cases.row).scores(
-                ranker.weights[RATING]
-            )
+        if (corrected := ranker.corrected(template, cases, ratings)) is not None:
+            ratings = corrected
             systems[template.id + WITH_PRIOR] = [study.outcomes(error=ratings - cases.rating)]
         answers = [f"{rating:.2f}" for rating in ratings[:SAMPLES]]
     elif study.kind is Kind.CHOICE:

@@ -81,11 +81,11 @@ class Plan:
         """A line for each family, or group of prompts, that the data cannot support."""
         lines = []
         for family in self.families:
-            members = [template.id for template in self.templates.values() if template.family == family]
+            members = [t.id for t in self.templates.values() if t.family == family and not t.held_out]
             groups: dict[str, list[str]] = {}
             for prompt in filter(self.unsupported.__contains__, members):
                 groups.setdefault(self.unsupported[prompt], []).append(prompt)
-            if sum(map(len, groups.values())) == len(members):
+            if groups and sum(map(len, groups.values())) == len(members):
                 lines.append(f"Leaving out the {family} family: {min(groups, key=len)}.")
             else:
                 lines += [f"Leaving out {', '.join(group)}: {reason}." for reason, group in groups.items()]

@@ -66,8 +66,8 @@ class Question:
             unmistakable = re.search(r"\d", bare) and (len(bare) > 5 or not bare.replace(".", "").isdigit())
             ids = [bare[len(kind) + 1 :]] if bare.startswith(f"{kind}_") else []
             found = self._number(kind, ids + [bare] * bool(ids or in_list or labelled or unmistakable))
-            if found is None and ids:
-                raise P5Error(f"The run's data has no {kind} {ids[0]!r}.")
+            if found is None and (ids or (kind == "user" and labelled and re.search(r"\d", bare))):
+                raise P5Error(f"The run's data has no {kind} {[*ids, bare][0]!r}.")
             if found is None:
                 continue
             if in_list and isinstance(last, Mention):
@@ -91,12 +91,14 @@ class Question:
 
     def nearest_template(self) -> Template:
         """By shared word stems, rare ones weighing more, favouring prompts that the mentions can fill."""
-        prompter = self._prompter
+        prompter, plan = self._prompter, self._prompter.plan
+        unlearnt = [t for t in map(prompter.templates.get, plan.unsupported) if t and not t.held_out]
+        unlearnt = [template for template in unlearnt if template.family not in plan.rates]
         stems = {
             template: _stems(
                 " ".join(part for part in parse(template.input, prompter.constants) if isinstance(part, str))
             )
-            for template in prompter.plan.trained.values()
+            for template in (*plan.trained.values(), *unlearnt)
         }
         asked = _stems(" ".join([part for part in self.parts if isinstance(part, str)][:_QUESTION_WORDS]))
 
@@ -115,7 +117,10 @@ class Question:
                 "That is like no prompt that this run learnt. Name a user as user_ID and items as item_ID, "
                 "or say which prompt you mean with --prompt. `p5 inspect` shows samples."
             )
-        return max(scores, key=scores.__getitem__)
+        nearest = max(scores, key=lambda template: scores[template] / (1.5 if template in unlearnt else 1))
+        if nearest in unlearnt:
+            raise P5Error(f"This run learnt no {nearest.family} prompts: {plan.unsupported[nearest.id]}.")
+        return nearest
 
     def _fits(self, template: Template) -> bool:
         fields, lists = template.input_fields, len(self._lists)

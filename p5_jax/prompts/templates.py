@@ -12,12 +12,13 @@ from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
+from p5_jax.data.columns import TEXTS
 from p5_jax.errors import P5Error, unknown
 
 SHIPPED = Path(__file__).parent
 CONSTANTS = ("noun", "nouns", "verb", "low", "high", "scale")
 RATING_FIELDS = ("rating", "noisy_rating", "liked", "is_rating")
-TEXT_FIELDS = ("review", "summary", "explanation", "feature")
+TEXT_FIELDS = TEXTS
 ITEM_FIELDS = ("item", "item_number", "title", "details")
 FIELDS = (
     *("user", "name", "history", "candidates", "is_item"),

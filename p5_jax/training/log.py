@@ -12,7 +12,7 @@ from p5_jax.folders import in_bucket, replacing
 from p5_jax.training.checkpoints import Progress
 
 LOG_FILE = "train.jsonl"
-_UPLOAD_SECONDS = 60
+_UPLOAD_SECONDS = _LINE_SECONDS = 60
 
 
 def read_log(folder: Path) -> list[Progress]:
@@ -33,12 +33,8 @@ class TrainingLog:
         for old in path.parent.iterdir():
             if "tfevents" in old.name and old.name != path.name and old.is_file():
                 old.unlink()
-        # In a file the bar is a line a minute.
-        interval = 0.2 if sys.stderr.isatty() else 60
-        self._bar = tqdm(
-            total=steps, initial=start["step"], unit="step", mininterval=interval, maxinterval=300
-        )
-        self._last = start
+        self._bar = tqdm(total=steps, initial=start["step"], unit="step", disable=None)  # on a terminal only
+        self._steps, self._last, self._told = steps, start, start["seconds"]
 
     def close(self) -> None:
         self._bar.close()
@@ -53,17 +49,29 @@ class TrainingLog:
     def write(self, progress: Progress) -> None:
         self._lines.append(_line(progress))
         self._events.append(_event(progress, time.time()))
-        rate = (progress["examples"] - self._last["examples"]) / (progress["seconds"] - self._last["seconds"])
-        self._bar.set_postfix_str(f"loss {progress['loss']:.3f}, {rate:,.1f} examples/s", refresh=False)
-        self._last = progress
-        shown = {
-            name.removeprefix("valid/"): value
-            for name, value in progress.items()
-            if name.startswith(("valid/loss", "valid/ndcg", "valid/rmse", "valid/score"))
-        }
-        if shown.pop("score", None) is not None:
-            figures = ", ".join(f"{name} {value:.4f}" for name, value in shown.items())
-            self._bar.write(f"Step {progress['step']}, validation: {figures}", file=sys.stderr)
+        last, self._last = self._last, progress
+        if "valid/loss" in progress:
+            self._tell(progress, f"on validation, {_validated(progress)}")
+            return
+        rate = (progress["examples"] - last["examples"]) / (progress["seconds"] - last["seconds"])
+        text = f"loss {progress['loss']:.3f}, {rate:,.1f} examples/s"
+        self._bar.set_postfix_str(text, refresh=False)
+        if self._bar.disable and progress["seconds"] >= self._told + _LINE_SECONDS:
+            self._tell(progress, text)
+
+    def _tell(self, progress: Progress, text: str) -> None:
+        self._bar.write(f"Step {progress['step']:,} of {self._steps:,}: {text}", file=sys.stderr)
+        self._told = progress["seconds"]
+
+
+def _validated(progress: Progress) -> str:
+    """The main figures. train.jsonl has them all."""
+    parts = [f"loss {progress['valid/loss']:.3f}"]
+    for label, name in (("NDCG@10", "valid/ndcg/hidden"), ("RMSE", "valid/rmse/rating")):
+        if name in progress:
+            both = progress.get(f"{name}+prior")
+            parts.append(f"{label} {progress[name]:.4f}" + (f" ({both:.4f} with the prior)" if both else ""))
+    return ", ".join(parts)
 
 
 class _Growing:

@@ -46,6 +46,7 @@ def run_training(
         saved = checkpoints.saved()
         start: Progress = (saved or [{"step": 0, "examples": 0, "seconds": 0.0}])[-1]
         if start["step"] >= steps or _stalled(saved, config, period):
+            _log.info(f"Nothing to do: this run finished at step {start['step']:,}.")
             return
         memory.fit(trainer, rows, feed.widths)
         share = trainer.share(rows)

@@ -1,5 +1,6 @@
 """Validation during training, on a fixed sample of users and on trained prompts only."""
 
+import math
 from collections.abc import Sequence
 
 import jax
@@ -24,7 +25,8 @@ from p5_jax.training.serving import Figures, prior_figures
 _loss = jax.jit(summed_loss, static_argnames="item_slots")
 _BATCH_TOKENS = 4096
 # Late in training the model grows too sure, so its loss stalls while its ranking still improves.
-_NDCG_WEIGHT = 5
+# A gain counts in proportion to the NDCG, or to this floor where that is mere noise.
+_NDCG_WEIGHT, _NDCG_FLOOR = 0.5, 0.01
 _LOSSES = 2000  # records of each family, at most
 _LISTS = 1000  # at most, since each prompt with a hundred candidates costs several short ones
 
@@ -71,7 +73,7 @@ class Validation:
         predictor.use(model)
         found |= self._ndcg(predictor) | self._rmse(predictor)
         ndcg = max(found.get(f"valid/ndcg/{way}", 0) for way in (HIDDEN, KEPT))
-        return found | {"valid/score": _NDCG_WEIGHT * ndcg - found["valid/loss"]}
+        return found | {"valid/score": _NDCG_WEIGHT * math.log1p(ndcg / _NDCG_FLOOR) - found["valid/loss"]}
 
     def _rmse(self, predictor: Predictor) -> dict[str, float]:
         plan = self.prompter.plan
@@ -80,7 +82,7 @@ class Validation:
             return {}
         cases = self.prompter.sampler.plain(rows)
         alone = predictor.ratings(predictor.prompts(template, cases), template.target_fields[0])
-        rated = Rated.of(self.prompter, alone, cases.user, cases.item, cases.row)
+        rated = Rated.of(self.prompter, alone, cases)
         found = {RATING: alone, f"{RATING}+prior": _cross_fitted(rated, cases.rating)}
         errors = {
             f"valid/rmse/{name}": float(np.mean((x - cases.rating) ** 2) ** 0.5) for name, x in found.items()

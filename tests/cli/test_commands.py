@@ -13,7 +13,9 @@ from p5_jax.api.trained import Trained
 from p5_jax.cli import settings
 from p5_jax.cli.main import main
 from p5_jax.cli.train import read_recipe
+from p5_jax.data.dataset import Dataset
 from p5_jax.data.prepare import prepare
+from p5_jax.errors import P5Error
 from p5_jax.prompts.question import Question
 from p5_jax.training.recipes import recipe
 
@@ -143,8 +145,19 @@ def test_an_unfinished_run_says_so(p5, shop, trained_run):
 
 
 def test_a_question_about_nobody_known_says_so(p5, trained_run):
-    status, output = p5("ask", trained_run, "Which item comes next for user 9999?")
+    status, output = p5("ask", trained_run, "Which item comes next for Ann?")
     assert status == 0 and "names no user or item that the run knows" in output
+    status, output = p5("ask", trained_run, "Which item comes next for user 9999?")
+    assert status == 2 and "has no user '9999'" in output
+
+
+def test_a_question_of_a_family_that_the_data_lacks_is_refused(make_prompter, tmp_path):
+    rows = [f"u{user},i{(user + n) % 9},{1 + n}" for user in range(9) for n in range(5)]
+    (tmp_path / "log.csv").write_text("\n".join(["user,item,rating", *rows]))
+    prompter = make_prompter(Dataset(prepare(tmp_path / "log.csv", tmp_path / "data").path))
+    with pytest.raises(P5Error, match="learnt no review prompts"):
+        Question(prompter, "Summarize this review: it broke").nearest_template()
+    assert Question(prompter, "How will user_u1 rate item_i2?").nearest_template().family == "rating"
 
 
 def test_the_demo_and_its_stored_settings(p5):

@@ -38,6 +38,10 @@ def full_pass(model, prompts, answers):
     return np.concatenate([text, items], -1) if model.items else np.asarray(text)
 
 
+def top_of(predictor, prompts, count, hidden=None):
+    return predictor.search(prompts, "item_number", count, [hidden or Ragged.repeat([], USERS)])[0][0]
+
+
 def brute_force(predictor, prompts, field):
     answers = [[*tokens, EOS] for tokens in predictor.prompter.fields.table(field).tolist()]
     scores = np.zeros((USERS, len(answers)))
@@ -63,14 +67,14 @@ def setting(request, make_prompter, make_model):
 
 
 def test_a_wide_beam_equals_brute_force(setting):
-    top = setting.predictor.top(setting.prompts, "item_number", 100)
+    top = top_of(setting.predictor, setting.prompts, 100)
     assert top.items.tolist() == np.argsort(-setting.exact).tolist()
     np.testing.assert_allclose(top.scores, -np.sort(-setting.exact), atol=1e-4)
     np.testing.assert_allclose(np.exp(top.scores).sum(1), 1, atol=1e-4)
 
 
 def test_hiding_items_changes_no_other_score(setting):
-    top = setting.predictor.top(setting.prompts, "item_number", 100, setting.cases.history)
+    top = top_of(setting.predictor, setting.prompts, 100, setting.cases.history)
     for items, scores, exact, seen in zip(
         top.items, top.scores, setting.exact, setting.cases.history.tolist(), strict=True
     ):
@@ -84,7 +88,7 @@ def test_a_narrow_beam_yields_real_distinct_items_however_many_are_hidden(settin
     hidden = Ragged.from_lists(
         [[], best_first[1, :25].tolist(), best_first[2, :-3].tolist() * 2, best_first[3].tolist()]
     )
-    top = setting.predictor.top(setting.prompts, "item_number", 10, hidden)
+    top = top_of(setting.predictor, setting.prompts, 10, hidden)
     assert (top.items >= 0).sum(1).tolist() == [10, 10, 3, 0]
     for user, (items, scores) in enumerate(zip(top.items, top.scores, strict=True)):
         real = items[items >= 0]
@@ -128,7 +132,7 @@ def test_word_ids_reach_every_decoder(setting):
     loud.words[...] *= 30
     predictor = Predictor(loud, predictor.prompter)
     for decode in (
-        lambda prompts: predictor.top(prompts, "item_number", 10).scores.tolist(),
+        lambda prompts: top_of(predictor, prompts, 10).scores.tolist(),
         lambda prompts: predictor.ratings(prompts, "noisy_rating").tolist(),
         lambda prompts: predictor.log_odds(prompts, "is_item").tolist(),
         predictor.tokens,

@@ -1,7 +1,9 @@
 import numpy as np
 
 from p5_jax.api.trained import Trained
+from p5_jax.decoding.greedy import greedy
 from p5_jax.prompts import examples
+from p5_jax.prompts.packing import take_rows
 
 
 def test_a_batch_that_shrinks_as_rows_end_writes_what_small_batches_write(trained_run):
@@ -17,3 +19,15 @@ def test_a_batch_that_shrinks_as_rows_end_writes_what_small_batches_write(traine
     together = predictor.tokens(prompts)
     apart = [predictor.tokens(examples.take(prompts, part)) for part in np.arange(32).reshape(2, -1)]
     assert together == apart[0] + apart[1] and len(set(map(len, together))) > 1
+
+
+def test_a_growing_cache_and_an_encoder_in_parts_change_nothing(make_prompter, make_model):
+    prompter = make_prompter(item_ids="digits")
+    model, cases = make_model(prompter), prompter.sampler.plain(prompter.data.rows("test")[:32])
+    batch = {name: x.padded(64) for name, x in prompter.inputs(prompter.templates["2-3"], cases)[0].items()}
+    batch["inputs_segments"] = np.sign(batch["inputs"])
+    together = greedy(model, None, batch, length=32, parts=4)
+    assert (together[:, -1] > 0).any()
+    np.testing.assert_array_equal(
+        together[-8:], greedy(model, None, take_rows(batch, slice(24, 32)), length=32)
+    )

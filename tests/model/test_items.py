@@ -50,7 +50,7 @@ def test_under_codes_search_and_training_share_one_distribution(large, make_prom
     prompter = make_prompter(large, item_ids="codes", prompts=["2-14"])
     predictor, (block, cases) = Predictor(make_model(prompter), prompter), examples_of(prompter, 2)
     prompts = {name: x for name, x in block.items() if name != "targets"}
-    top = predictor.top(prompts, "item_number", large.num_items)
+    (top,), _ = predictor.search(prompts, "item_number", large.num_items, [cases.history.head(0)])
     assert (np.sort(top.items) == np.arange(large.num_items)).all()
     np.testing.assert_allclose(np.exp(top.scores).sum(1), 1, atol=1e-4)
     own = top.scores[top.items == cases.item[:, None]]

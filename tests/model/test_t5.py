@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+from p5_jax.model import cpu
 from p5_jax.model.config import T5Config
 from p5_jax.model.dropout import Dropout
 from p5_jax.model.item_vectors import WORDS_PER_ITEM, heaviest_words
+from p5_jax.model.layers import Attention, PositionBias
 from p5_jax.model.loss import summed_loss
 from p5_jax.model.weights import Skeleton
 from p5_jax.priors.text import item_tfidf
-from p5_jax.prompts import examples
+from p5_jax.prompts import examples, packing
 from p5_jax.prompts.feed import ExampleStream
 from p5_jax.prompts.packing import RowShape, pack
 
@@ -64,6 +66,29 @@ def test_fused_attention_gives_the_plain_loss_and_position_gradients(make_prompt
     )
     assert float(fused) == pytest.approx(float(plain), rel=1e-4)
     np.testing.assert_allclose(gradients.encoder_bias.table[...], expected.encoder_bias.table[...], atol=1e-3)
+
+
+def test_the_fast_forms_give_the_plain_loss_and_gradients_with_dropout_on(
+    make_prompter, make_model, monkeypatch
+):
+    prompter = make_prompter()
+    model, batch = (
+        make_model(prompter),
+        packing.take_rows(pack(sample(prompter), RowShape(256, 24, 12)), slice(2)),
+    )
+    assert not isinstance(model.memory(jnp.zeros((1, 256, 32)), 4)[0], tuple)
+
+    def results():
+        step = jax.jit(jax.value_and_grad(lambda m: summed_loss(m, batch, 12, jnp.uint32(5)), allow_int=True))
+        return [x for x in jax.tree.leaves(step(model)) if x.dtype == np.float32]
+
+    monkeypatch.setattr(Attention, "memory", lambda _, states, queries: states)
+    fast = results()
+    monkeypatch.setattr(Attention, "memory", lambda self, states, queries: self.keys_values(states))
+    monkeypatch.setattr(cpu, "suits", lambda _: False)
+    monkeypatch.setattr(PositionBias, "square", lambda self, n: self(jnp.arange(n), jnp.arange(n)))
+    for ours, expected in zip(fast, results(), strict=True):
+        np.testing.assert_allclose(ours, expected, rtol=1e-3, atol=1e-3)
 
 
 def test_an_item_vector_is_its_own_plus_its_words(make_prompter, make_model, shop):

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from p5_jax.prompts.feed import DirectFeed, ExampleStream
+from p5_jax.prompts.feed import DirectFeed, ExampleStream, pack_chunk
 from p5_jax.prompts.packing import RowShape, pack
 from p5_jax.prompts.ragged import Ragged
 
@@ -32,6 +32,19 @@ def test_every_example_and_feature_is_packed_once(sizes):
         for segment in range(1, count + 1)
     ]
     assert sorted(found) == rows and batch["inputs_segments"].max() <= 3
+
+
+def test_a_chunk_that_overflows_loses_long_and_short_examples_alike():
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(4, 60, 4000)
+    block = {"inputs": Ragged.of(np.ones(lengths.sum()), lengths), "targets": Ragged.repeat([1], 4000)}
+    shape = RowShape(64, 8, 8)
+    assert (pack(block, shape)["inputs"] > 0).mean() > 0.97
+    kept = pack_chunk(block, shape, 1000, rng)["inputs_segments"]
+    sizes = np.concatenate([np.bincount(row)[1:] for row in kept])
+    assert len(sizes) < 2200 and np.allclose(
+        *(np.quantile(x, [0.1, 0.5, 0.9]) for x in (sizes, lengths)), atol=2
+    )
 
 
 def test_a_batch_depends_on_seed_and_step_alone(make_prompter):

@@ -7,7 +7,8 @@ import pytest
 from p5_jax.errors import P5Error
 from p5_jax.model.sharding import make_mesh
 from p5_jax.model.weights import Skeleton
-from p5_jax.prompts.feed import DirectFeed
+from p5_jax.prompts import packing
+from p5_jax.prompts.feed import DirectFeed, ExampleStream
 from p5_jax.training.config import TrainConfig
 from p5_jax.training.setup import starting_model
 from p5_jax.training.step import Trainer, schedule
@@ -18,7 +19,7 @@ def update(make_prompter, make_recipe):
     prompter = make_prompter()
     feed = DirectFeed(prompter, 0)
 
-    def run(**changes):
+    def run(batch=None, **changes):
         # A large epsilon keeps Adam from blowing rounding up where a gradient is near zero.
         recipe = make_recipe(adam_epsilon=1e-2, learning_rate=0.1, **changes)
         config, given = starting_model(recipe, prompter)
@@ -27,7 +28,7 @@ def update(make_prompter, make_recipe):
         )
         state = trainer.initial_state(given)
         before = jax.tree.map(np.array, state["weights"])
-        state, loss = trainer.step(state, feed.batch(8, 0), 1)
+        state, loss = trainer.step(state, batch or feed.batch(8, 0), 1)
         return state, {"loss": loss, **{name: state["weights"][name] - before[name] for name in before}}
 
     return run
@@ -50,11 +51,14 @@ def test_four_devices_give_one_devices_update_with_dropout_on(update, mesh, shar
         assert [piece.data.shape for piece in shards] == [shard] * 4
 
 
-def test_accumulation_gives_the_whole_batchs_update(update):
-    assert_same(
-        update(microbatches=4, dropout_rate=0.0, shortcut_dropout_rate=0.0)[1],
-        update(dropout_rate=0.0, shortcut_dropout_rate=0.0)[1],
-    )
+def test_accumulation_gives_the_whole_batchs_update_through_either_decoder(update, make_prompter):
+    block = ExampleStream(make_prompter(), 0).between(0, 200)
+    rows = packing.pack(block, packing.RowShape(128, 32, 4))
+    order = np.argsort((rows["targets"] > 0).sum(1))
+    batch = packing.take_rows(rows, order[[0, -1, 1, 2, -2, 3, -3, 4]])
+    assert (batch["targets"][:, 12:] > 0).any(1).sum() == 3
+    settings = {"dropout_rate": 0.0, "shortcut_dropout_rate": 0.0}
+    assert_same(update(batch, microbatches=4, **settings)[1], update(batch, **settings)[1])
 
 
 def test_the_rate_rises_then_falls_and_is_never_zero():
