@@ -29,5 +29,6 @@ def run(args: argparse.Namespace) -> None:
         args.gin_file = args.gin_file or ["runs/compact.gin"]
         args.gin += [f"DATA_DIR={args.data!r}", "MODEL_DIR=unused"]
         recipe, rest = read_recipe(args)
-        prompter = new_prompter(Dataset(args.data), recipe.with_templates(rest["template_files"]))
+        recipe = recipe.with_templates(rest["template_files"])
+        prompter = new_prompter(Dataset(args.data), recipe, for_model=False)
     print(describe(prompter, args.samples))

@@ -101,7 +101,8 @@ def _log(transitions: np.ndarray) -> np.ndarray:
 
 def lookup(matrix: sp.csr_array, items: np.ndarray) -> np.ndarray:
     """Each row's entries at its own `items`."""
+    wanted = Ragged.from_matrix(np.maximum(items, 0))
+    if matrix.nnz > matrix.shape[1]:  # a pass over the entries, to keep the few that are worth sorting
+        matrix = matrix.multiply(wanted.marks(matrix.shape[1]))
     matrix.sum_duplicates()  # sorts each row, for a binary search
-    return matrix[np.arange(len(items)).repeat(items.shape[1]), np.maximum(items, 0).ravel()].reshape(
-        items.shape
-    )
+    return matrix[wanted.row_numbers(), wanted.flat()].reshape(items.shape)

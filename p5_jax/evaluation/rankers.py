@@ -1,5 +1,6 @@
 """Ranking baselines: popularity, rule A (transitions) and rule B (transitions and text)."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from p5_jax.prompts.sampling import Cases, Sampler
 
 _TEXT_WEIGHTS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 _TUNING_USERS = 5000
-_BLOCK_SCORES = 1 << 22
+_BLOCK_SCORES = 1 << 21
 Scored = tuple[np.ndarray, np.ndarray]  # items and their scores
 
 
@@ -32,13 +33,14 @@ class Rankers:
             if text is not None:
                 systems["rule B"] = transitions + self.text_weight * text
             for name, scores in systems.items():
+                if study.kind is Kind.ALL_ITEMS:
+                    ways = {"seen kept": _top(scores), "seen hidden": _top(_hiding(scores, cases))}
+                else:
+                    items = cases.candidates.padded(int(study.cases.candidates.lengths.max()), fill=-1)
+                    listed = items, np.where(items >= 0, np.take_along_axis(scores, items, 1), -np.inf)
+                    ways = dict.fromkeys(study.variants, listed)
                 for variant in study.variants:
-                    if study.kind is Kind.ALL_ITEMS:
-                        scored = _top(scores, cases, hide=variant == "seen hidden")
-                    else:
-                        items = cases.candidates.padded(int(study.cases.candidates.lengths.max()), fill=-1)
-                        scored = items, np.where(items >= 0, np.take_along_axis(scores, items, 1), -np.inf)
-                    found.setdefault((name, variant), []).append(scored)
+                    found.setdefault((name, variant), []).append(ways[variant])
         outcomes: dict[str, list[Outcomes]] = {}
         for (name, _), blocks in found.items():
             items, scores = map(np.concatenate, zip(*blocks, strict=True))
@@ -52,8 +54,9 @@ class Rankers:
         gains, hide = dict.fromkeys(_TEXT_WEIGHTS, 0.0), not self.sampler.users_repeat()
         for cases, transitions, text in self._blocks(self.sampler.plain(rows)):
             assert text is not None
+            transitions = _hiding(transitions, cases) if hide else transitions
             for weight in gains:
-                rank = ranks(*_top(transitions + weight * text, cases, hide), cases.item)
+                rank = ranks(*_top(transitions + weight * text), cases.item)
                 gains[weight] += len(cases) * Outcomes(cases.user, {"rank": rank}).measure()["NDCG@10"]
         return max(gains, key=gains.__getitem__)
 
@@ -69,10 +72,29 @@ class Rankers:
             yield block, rules.by_transitions(last), rules.by_text(last) if rules.text.nnz else None
 
 
-def _top(scores: np.ndarray, cases: Cases, hide: bool) -> Scored:
-    """One more than the last cut-off, which is enough to see a tie across it."""
-    if hide:
-        scores = scores.copy()
-        scores[cases.history.row_numbers(), cases.history.flat()] = -np.inf
-    best, items = jax.device_get(jax.lax.top_k(scores, min(CUTOFFS[-1] + 1, scores.shape[1])))
-    return np.where(best > -np.inf, items, -1), best
+def _hiding(scores: np.ndarray, cases: Cases) -> np.ndarray:
+    """Without the seen items. It writes into `scores` where it can."""
+    scores = np.require(scores, requirements="W")
+    scores[cases.history.row_numbers(), cases.history.flat()] = -np.inf
+    return scores
+
+
+def _top(scores: np.ndarray) -> Scored:
+    """One more than the last cut-off, which is enough to see a tie across it.
+
+    The best items lie in the runs of items with the highest peaks, so only those are sorted.
+    """
+    count, catalogue = CUTOFFS[-1] + 1, scores.shape[1]
+    run = math.isqrt(catalogue // count) + 1
+    peaks = np.maximum.reduceat(scores, np.arange(0, catalogue, run), 1)
+    runs = np.sort(_largest(peaks, count)[1])
+    items = (runs[..., None] * run + np.arange(run)).reshape(len(scores), -1)
+    near = np.where(
+        items < catalogue, np.take_along_axis(scores, np.minimum(items, catalogue - 1), 1), -np.inf
+    )
+    best, places = _largest(near, count)
+    return np.where(best > -np.inf, np.take_along_axis(items, places, 1), -1), best
+
+
+def _largest(x: np.ndarray, count: int) -> Scored:
+    return jax.device_get(jax.lax.top_k(x, min(count, x.shape[1])))

@@ -54,7 +54,7 @@ class Rules:
         return (recent @ self.transitions).toarray()
 
     def by_text(self, recent: sp.csr_array) -> np.ndarray:
-        return (self.text @ (recent @ self.text).T.toarray()).T
+        return np.ascontiguousarray((self.text @ (recent @ self.text).T.toarray()).T)
 
 
 def recent(items: np.ndarray, ends: np.ndarray, lengths: np.ndarray, catalogue: int) -> sp.csr_array:

@@ -57,10 +57,13 @@ class Prompter:
         self._strict = True
 
     @staticmethod
-    def build(data: Dataset, config: PromptConfig, tokenizer: Tokenizer | None = None) -> "Prompter":
+    def build(
+        data: Dataset, config: PromptConfig, tokenizer: Tokenizer | None = None, for_model: bool = True
+    ) -> "Prompter":
         """With no tokenizer, one is learnt from the data."""
         templates = load_templates(config.templates)
-        return Prompter(data, Lexicon.build(data, config, templates.values(), tokenizer), templates, config)
+        lexicon = Lexicon.build(data, config, templates.values(), tokenizer, for_model)
+        return Prompter(data, lexicon, templates, config)
 
     def within(self, lengths: Mapping[str, int]) -> "Prompter":
         """The same prompts cut to `lengths`, for SeqIO, whose tasks must take any lengths.

@@ -42,9 +42,16 @@ class Lexicon:
 
     @staticmethod
     def build(
-        data: Dataset, config: PromptConfig, templates: Iterable[Template], tokenizer: Tokenizer | None
+        data: Dataset,
+        config: PromptConfig,
+        templates: Iterable[Template],
+        tokenizer: Tokenizer | None,
+        for_model: bool = True,
     ) -> "Lexicon":
-        """Numbers everything from training rows alone, and learns a tokenizer from them if none is given."""
+        """Numbers everything from training rows alone, and learns a tokenizer from them if none is given.
+
+        Only a model needs the items' codes, which are slow to find.
+        """
         scheme = config.item_ids
         if scheme == "auto":
             scheme = "tokens" if data.num_items <= MOST_ITEM_TOKENS else "codes"
@@ -65,7 +72,7 @@ class Lexicon:
             if not set(TEXT_FIELDS) & set(data.columns):
                 size = min(size, _PIECES_WITHOUT_TEXT)
             tokenizer = Tokenizer.learn(corpus, size)
-        clusters = cluster_items(data) if scheme == "codes" else None
+        clusters = cluster_items(data) if scheme == "codes" and for_model else None
         return Lexicon(tokenizer, scheme, scale, items, users, clusters)
 
     def carried(self, old: Dataset, new: Dataset) -> "Lexicon":

@@ -17,9 +17,9 @@ from p5_jax.training.config import Recipe
 _MOST_OWN_ROWS = 1 << 17  # under codes; Adam reads and writes every row at every step
 
 
-def new_prompter(data: Dataset, recipe: Recipe) -> Prompter:
+def new_prompter(data: Dataset, recipe: Recipe, for_model: bool = True) -> Prompter:
     source = recipe.training.pretrained
-    return Prompter.build(data, recipe.prompts, Pretrained(source).tokenizer() if source else None)
+    return Prompter.build(data, recipe.prompts, Pretrained(source).tokenizer() if source else None, for_model)
 
 
 def starting_model(recipe: Recipe, prompter: Prompter) -> tuple[T5Config, dict[str, np.ndarray]]:
