@@ -89,8 +89,8 @@ class DirectFeed:
     """A batch depends only on the seed and the step.
 
     Its rows come from fixed lanes, and a lane's rows from chunks that are packed one at a time. A chunk
-    takes a little fewer examples than its rows hold on average; the rare ones that overflow it wait
-    for the next epoch. A host fills only the lanes that its rows come from.
+    takes a little fewer examples than its rows hold on average; if they overflow it, a few at random
+    wait for the next epoch. A host fills only the lanes that its rows come from.
     """
 
     def __init__(self, prompter: Prompter, seed: int) -> None:
