@@ -20,7 +20,7 @@ from p5_jax.training.config import Recipe, TrainConfig
 from p5_jax.training.setup import starting_model
 
 # Compiling is most of the tests' time, and their models are too small for optimised code to repay it.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 if jax.__version_info__ < (0, 11):  # later ones abort at this flag
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 quiet_tensorflow()

@@ -21,28 +21,14 @@ def tiny():
     return read_recipe(parser.parse_args(flags))[0]
 
 
-@pytest.fixture(scope="session")
-def quick_compiler():
-    """XLA's options for programs that take far longer to compile than to run."""
-    return {
-        "xla_backend_optimization_level": 0,
-        "xla_llvm_disable_expensive_passes": True,
-        "xla_cpu_use_fusion_emitters": False,
-    }
-
-
 @pytest.fixture
-def start(tmp_path, quick_compiler):
+def start(tmp_path):
     """Starts a script of this folder, whose output goes to the file `process.log`. None outlives the test."""
     started = []
 
     def run(script, *arguments, **variables):
         log = tmp_path / f"log-{len(started)}"
-        quick = {
-            "XLA_FLAGS": " ".join(f"--{name}={str(x).lower()}" for name, x in quick_compiler.items()),
-            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-            "JAX_PLATFORMS": "cpu",
-        }
+        quick = {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0", "JAX_PLATFORMS": "cpu"}
         with log.open("w") as file:
             command = [sys.executable, HERE / script, *map(str, arguments)]
             process = subprocess.Popen(command, env=os.environ | quick | variables, stdout=file, stderr=file)

@@ -31,13 +31,13 @@ def recipe(tiny):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def shortcuts(quick_compiler):
+def shortcuts():
     """Validation is best at step 8, and each step is compiled once."""
     compiled, lower, step, last = {}, Trainer.lower, Trainer.step, [0]
 
     def lower_once(self, rows, widths):
         if (key := (self.row_shards, self.microbatches)) not in compiled:
-            compiled[key] = lower(self, rows, widths).compile(quick_compiler)
+            compiled[key] = lower(self, rows, widths).compile()
         return SimpleNamespace(compile=lambda: compiled[key])
 
     def noted(self, state, batch, number):
