@@ -27,11 +27,6 @@ class RowShape:
 def pack(examples: Examples, shape: RowShape, rows: int = 0) -> Batch:
     """Every example, in as many rows as that takes, and at least `rows`. Every feature is carried."""
     sizes = {side: examples[side].lengths for side in ("inputs", "targets")}
-    for side, lengths in sizes.items():
-        if lengths.max(initial=0) > getattr(shape, side):
-            raise P5Error(
-                f"An example has {lengths.max()} {side} tokens and a row has {getattr(shape, side)}."
-            )
     row, segment = _place(sizes["inputs"], sizes["targets"], shape)
     rows, order = row.max(initial=rows - 1) + 1, np.lexsort((segment, row))
     batch = {}
@@ -51,6 +46,9 @@ def _place(inputs: np.ndarray, targets: np.ndarray, shape: RowShape) -> tuple[np
     It opens as few rows as could hold what is waiting. Round by round, the roomiest first, each row takes
     the longest example that it has room for. What is left over gets new rows in the same way.
     """
+    for side, lengths in (("inputs", inputs), ("targets", targets)):
+        if (longest := lengths.max(initial=0)) > getattr(shape, side):
+            raise P5Error(f"An example has {longest} {side} tokens and a row has {getattr(shape, side)}.")
     row, segment = np.zeros((2, len(inputs)), np.int64)
     sizes = np.stack([inputs, targets, np.ones_like(inputs)])
     capacity = np.array(dataclasses.astuple(shape))[:, None]

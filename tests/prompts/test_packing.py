@@ -1,9 +1,11 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from p5_jax.errors import P5Error
 from p5_jax.prompts.feed import DirectFeed, ExampleStream, pack_chunk
-from p5_jax.prompts.packing import RowShape, pack
+from p5_jax.prompts.packing import RowShape, fit_shape, pack
 from p5_jax.prompts.ragged import Ragged
 
 
@@ -14,6 +16,11 @@ def test_the_worked_example():
     )
     assert batch["inputs"].tolist() == [[7, 8, 1, 9, 1, 0]]
     assert batch["inputs_segments"].tolist() == [[1, 1, 1, 2, 2, 0]]
+
+
+def test_an_example_longer_than_a_row_is_refused():
+    with pytest.raises(P5Error, match="9 inputs tokens"):
+        fit_shape({"inputs": Ragged.repeat([1] * 9, 2), "targets": Ragged.repeat([1], 2)}, 8, 4)
 
 
 @given(st.lists(st.tuples(st.integers(1, 20), st.integers(1, 6)), min_size=1, max_size=80))
