@@ -15,6 +15,7 @@ import re
 
 import jax
 
+from p5_jax.model import cpu
 from p5_jax.model.config import T5Config
 from p5_jax.model.sharding import make_mesh, row_shards
 from p5_jax.model.weights import Skeleton
@@ -82,6 +83,7 @@ def print_head(*names: str) -> None:
 
 
 def print_plans(args: argparse.Namespace) -> None:
+    cpu.suits = lambda _: False  # an accelerator's program has none of the CPU's own kernels
     print(f"For one device and one step. Rows have {args.inputs} input and {args.targets} target tokens.\n")
     print_head("Model", "`MESH`", "Rows", "State, GB", "Working, GB", "TFLOP", "Collectives: arrays, GB")
     for name, mesh in args.case:
