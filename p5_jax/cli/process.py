@@ -1,6 +1,8 @@
 """Process-wide settings, which the command line makes and the library never does."""
 
+import atexit
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -11,6 +13,9 @@ from p5_jax.offline import quiet_tensorflow
 
 def set_up() -> None:
     quiet_tensorflow()
+    # Searching the libraries' objects for cycles, as they load and again at exit, slows a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "p5-jax" / "compiled"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
