@@ -1,6 +1,6 @@
-"""Three operations with their gradients written out, in the forms that XLA runs fastest on a CPU.
+"""Operations with their gradients written out, in the forms that XLA runs fastest on a CPU.
 
-A barrier keeps XLA from fusing a step into its neighbour, where the two together would be slower.
+A barrier keeps XLA from rewriting a step together with its neighbour, where that would be slower.
 """
 
 import jax
@@ -23,6 +23,17 @@ def _matmul_backward(saved: Saved, gradient: jax.Array) -> tuple[jax.Array, jax.
     x, weight = saved
     rows = (*weight.shape[:-2], -1)
     return gradient @ weight.mT, _transposed_product(*(y.reshape(*rows, y.shape[-1]) for y in (x, gradient)))
+
+
+@jax.custom_vjp
+def dots(queries: jax.Array, keys: jax.Array) -> jax.Array:
+    """queries @ keys.mT, whose gradient comes in the keys' own layout."""
+    return queries @ keys.mT
+
+
+def _dots_backward(saved: Saved, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
+    queries, keys = saved
+    return gradient @ keys, _transposed_product(gradient, queries)
 
 
 def _transposed_product(left: jax.Array, right: jax.Array) -> jax.Array:
@@ -71,5 +82,6 @@ def _attend_backward(saved: Saved, gradient: jax.Array) -> tuple[jax.Array, None
 
 
 matmul.defvjp(lambda x, weight: (x @ weight, (x, weight)), _matmul_backward)
+dots.defvjp(lambda *both: (dots(*both), both), _dots_backward)
 rms_norm.defvjp(_rms_norm_forward, _rms_norm_backward)
 attend.defvjp(_attend_forward, _attend_backward)

@@ -18,6 +18,13 @@ def matmul(x: jax.Array, weight: jax.Array, dtype: jnp.dtype | None = None) -> j
     return _by_rows(jnp.matmul(_by_rows(x), weight.astype(x.dtype), preferred_element_type=dtype))
 
 
+def attention_scores(queries: jax.Array, keys: jax.Array) -> jax.Array:
+    """[..., Q, K] and [..., S, K] -> [..., Q, S], in float32."""
+    if cpu.suits(queries):
+        return _by_rows(cpu.dots(_by_rows(queries), keys))
+    return matmul(queries, keys.mT, jnp.dtype(jnp.float32))
+
+
 def logits(queries: jax.Array, table: jax.Array) -> jax.Array:
     """[..., D] and [V, D] -> [..., V], in float32."""
     flat = queries.reshape(-1, table.shape[1])

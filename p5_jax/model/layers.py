@@ -13,7 +13,7 @@ from flax import nnx
 
 from p5_jax.model.config import T5Config
 from p5_jax.model.dropout import Dropout
-from p5_jax.model.kernels import attend, fused_attention, matmul, rms_norm
+from p5_jax.model.kernels import attend, attention_scores, fused_attention, matmul, rms_norm
 
 Features = Mapping[str, jax.Array]  # a batch, as prompts/packing.py names its arrays
 KeysValues = tuple[jax.Array, jax.Array]  # each [B, H, S, K]
@@ -114,7 +114,7 @@ class Attention(nnx.Module):
         elif self.fused and x.shape[1] % 2 == memory[0].shape[2] % 2 == 0:  # cuDNN takes even lengths only
             mixed = fused_attention(queries, *memory, bias)
         else:
-            scores = matmul(queries, memory[0].mT, jnp.dtype(jnp.float32))
+            scores = attention_scores(queries, memory[0])
             mixed = self._attend(scores + bias, memory[1], drop).swapaxes(1, 2)
         return project(mixed.reshape(*x.shape[:2], -1), self.out)
 
@@ -125,7 +125,7 @@ class Attention(nnx.Module):
         rows, heads, count, _ = queries.shape
         key, value = (w[...].reshape(len(w), heads, -1).astype(states.dtype) for w in (self.key, self.value))
         wide = jnp.einsum("bhqk,dhk->bhqd", queries, key).reshape(rows, heads * count, -1)
-        scores = matmul(wide, states.mT, jnp.dtype(jnp.float32)).reshape(rows, heads, count, -1)
+        scores = attention_scores(wide, states).reshape(rows, heads, count, -1)
         mixed = self._attend((scores + bias).reshape(rows, heads * count, -1), states, drop)
         return jnp.einsum("bhqd,dhk->bhqk", mixed.reshape(rows, heads, count, -1), value)
 

@@ -13,7 +13,7 @@ from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.packing import Batch, RowShape
 
-_CHUNK_ROWS = 512
+_CHUNK_ROWS = 1024
 _MOST_LANES = 16
 _SAMPLE = 4096
 SLACK = 0.99  # a chunk takes this share of the examples that its rows hold on average
@@ -99,7 +99,7 @@ class DirectFeed:
         self.shape = row_shape(prompter, sample)
         packed = packing.pack(sample, self.shape)
         self.examples_per_row, self.widths = SLACK * _SAMPLE / len(packed["inputs"]), widths_of(packed)
-        self._chunk = lru_cache(2 * _MOST_LANES)(self._pack_chunk)
+        self._chunks = [lru_cache(1)(self._pack_chunk) for _ in range(_MOST_LANES)]  # each lane's latest
 
     def batches(self, rows: int, step: int = 0, share: Share | None = None) -> Iterator[Batch]:
         return (self.batch(rows, number, share) for number in itertools.count(step))
@@ -109,10 +109,11 @@ class DirectFeed:
         lane, offset = np.divmod(share.rows if share else np.arange(rows), rows // lanes)
         chunks, places = np.divmod(step * (rows // lanes) + offset, _CHUNK_ROWS)
         numbers = chunks * lanes + lane
+        breaks = np.flatnonzero((np.diff(numbers) != 0) | (np.diff(places) != 1)) + 1
         return packing.stack_rows(
             [
-                packing.take_rows(self._chunk(number), places[numbers == number])
-                for number in dict.fromkeys(numbers.tolist())
+                packing.take_rows(self._chunks[lane[a]](int(numbers[a])), slice(places[a], places[a] + b - a))
+                for a, b in itertools.pairwise([0, *breaks, len(places)])
             ]
         )
 

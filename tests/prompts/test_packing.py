@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from p5_jax.errors import P5Error
-from p5_jax.prompts.feed import DirectFeed, ExampleStream, pack_chunk
+from p5_jax.prompts.feed import DirectFeed, ExampleStream, Share, pack_chunk
 from p5_jax.prompts.packing import RowShape, fit_shape, pack
 from p5_jax.prompts.ragged import Ragged
 
@@ -57,11 +57,13 @@ def test_a_chunk_that_overflows_loses_long_and_short_examples_alike():
 def test_a_batch_depends_on_seed_and_step_alone(make_prompter):
     prompter = make_prompter()
     feed = DirectFeed(prompter, 3)
-    in_order = [batch for batch, _ in zip(feed.batches(6), range(200), strict=False)]
+    in_order = [batch for batch, _ in zip(feed.batches(6), range(342), strict=False)]
     assert np.mean([batch["inputs"] > 0 for batch in in_order]) > 0.85
-    jumped = next(DirectFeed(prompter, 3).batches(6, 170))  # across a chunk's end
-    assert all((jumped[name] == in_order[170][name]).all() for name in jumped)
-    assert (DirectFeed(prompter, 4).batch(6, 170)["inputs"] != jumped["inputs"]).any()
+    jumped = next(DirectFeed(prompter, 3).batches(6, 341))  # across a chunk's end
+    assert all((jumped[name] == in_order[341][name]).all() for name in jumped)
+    assert (DirectFeed(prompter, 4).batch(6, 341)["inputs"] != jumped["inputs"]).any()
+    for rows in ([0, 2, 3], [1, 4, 5]):
+        assert (feed.batch(6, 341, Share(np.array(rows)))["inputs"] == jumped["inputs"][rows]).all()
 
 
 def test_an_epoch_meets_every_record_once_at_the_set_rates(make_prompter, monkeypatch):
