@@ -20,6 +20,7 @@ from p5_jax.prompts.tokenizer import EOS, PAD
 _LEAST_ROWS = 16  # below this, a step's time is that of reading the weights
 _MOST_HALVINGS = 3  # each compiles the decoder once more
 _LONG = 32  # a shorter cache costs too little to be worth growing
+_BLOCK = 256  # logits, at most
 
 
 class _Rows(NamedTuple):
@@ -62,7 +63,7 @@ def _write_until(session: Session, step: jax.Array, rows: _Rows, left: int) -> t
         hidden, caches = session.step(
             tokens[:, step, None], places, step, (places <= step)[None, None], caches
         )
-        token = jax.lax.top_k(model.text_logits(hidden[:, 0]), 1)[1][:, 0]  # far faster than argmax on a CPU
+        token = _argmax(model.text_logits(hidden[:, 0]))
         if session.items is not None:
             wanted = token == model.item_marker
             item = jax.lax.cond(wanted.any(), lambda: session.likeliest_item(hidden)[:, 0], lambda: token)
@@ -74,3 +75,12 @@ def _write_until(session: Session, step: jax.Array, rows: _Rows, left: int) -> t
     return jax.lax.while_loop(
         lambda loop: (loop[0] < len(places)) & ((~loop[1].done).sum() > left), write, (step, rows)
     )
+
+
+def _argmax(logits: jax.Array) -> jax.Array:
+    """Of each row. A CPU finds a maximum far faster than its place, so only the best block is searched."""
+    rows, size = logits.shape
+    width = max(width for width in range(1, _BLOCK + 1) if size % width == 0)
+    blocks = logits.reshape(rows, -1, width)
+    best = blocks.max(2).argmax(1)
+    return best * width + blocks[jnp.arange(rows), best].argmax(1)

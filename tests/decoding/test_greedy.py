@@ -1,7 +1,8 @@
+import jax
 import numpy as np
 
 from p5_jax.api.trained import Trained
-from p5_jax.decoding.greedy import greedy
+from p5_jax.decoding.greedy import _argmax, greedy
 from p5_jax.prompts import examples
 from p5_jax.prompts.packing import take_rows
 
@@ -31,3 +32,9 @@ def test_a_growing_cache_and_an_encoder_in_parts_change_nothing(make_prompter, m
     np.testing.assert_array_equal(
         together[-8:], greedy(model, None, take_rows(batch, slice(24, 32)), length=32)
     )
+
+
+def test_the_argmax_by_blocks_is_numpys_even_with_ties():
+    for size in (7, 1009, 32100):
+        logits = np.random.default_rng(size).integers(0, 500, (9, size)).astype(np.float32)
+        np.testing.assert_array_equal(jax.jit(_argmax)(logits), logits.argmax(1))
