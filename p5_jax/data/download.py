@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from p5_jax.data.options import Options
 from p5_jax.errors import P5Error
+from p5_jax.folders import file_lock
 
 _UCSD = "https://mcauleylab.ucsd.edu/public_datasets/data"
 # Collection -> its address, and below that its reviews and its item table.
@@ -40,16 +41,22 @@ def fetch_set(collection: str, category: str, options: Options) -> tuple[Path, P
         raise P5Error(f"--mirror takes an http or https address, not {base!r}.")
     folder = Path(options.download_dir or Path.home() / ".cache" / "p5-jax") / collection
     names = [pattern.format(_PAPER_NAMES.get(category.lower(), category)) for pattern in patterns]
-    reviews, items = (fetch(f"{base}/{name}", folder / Path(name).name) for name in names)
+    reviews, items = (folder / Path(name).name for name in names)
+    if not (reviews.exists() and items.exists()):
+        folder.mkdir(parents=True, exist_ok=True)
+        with file_lock(folder / f".{reviews.name}.lock") as held:
+            if held is False:
+                raise P5Error(f"Another process is downloading {category} to {folder}. Try again after it.")
+            for name in names:
+                _fetch(f"{base}/{name}", folder / Path(name).name)
     return reviews, items
 
 
-def fetch(url: str, path: Path) -> Path:
+def _fetch(url: str, path: Path) -> None:
     """Downloads to `path`. An unfinished file is named `.part`, and a later call carries on from it."""
     part, version = path.with_name(path.name + ".part"), path.with_name(path.name + ".version")
     failures = furthest = 0
     while not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
         part.touch()
         try:
             _carry_on(url, part, version)
@@ -66,7 +73,6 @@ def fetch(url: str, path: Path) -> Path:
             if failures == _ATTEMPTS:
                 raise P5Error(f"Cannot download {url}: {error}. Run the command again to resume.") from None
             time.sleep(failures * _PAUSE)
-    return path
 
 
 def _carry_on(url: str, part: Path, version: Path) -> None:

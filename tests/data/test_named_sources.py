@@ -8,6 +8,8 @@ import threading
 import pytest
 
 from p5_jax import offline
+from p5_jax.data import download
+from p5_jax.data.options import Options
 from p5_jax.errors import P5Error
 
 REVIEWS = "".join(
@@ -56,6 +58,19 @@ def test_a_set_is_downloaded_once(bench, server):
     for _ in range(2):
         data = bench.prepare("amazon2014:Toys", **server.settings)
         assert (len(data.user), data.facts("item", "title")["B1"]) == (50, "Kite")
+    assert server.starts == [0, 0]
+
+
+def test_a_second_download_leaves_the_first_alone(bench, server, monkeypatch):
+    carry_on = download._carry_on
+
+    def interrupted(*arguments):
+        with pytest.raises(P5Error, match="Another process is downloading"):
+            download.fetch_set("amazon2014", "Toys", Options(**server.settings))
+        carry_on(*arguments)
+
+    monkeypatch.setattr(download, "_carry_on", interrupted)
+    assert len(bench.prepare("amazon2014:Toys", **server.settings).user) == 50
     assert server.starts == [0, 0]
 
 
