@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
+from benchmarks.speed import onednn
 from p5_jax.model.config import T5Config
 
 
@@ -42,6 +43,14 @@ class Bench:
         wait = torch.cuda.synchronize if self.gpu else lambda: None
         wait()
         return count / seconds(lambda: (work(), wait()))
+
+    def with_onednn(self, name: str, rate: Callable[[], float]) -> dict[str, float]:
+        """A PyTorch peer's rate as it comes, and on a CPU also with faster matrices."""
+        rates = {name: rate()}
+        if not self.gpu and torch.backends.mkldnn.is_available():
+            with onednn.patched():
+                rates[f"{name}, patched to use oneDNN"] = rate()
+        return rates
 
     def show(self, title: str, ours: float, peers: dict[str, float], flops: float | None = None) -> None:
         share = (

@@ -41,9 +41,10 @@ def top(bench: Bench, data: str, model: str, run: str | None) -> None:
     }
     options["prefix_allowed_tokens_fn"] = lambda _, sent: allowed.get(tuple(sent[1:].tolist()), [0])
     some = inputs.take(np.argsort(inputs.lengths)[:: 8 if count >= 64 else 1])  # it is too slow for all
-    peers = {
-        "transformers with a trie": _transformers(bench, model, some, 64 if bench.gpu else 4, options)[0]
-    }
+    peers = bench.with_onednn(
+        "transformers with a trie",
+        lambda: _transformers(bench, model, some, 64 if bench.gpu else 4, options, {}),
+    )
     # With no trie, untuned weights would write on and on, so they stop where the usual ID would.
     free = {
         "beam_size": BEAMS,
@@ -85,8 +86,10 @@ def greedy(bench: Bench, data: str, model: str) -> None:
     )
     inputs, length = prompts["inputs"], predictor.prompter.config.lengths["targets"]
     ours, answers = bench.ours(lambda: predictor.tokens(prompts), len(inputs)), predictor.tokens(prompts)
-    rate, theirs = _transformers(bench, model, inputs, 512 if bench.gpu else 64, {"max_new_tokens": length})
-    peers = {"transformers": rate}
+    rows, theirs = 512 if bench.gpu else 64, {}
+    peers = bench.with_onednn(
+        "transformers", lambda: _transformers(bench, model, inputs, rows, {"max_new_tokens": length}, theirs)
+    )
     if not bench.gpu:
         options = {"beam_size": 1, "max_decoding_length": length}
         peers |= _ctranslate2(bench, model, predictor, inputs, options, ("float32",), 64)
@@ -94,7 +97,7 @@ def greedy(bench: Bench, data: str, model: str) -> None:
     flops = forward_flops(
         predictor.model.config, inputs.lengths, written, written * predictor.model.config.vocab_size
     )
-    same = np.mean([a == b for a, b in zip(answers, theirs, strict=True)])
+    same = np.mean([answer == theirs[index] for index, answer in enumerate(answers)])
     bench.show(
         f"Greedy, {written.mean():.0f} tokens written, {same:.0%} as transformers writes", ours, peers, flops
     )
@@ -116,12 +119,13 @@ def _ours(data: str, recipe: Recipe, prompt: str, count: int) -> tuple[Predictor
 
 
 def _transformers(
-    bench: Bench, name: str, inputs: Ragged, rows: int, options: dict[str, Any]
-) -> tuple[float, list[list[int]]]:
+    bench: Bench, name: str, inputs: Ragged, rows: int, options: dict[str, Any], answers: dict[int, list[int]]
+) -> float:
+    """The rate. What it writes goes into `answers`, by the input's number."""
     model = transformers.T5ForConditionalGeneration.from_pretrained(
         name, dtype=torch.bfloat16 if bench.gpu else torch.float32
     )
-    model, order, answers = model.to(bench.device).eval(), np.argsort(inputs.lengths), {}
+    model, order = model.to(bench.device).eval(), np.argsort(inputs.lengths)
 
     def generate(order: np.ndarray) -> None:
         for part in np.array_split(order, -(-len(order) // rows)):
@@ -130,8 +134,7 @@ def _transformers(
                 found = model.generate(tokens, attention_mask=tokens > 0, **options).cpu().numpy()
             answers.update(zip(part, (row[row > EOS].tolist() for row in found), strict=False))
 
-    rate = bench.peer(lambda: generate(order), len(order), lambda: generate(order[:1]))
-    return rate, [answers[index] for index in range(len(order))]
+    return bench.peer(lambda: generate(order), len(order), lambda: generate(order[:1]))
 
 
 def _ctranslate2(

@@ -20,6 +20,8 @@ from p5_jax.training import memory, setup
 from p5_jax.training.config import Recipe
 from p5_jax.training.step import Trainer
 
+_SORTED = "transformers, sorted by length"
+
 
 def pretrained(bench: Bench, data: str, model: str) -> None:
     recipe = p5_jax.recipe("paper", pretrained=model)
@@ -30,7 +32,9 @@ def pretrained(bench: Bench, data: str, model: str) -> None:
         "transformers, padded as P5 does": _peer(
             bench, config, block, np.arange(len(lengths[0])), steps, max(each, 16)
         ),
-        "transformers, sorted by length": _peer(bench, config, block, np.argsort(lengths[0]), steps, each),
+        **bench.with_onednn(
+            _SORTED, lambda: _peer(bench, config, block, np.argsort(lengths[0]), steps, each)
+        ),
     }
     flops = 3 * forward_flops(config, *lengths, lengths[1] * config.vocab_size)
     bench.show(f"Train {model}, {lengths[0].mean():.0f} input tokens an example", ours, peers, flops)
@@ -40,11 +44,14 @@ def compact(bench: Bench, data: str) -> None:
     steps = bench.count(16)
     ours, config, block = _ours(bench, data, p5_jax.recipe("compact"), 64, steps)
     lengths = [block[side].lengths for side in ("inputs", "targets")]
-    peer = max(_peer(bench, config, block, np.argsort(lengths[0]), steps, each) for each in (128, 512))
+    order = np.argsort(lengths[0])
+    peers = bench.with_onednn(
+        _SORTED, lambda: max(_peer(bench, config, block, order, steps, each) for each in (128, 512))
+    )
     items = min(config.item_samples or config.num_items, config.num_items)
     flops = 3 * forward_flops(config, *lengths, lengths[1] * config.vocab_size + items)
     title = f"Train compact, {lengths[0].mean():.0f} input tokens an example"
-    bench.show(title, ours, {"transformers, sorted by length": peer}, flops)
+    bench.show(title, ours, peers, flops)
 
 
 def _ours(bench: Bench, data: str, recipe: Recipe, rows: int, steps: int) -> tuple[float, T5Config, Examples]:
@@ -107,10 +114,12 @@ class _Peer(torch.nn.Module):
         before = torch.nn.functional.pad(targets[:, :-1], (1, 0))
         states = self.t5(inputs, inputs > 0, decoder_input_ids=before).last_hidden_state[targets > 0]
         states, targets, table = states * states.shape[1] ** -0.5, targets[targets > 0], self.t5.shared.weight
-        loss = cross_entropy(states @ table[: self.text].T, targets.clamp(max=self.text - 1))
+        loss = cross_entropy(
+            torch.nn.functional.linear(states, table[: self.text]), targets.clamp(max=self.text - 1)
+        )
         if self.samples:
             items = targets >= self.text
-            logits = states[items] @ table[self.text : self.text + self.samples].T
+            logits = torch.nn.functional.linear(states[items], table[self.text : self.text + self.samples])
             loss = loss + cross_entropy(logits, targets[items] % self.samples, reduction="sum") / len(targets)
         return loss
 

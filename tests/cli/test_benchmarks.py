@@ -3,18 +3,21 @@
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+ROOT = Path(__file__).parents[2]
+
 
 @pytest.fixture
 def gpu(shop, tmp_path):
     for name in ("tensorflow", "duckdb", "gin"):
         (tmp_path / f"{name}.py").write_text("raise ModuleNotFoundError")
-    paths = os.pathsep.join(map(str, (tmp_path, Path(__file__).parents[2])))
+    paths = os.pathsep.join(map(str, (tmp_path, ROOT)))
 
     def run(step, *flags):
         command = [sys.executable, "-m", "benchmarks.gpu", step, "out", *flags]
@@ -53,5 +56,20 @@ def test_precision_reports_small_errors(gpu, tiny_t5):
 def test_speed_reports_ratios_and_a_profile(gpu, tiny_t5):
     out = gpu("speed", "--model", tiny_t5, "--scale", "0.5")
     (report,) = out.glob("*.txt")
-    assert len(re.findall(r"\dx transformers", report.read_text())) == 2
+    assert len(re.findall(r"\dx transformers", report.read_text())) >= 2
     assert list(out.rglob("*.xplane.pb"))
+
+
+def test_the_patched_peer_has_pytorchs_gradients():
+    torch = pytest.importorskip("torch")
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("this PyTorch has no oneDNN")
+    onednn = runpy.run_path(str(ROOT / "benchmarks" / "speed" / "onednn.py"))
+    torch.manual_seed(0)
+    layer, x = torch.nn.Linear(5, 7, bias=False), torch.randn(2, 3, 5, requires_grad=True)
+    with onednn["patched"]():
+        patched = layer(x)
+    assert "_Linear" in patched.grad_fn.name()
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.square().sum(), (x, layer.weight)) for y in (patched, layer(x)))
+    )
