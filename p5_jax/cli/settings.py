@@ -45,11 +45,12 @@ def configure(
     logging.disable(logging.ERROR)  # gin logs an error for each folder that it tries in vain
     try:
         gin.parse_config_file(str(SHIPPED / base))
-        gin.parse_config(_as_bindings(inherited))
+        macros = dict(re.findall(r"^([\w.]+) = %(\w+)", text(), re.MULTILINE))  # by the field each feeds
+        gin.parse_config(_as_bindings(inherited, macros))
         for file in args.gin_file:
             _parse_file(file, base)
         gin.parse_config([*args.gin_bindings, *(_binding(flag, targets) for flag in args.gin)])
-        _check_macros()
+        _check_macros(macros, {flag.partition("=")[0].strip() for flag in args.gin})
         bindings = [gin.get_bindings(f"p5.{target.__name__}") for target in targets]
     except (OSError, ValueError, SyntaxError, ImportError, TypeError, tokenize.TokenError) as error:
         raise P5Error(f"Bad gin settings: {' '.join(str(error).split())}") from None
@@ -63,9 +64,8 @@ def text() -> str:
     return gin.config_str()
 
 
-def _as_bindings(configs: Sequence[object]) -> list[str]:
+def _as_bindings(configs: Sequence[object], macros: Mapping[str, str]) -> list[str]:
     """A field that a macro feeds is set through it, so that the macro can still be overridden."""
-    macros = dict(re.findall(r"^([\w.]+) = %(\w+)", text(), re.MULTILINE))
     fields = {f"{type(config).__name__}.{name}": x for config in configs for name, x in vars(config).items()}
     return [f"{macros.get(name, name)} = {value!r}" for name, value in fields.items()]
 
@@ -105,10 +105,14 @@ def _binding(flag: str, targets: Sequence[Callable[..., Any]]) -> str:
     return f"{name} = {parsed!r}"
 
 
-def _check_macros() -> None:
+def _check_macros(macros: Mapping[str, str], flags: set[str]) -> None:
     """Gin accepts a macro that nothing reads, so a misspelt one would be ignored in silence."""
     plain = re.sub(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\"""", "''", text())
     used, defined = set(re.findall(r"%(\w+)", plain)), set(re.findall(r"^(\w+) =", plain, re.MULTILINE))
+    for field, name in macros.items():
+        if name in flags and name not in used:
+            raise P5Error(f"--gin.{name} has no effect, since {field} is bound by name. Set that instead.")
+    used |= set(macros.values())
     for name in sorted(used ^ defined):
         if name.upper() in used & defined:
             raise P5Error(f"Unknown gin macro {name!r}. Did you mean {name.upper()}?")

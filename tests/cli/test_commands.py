@@ -63,6 +63,13 @@ def test_shipped_recipes(tmp_path, monkeypatch):
     )
 
 
+def test_a_field_that_a_macro_feeds_can_be_bound_by_name():
+    found, _ = recipe_of(
+        COMPACT, "--gin=TrainConfig.seed=7", "--gin_bindings=TrainConfig.learning_rate = 0.5"
+    )
+    assert found == recipe("compact", seed=7, learning_rate=0.5)
+
+
 @pytest.mark.parametrize(
     "path", ["2024", "1e3", "a b/it's", "@run", "100%", "x\nTRAIN_STEPS = 1", "données # 1"]
 )
@@ -89,6 +96,7 @@ def test_a_path_needs_no_quotes_and_stays_text(path):
             "Unknown TrainConfig setting 'step'. Did you mean steps",
         ),
         ("train {compact} {new} --gin.train_steps=5", "Did you mean TRAIN_STEPS?"),
+        ("train {compact} {new} --gin.RANDOM_SEED=1 --gin.TrainConfig.seed=2", "RANDOM_SEED has no effect"),
         ("train {compact} {new} --gin.TRAIN-STEPS=5", "Join words with underscores"),
         ("train {compact} {new} --gin.TRAIN_STEPS 5", "Unexpected '5'. Settings are written"),
         ("train {compact} {new} --gin.TrainConfig.prior=false", "must be True or False"),
