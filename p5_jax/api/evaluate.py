@@ -7,6 +7,7 @@ from pathlib import Path
 
 from p5_jax import hosts
 from p5_jax.api.trained import Trained
+from p5_jax.arguments import checked
 from p5_jax.data.dataset import Dataset
 from p5_jax.decoding.predictor import Predictor
 from p5_jax.decoding.ranker import Ranker
@@ -25,6 +26,7 @@ from p5_jax.training.serving import TERMS
 _log = logging.getLogger(__name__)
 
 
+@checked
 def evaluate(
     run: str | Path | Trained,
     output_dir: str | Path | None = None,
@@ -32,9 +34,11 @@ def evaluate(
     prompts: Sequence[str] | None = None,
     users: Users = None,
     transfer_dir: str | Path | None = None,
+    checkpoint: str | int = "best",
+    data_dir: str | Path | None = None,
 ) -> Json:
     """Writes metrics.json and report.html, and returns what the first holds."""
-    trained = run if isinstance(run, Trained) else Trained(run)
+    trained = run if isinstance(run, Trained) else Trained(run, checkpoint, data_dir)
     source = prompter = trained.prompter
     if isinstance(users, int) and users < 1:
         raise P5Error("EVAL_USERS must be 1 or more, or 'all'.")

@@ -13,6 +13,7 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from p5_jax.api.trained import Trained
+from p5_jax.arguments import checked
 from p5_jax.data.dataset import Dataset
 from p5_jax.decoding.answering import answer
 from p5_jax.decoding.inputs import RequestFile
@@ -45,10 +46,12 @@ class _Source:
     blocks: Callable[[int, int, int], Iterator[list[Line]]]  # from a start, a stop and a block's size
 
 
+@checked
 def infer(
     run: str | Path | Trained,
     output_dir: str | Path,
     *,
+    checkpoint: str | int = "best",
     data_dir: str | Path | None = None,
     split: str | None = None,
     input_file: str | Path | None = None,
@@ -72,7 +75,7 @@ def infer(
         raise P5Error("A SeqIO task is decoded as free text, so it takes no PROMPT and no list of items.")
     if shard is not None and not 0 <= shard < shards:
         raise P5Error(f"--shard_id must be from 0 to below NUM_SHARDS, which is {shards}.")
-    trained = run if isinstance(run, Trained) else Trained(run)
+    trained = run if isinstance(run, Trained) else Trained(run, checkpoint)
     if data_dir is not None:
         trained = trained.on(Dataset(data_dir))
         if split or task:

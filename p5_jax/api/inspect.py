@@ -35,13 +35,16 @@ def describe(prompter: Prompter, samples: int = 2) -> str:
             ]
         )
         shown += [_sample(prompter, filled, index) for index in range(min(samples, len(records)))]
+    heading = "Samples, with | between the words that share a word id"
+    if prompter.config.word_dropout or prompter.config.word_noise:
+        heading += "\nTraining drops and garbles some of a template's words, so that other wordings work."
     sections = [
         f"{data.num_users:,} users, {data.num_items:,} items, split {data.manifest.split}. "
         f"Item IDs are {lexicon.scheme}; the vocabulary has {lexicon.tokenizer.pieces:,} pieces.",
         f"{aligned(table)}\nTokens are median / longest. Cut is the share truncated. Both are of a sample.",
         "\n".join([*plan.left_out(), *prompter.fields.unspellable()]),
         "\n".join(["Leak audit", *audit.describe(audit.audit(prompter))]),
-        "\n".join(["Samples, with | between the words that share a word id", *shown]) if shown else "",
+        "\n".join([heading, *shown]) if shown else "",
     ]
     return "\n\n".join(filter(None, sections))
 

@@ -1,22 +1,18 @@
 """A trained run, to call from Python."""
 
-import copy
 import dataclasses
-import hashlib
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from p5_jax.api.trained import Trained
+from p5_jax.arguments import conformed
 from p5_jax.data.frames import Frame, as_arrow
-from p5_jax.data.matching import numbers
 from p5_jax.decoding.answering import answer
 from p5_jax.decoding.job import Job, Line
 from p5_jax.decoding.requests import checked_id
 from p5_jax.errors import P5Error
+from p5_jax.folders import as_path, resolved
 from p5_jax.priors.text import TEXT_COLUMNS
 from p5_jax.prompts.templates import ITEM_FIELDS, Answer, Template
 
@@ -29,7 +25,7 @@ class Recommendation:
     items: list[str]  # best first
     scores: list[float]
     unknown_user: bool = False
-    unknown_items: Sequence[str] = ()  # in the history, candidates or exclusions, and left out of them
+    unknown_items: Sequence[str] = ()  # in the history or candidates, and left out of them
     fallback: str | None = None  # "popularity", where no history was known
 
 
@@ -40,7 +36,8 @@ class Recommender:
     """
 
     def __init__(self, model_dir: str | Path, checkpoint: str | int = "best") -> None:
-        self.trained = Trained(model_dir, checkpoint)
+        self.trained = Trained(resolved(as_path(model_dir)), checkpoint)
+        _ = self.trained.weights  # read now, since a run that trains on deletes its old checkpoints
 
     def recommend(
         self,
@@ -56,7 +53,7 @@ class Recommender:
         """The best `k` items for a known user, or after a history, oldest first."""
         only = None if allowed is None else _ids("allowed", allowed)
         never = None if excluded is None else _ids("excluded", excluded)
-        job = self.trained.job(k, hide_seen, prior, only, never)
+        job = self.trained.job(conformed("k", k, int), hide_seen, prior, only, never)
         return self._call(job, None, _recommendation, user_id=user, history=history)
 
     def rank(
@@ -92,37 +89,24 @@ class Recommender:
     def ask(self, question: str | Sequence[str], *, prompt: str | None = None, k: int = 10) -> Any:
         """The model reads the question's own words. `prompt`, or the nearest one, sets the decoding."""
         template = self.trained.template(prompt) if prompt else None
-        return self._call(self.trained.job(k), template, dict, inputs=question)
+        return self._call(self.trained.job(conformed("k", k, int)), template, dict, inputs=question)
 
     def add_items(self, items: Mapping[str, Any] | Iterable[Mapping[str, Any]] | Frame) -> None:
         """Makes new items known by their title, brand and categories, here but not in the run's folder.
 
         Takes a dict with `item_id`, a list of them, or a pandas, Polars or Arrow table.
         """
-        old = self.trained.prompter.data
+        from p5_jax.data import additions  # loads DuckDB
+
         if not self.trained.run.model_config.item_words:
             raise P5Error("This run's items have no vectors from text, so it cannot take new ones.")
-        rows = _rows(items)
-        for name in sorted({name for row in rows for name in row} - {*old.items.column_names, *TEXT_COLUMNS}):
-            raise P5Error(f"Items have no column {name!r}. Theirs are {', '.join(old.items.column_names)}.")
-        ids = _ids("item_id", [row.get("item_id") for row in rows])
-        if len(set(ids)) < len(ids) or (numbers(old, "item", ids) >= 0).any():
-            raise P5Error("Each added item needs an item_id that no other item has.")
-        texts = [name for name in TEXT_COLUMNS if name in old.items.column_names]
-        if not all(any(_text(row.get(name)) for name in texts) for row in rows):
-            raise P5Error(f"Each added item needs its {' or '.join(texts)}.")
-        columns = {
-            name: pa.array(ids if name == "item_id" else [_text(row.get(name)) for row in rows], pa.string())
-            for name in old.items.column_names
-            if old.items[name].type == pa.string()
-        }
-        data = copy.copy(old)
-        data.items = pa.concat_tables([old.items, pa.table(columns)], promote_options="default")
-        data.num_items = len(data.items)
-        vars(data).pop("popularity", None)
-        fingerprint = hashlib.sha256(repr([old.manifest.fingerprint, rows]).encode()).hexdigest()
-        data.manifest = dataclasses.replace(old.manifest, fingerprint=fingerprint)
-        self.trained = self.trained.on(data)
+        rows = list(map(additions.named, _rows(items)))
+        if not all("item_id" in row for row in rows):
+            raise P5Error("Each added item needs an item_id.")
+        ids = _ids("item_id", [row["item_id"] for row in rows])
+        self.trained = self.trained.on(
+            additions.with_items(self.trained.prompter.data, ids, rows, TEXT_COLUMNS)
+        )
 
     def _predict(self, wanted: Answer | str, **given: Any) -> Any:
         """By the trained prompt with this answer that reads the most of what is given, and needs no more."""
@@ -196,12 +180,6 @@ def _ids(name: str, values: Iterable[Any]) -> list[str]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise P5Error(f"{name} must be a list of item IDs.")
     return [checked_id(name, value) for value in values]
-
-
-def _text(value: object) -> str | None:
-    if value is None or (isinstance(value, float) and math.isnan(value)):  # pandas' mark for a gap
-        return None
-    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def _recommendation(line: Line) -> Recommendation:

@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 
 from p5_jax import hosts
 from p5_jax.api.inherit import Parent
+from p5_jax.arguments import checked
 from p5_jax.data.dataset import Dataset
 from p5_jax.errors import P5Error
 from p5_jax.folders import as_path, check_free
@@ -33,6 +34,7 @@ from p5_jax.training.validation import Validation
 _log = logging.getLogger(__name__)
 
 
+@checked
 def train(
     data_dir: str | Path,
     model_dir: str | Path,

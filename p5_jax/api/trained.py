@@ -82,6 +82,7 @@ class Trained:
     def _skeleton(self) -> Skeleton:
         return Skeleton(self.run.model_config)
 
+    @cached_property
     def weights(self) -> Weights:
         """The checkpoint's own, for the run's own data."""
         with Checkpoints(self.run.checkpoint_folder) as checkpoints:
@@ -90,8 +91,8 @@ class Trained:
     @cached_property
     def model(self) -> T5:
         if self.prompter is self.run.prompter:
-            return self._skeleton.model(self.weights())
-        config, weights = carry.model(self.run.model_config, self.weights(), self.run.prompter, self.prompter)
+            return self._skeleton.model(self.weights)
+        config, weights = carry.model(self.run.model_config, self.weights, self.run.prompter, self.prompter)
         return Skeleton(config).model(jax.device_put(weights))
 
     @cached_property

@@ -15,11 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from p5_jax import hosts
     from p5_jax.api.evaluate import evaluate
-    from p5_jax.api.trained import Trained
 
     cluster.join(args)
-    model, options = settings.configure(args, "eval.gin", Trained, evaluate)
-    results = evaluate(Trained(**model), **options)
+    (options,) = settings.configure(args, "eval.gin", evaluate)
+    results = evaluate(**options)
     if hosts.is_lead():
         show(results)
 

@@ -12,8 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from p5_jax.api.infer import infer
-    from p5_jax.api.trained import Trained
 
-    model, options = settings.configure(args, "infer.gin", Trained, infer)
-    first, *others = infer(Trained(**model), **options | {"shard": args.shard_id})
+    (options,) = settings.configure(args, "infer.gin", infer)
+    first, *others = infer(**options | {"shard": args.shard_id})
     print(f"The answers are in {first}" + f" and {len(others):,} more shards" * bool(others))

@@ -8,14 +8,13 @@ import logging
 import os
 import re
 import tokenize
-import types
-import typing
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import gin
 
+from p5_jax.arguments import conformed, fits
 from p5_jax.errors import P5Error, unknown
 
 SHIPPED = Path(__file__).parent.parent / "configs"
@@ -125,37 +124,7 @@ def _checked(target: Callable[..., Any], bindings: dict[str, Any]) -> dict[str, 
         macro = re.search(rf"^{target.__name__}\.{name} = %(\w+)", bound, re.MULTILINE)
         label = macro[1] if macro else f"{target.__name__}.{name}"
         kind = inspect.signature(target).parameters[name].annotation
-        # Lists of names may be typed as one word: --gin.PROMPTS=2-3,2-13
-        if isinstance(value, str) and not _fits(value, kind) and _fits([value], kind):
-            value = value.split(",")
-        if value is None and not _fits(value, kind):
+        if value is None and not fits(value, kind):
             raise P5Error(f"{label} is required. Add --gin.{label}=...")
-        if not _fits(value, kind):
-            raise P5Error(f"{label} is {value!r}, but must be {_described(kind)}.")
-        checked[name] = value
+        checked[name] = conformed(label, value, kind)
     return checked
-
-
-def _described(kind: Any) -> str:
-    origin, parts = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):
-        return " or ".join(map(_described, parts))
-    if origin is typing.Literal:
-        return " or ".join(map(repr, parts))
-    name = re.sub(r"(\w+\.)+", "", inspect.formatannotation(kind))
-    return {"bool": "True or False", "NoneType": "None"}.get(name, name)
-
-
-def _fits(value: object, kind: Any) -> bool:
-    origin, parts = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):
-        return any(_fits(value, part) for part in parts)
-    if origin is typing.Literal:
-        return value in parts
-    if origin is Sequence:
-        return isinstance(value, list | tuple) and all(_fits(entry, parts[0]) for entry in value)
-    if origin is Mapping:
-        return isinstance(value, dict) and all(
-            _fits(k, parts[0]) and _fits(v, parts[1]) for k, v in value.items()
-        )
-    return type(value) is kind or (kind is float and type(value) is int)

@@ -25,6 +25,10 @@ def as_arrow(frame: Any, label: str) -> pa.Table:
             # Arrow's own rule would lose an index of consecutive IDs, which pandas holds as a range.
             named = [name for name in frame.index.names if name is not None and name not in frame.columns]
             frame = frame.reset_index(named).reset_index(drop=True)
+            for place, (_, column) in enumerate(frame.items()):
+                # Arrow would give a period's ordinal and an interval's ends. A CSV file has their text.
+                if getattr(column.dtype, "categories", column).dtype.name.startswith(("period", "interval")):
+                    frame.isetitem(place, column.astype("string"))
         table = pa.table(frame)
     except (ValueError, TypeError, pa.ArrowException) as error:
         cause = ". ".join(map(str, reversed(error.args))).rstrip(".")

@@ -13,6 +13,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from p5_jax.arguments import conformed, keywords
 from p5_jax.data import catalogue, columns, explanations, log, output, sequences, sources, text
 from p5_jax.data.dataset import INTERACTIONS, ITEMS, MANIFEST, SPLITS, TRAIN, USERS, Manifest
 from p5_jax.data.frames import Frame, as_arrow
@@ -41,7 +42,7 @@ def prepare(
     `split` defaults to leave-one-out for published formats and to last-basket for other tables.
     `settings` are the fields of `Options`.
     """
-    options = Options(**settings)
+    options, min_count = Options(**keywords(Options, settings)), conformed("min_count", min_count, int)
     given = {"item": items, "user": users}
     sides = {kind: _side(side, kind) for kind, side in given.items() if side is not None}
     _check(options, split)

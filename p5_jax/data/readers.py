@@ -58,6 +58,8 @@ def _add_file(
         return table.append(ws, rows)
 
     suffix = files.plain_name(path).suffix
+    if header and (suffix in files.PARQUET or "json" in suffix):
+        ws.notes.append(f"--header is not used for {path.name}, which names its own columns.")
     if suffix in files.PARQUET:
         add(_parquet(ws, path))
     elif head := list(itertools.islice(files.numbered_lines(path, ws.options.encoding), HEADER_LINES)):

@@ -61,6 +61,10 @@ def open_tables(ws: Workspace, path: Path) -> Source:
 
 
 def open_frame(ws: Workspace, frame: pa.Table) -> Source:
+    if header := ws.options.header:
+        if len(header) != frame.num_columns:
+            raise P5Error(f"header has {len(header)} names, and the log has {frame.num_columns} columns.")
+        frame = frame.rename_columns(list(header))
     table = _read_frame(ws, frame, "the log", _log_lacks(ws))
     return Source(table, columns.recognise(table.header))
 

@@ -14,19 +14,23 @@ class ItemWords:
     def __init__(self, data: Dataset, min_items: int = 1) -> None:
         from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
 
-        vectorizer = TfidfVectorizer(min_df=min_items, dtype=np.float32)
+        self._columns = [name for name in TEXT_COLUMNS if name in data.items.column_names]
+        self._vectorizer = vectorizer = TfidfVectorizer(min_df=min_items, dtype=np.float32)
         try:
-            self.rows = sp.csr_array(vectorizer.fit_transform(_texts(data)))
+            self.rows = sp.csr_array(vectorizer.fit_transform(self._texts(data)))
             self.words: list[str] = vectorizer.get_feature_names_out().tolist()
         except ValueError:  # scikit-learn's way of saying that it found no word
             self.rows, self.words = sp.csr_array((data.num_items, 0), dtype=np.float32), []
+
+    def rows_of(self, other: Dataset) -> sp.csr_array:
+        """Another catalogue's rows, in these words and with their weights."""
+        return sp.csr_array(self._vectorizer.transform(self._texts(other)))
+
+    def _texts(self, data: Dataset) -> list[str]:
+        columns = [data.items[name].to_pylist() for name in self._columns]
+        return [" ".join(filter(None, x)) for x in zip(*columns, strict=True)] or [""] * data.num_items
 
 
 def item_tfidf(data: Dataset, min_items: int = 1) -> sp.csr_array:
     """Unit-length TF-IDF rows, [items, words]."""
     return ItemWords(data, min_items).rows
-
-
-def _texts(data: Dataset) -> list[str]:
-    columns = [data.items[name].to_pylist() for name in TEXT_COLUMNS if name in data.items.column_names]
-    return [" ".join(filter(None, cells)) for cells in zip(*columns, strict=True)] or [""] * data.num_items

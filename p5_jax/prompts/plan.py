@@ -28,10 +28,16 @@ class Plan:
         self.families = families = list(dict.fromkeys(template.family for template in templates.values()))
         for name in [*(self.config.families or ()), *self.config.rates]:
             if name not in families:
-                raise unknown("family", name, families)
+                raise unknown(
+                    "MIXTURE_RATES family" if name in self.config.rates else "family", name, families
+                )
         for name in [*(self.config.prompts or ()), *self.config.weights]:
             if name not in templates:
-                raise unknown("prompt", name, templates)
+                raise unknown(
+                    "PromptConfig.weights prompt" if name in self.config.weights else "prompt",
+                    name,
+                    templates,
+                )
             if templates[name].held_out:
                 raise P5Error(f"Prompt {name} is held out, so it cannot be trained on.")
         for template in templates.values():

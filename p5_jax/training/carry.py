@@ -81,12 +81,15 @@ def model(
         if config.item_leads:
             found["items.leads"] = _rows(found["items.leads"], places, 0)
     if config.item_words:
-        before, now = (ItemWords(one.data, min_items=2) for one in (old, new))
-        number = {word: place for place, word in enumerate(before.words)}
-        places = np.array([number.get(word, -1) for word in now.words or [""]])
-        config = dataclasses.replace(config, item_words=len(places))
-        found["items.words"] = _rows(found["items.words"], places, 0)
-        found |= {f"items.{name}": table for name, table in heaviest_words(now.rows).items()}
+        before = ItemWords(old.data, min_items=2)
+        if to_train:
+            now, number = ItemWords(new.data, min_items=2), {x: n for n, x in enumerate(before.words)}
+            rows, places = now.rows, np.array([number.get(word, -1) for word in now.words or [""]])
+            config = dataclasses.replace(config, item_words=len(places))
+            found["items.words"] = _rows(found["items.words"], places, 0)
+        else:  # with other words or weights, the trained items' vectors would move
+            rows = before.rows_of(new.data)
+        found |= {f"items.{name}": table for name, table in heaviest_words(rows).items()}
     return config, found
 
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from p5_jax.arguments import keywords
 from p5_jax.errors import P5Error, unknown
 from p5_jax.model.config import T5Config
 from p5_jax.prompts.config import PromptConfig
@@ -84,9 +85,8 @@ class Recipe:
         for setting in settings.keys() - owners:
             raise unknown("setting", setting, owners)
         for name, part in parts.items():
-            parts[name] = dataclasses.replace(
-                part, **{k: x for k, x in settings.items() if owners[k] == name}
-            )
+            own = {setting: x for setting, x in settings.items() if owners[setting] == name}
+            parts[name] = dataclasses.replace(part, **keywords(type(part), own))
         return Recipe(**parts)
 
     def with_templates(self, files: Sequence[str]) -> "Recipe":

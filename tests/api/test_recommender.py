@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -72,10 +73,11 @@ def test_a_whole_table_is_not_taken_for_its_column_names(recommender, shop):
     for name in ("history", "excluded"):
         with pytest.raises(P5Error, match=f"{name} takes one column's values"):
             recommender.recommend("U0001", **{name: table})
-    with pytest.raises(P5Error, match="no column 'sku'"):
-        recommender.add_items(table.rename(columns={"item_id": "sku"}))
-    with pytest.raises(P5Error, match="needs its title"):
-        recommender.add_items({"item_id": "new", "title": np.nan})
+    with pytest.raises(P5Error, match="needs an item_id"):
+        recommender.add_items(table.rename(columns={"item_id": "key"}))
+    for gap in (np.nan, pd.NA, " "):
+        with pytest.raises(P5Error, match="needs its title"):
+            recommender.add_items({"item_id": "new", "title": gap})
 
 
 def test_an_added_item_is_known_by_its_text(trained_run, shop):
@@ -97,6 +99,45 @@ def test_an_added_item_is_known_by_its_text(trained_run, shop):
     assert recommender.rank(history=tents[:2], candidates=coffee, prior=False).items[:2] == before.items[:2]
     with pytest.raises(P5Error, match="no other item has"):
         recommender.add_items({"item_id": "cup", "title": "Cup"})
+
+
+def test_adding_items_moves_no_other_and_needs_no_checkpoint(trained_run, shop, tmp_path, monkeypatch):
+    shutil.copytree(trained_run, tmp_path / "run")
+    monkeypatch.chdir(tmp_path)
+    recommender = p5_jax.Recommender("run")
+    shutil.rmtree("run/checkpoints")
+    monkeypatch.chdir("run")
+    before = recommender.trained.model.item_table()
+    title = shop.items["title"][0].as_py()
+    recommender.add_items(
+        [
+            {"SKU": n, "Title": f"<b>{title}</b> Novel", "genres": np.array(["Camping", "Tents"])}
+            for n in range(9)
+        ]
+    )
+    added = recommender.trained.prompter.data.items.to_pylist()[-1]
+    assert (added["item_id"], added["title"], added["categories"]) == (
+        "8",
+        f"{title} Novel",
+        "Camping > Tents",
+    )
+    np.testing.assert_allclose(recommender.trained.model.item_table()[:-9], before, atol=1e-6)
+
+
+def test_python_arguments_are_checked_as_gins_are(trained_run, shop, tmp_path):
+    assert p5_jax.recipe(seed=np.int64(3), families="rating", templates=[Path("a.tsv")]) == p5_jax.recipe(
+        seed=3, families=["rating"], templates=["a.tsv"]
+    )
+    found = p5_jax.evaluate(trained_run, tmp_path, prompts="1-6", users=np.int64(5), checkpoint="latest")
+    assert found["tables"][0]["records"] == 5
+    for call, message in (
+        (lambda: p5_jax.infer(trained_run, tmp_path, checkpoint=7), "has no checkpoint 7"),
+        (lambda: p5_jax.infer(trained_run, tmp_path, count=2.5), "count is 2.5, but must be int"),
+        (lambda: p5_jax.train(shop.path, tmp_path, "compact"), "must be Recipe or None"),
+        (lambda: p5_jax.prepare("log.csv", tmp_path, quote=False), "Did you mean quotes"),
+    ):
+        with pytest.raises(P5Error, match=message):
+            call()
 
 
 @pytest.mark.parametrize("archive", sorted(STORED.glob("run-format-*")), ids=lambda path: path.name)

@@ -75,7 +75,7 @@ def test_a_run_starts_from_another(trained_run, shop, week_2, tmp_path):
     np.testing.assert_array_equal(child.serving.weights["hidden"], parent.serving.weights["hidden"])
     places = [week_2.items["item_id"].to_pylist().index(item) for item in shop.items["item_id"].to_pylist()]
     np.testing.assert_allclose(
-        child.weights()["items.own"][np.array(places)], parent.weights()["items.own"], atol=1e-4
+        child.weights["items.own"][np.array(places)], parent.weights["items.own"], atol=1e-4
     )
 
     # That run has now learnt week 1's test rows.

@@ -57,6 +57,17 @@ def test_pandas(files, check, change):
     check(*change(*map(pd.read_csv, files)))
 
 
+def test_periods_bands_and_a_header(bench, files):
+    log = pd.read_csv(files[0])
+    log = log.assign(
+        timestamp=pd.to_datetime(log.timestamp, unit="s").dt.to_period("D"),
+        band=pd.cut(log.rating, [0, 2, 5]),
+    )
+    expected = bench.prepare(bench.write("saved.csv", log.to_csv(index=False))).manifest
+    assert bench.prepare(log).manifest == expected
+    assert bench.prepare(log.set_axis(range(5), axis=1), header=",".join(log)).manifest == expected
+
+
 def test_arrow(files, check):
     check(*map(pyarrow.csv.read_csv, files))
 

@@ -106,6 +106,14 @@ def test_logits_agree_and_the_card_generates(name, make_prompter, make_model, tm
     np.testing.assert_allclose(beams.sequences_scores, scores, rtol=1e-4)
     assert len(card["answers"]) == 5
 
+    exact = theirs(**inputs, labels=answers[:1]).logits.softmax(-1)
+    for dtype in (torch.bfloat16, torch.float16):
+        half = transformers.AutoModelForSeq2SeqLM.from_pretrained(
+            tmp_path, trust_remote_code=True, dtype=dtype
+        )
+        rough = half(**inputs, labels=answers[:1]).logits.float().softmax(-1)
+        assert (rough - exact).abs().sum(-1).max() < 0.2
+
 
 @pytest.mark.parametrize("name", ["digits", "tokens"])
 def test_prompts_are_encoded_as_in_training(name, make_prompter, make_model, shop, tmp_path):

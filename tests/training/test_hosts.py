@@ -39,7 +39,7 @@ def test_two_hosts_lose_one_to_a_kill_and_end_as_an_unbroken_run(shop, start, tm
         assert "Stopped by SIGTERM and saved step 10." in process.log.read_text()
 
     whole, broken = (Trained(tmp_path / name, "latest") for name in ("whole", "broken"))
-    assert jax.tree.all(jax.tree.map(np.array_equal, whole.weights(), broken.weights()))
+    assert jax.tree.all(jax.tree.map(np.array_equal, whole.weights, broken.weights))
     first, second = ([line | {"seconds": 0} for line in read_log(x.run.path)] for x in (whole, broken))
     assert first == second and [line["step"] for line in first] == [3, 4, 6, 8, 9, 12]
 

@@ -74,7 +74,7 @@ def terminate(_):
 
 
 def outcome(run):
-    weights = [{k: np.asarray(x).tobytes() for k, x in Trained(run, n).weights().items()} for n in (8, 16)]
+    weights = [{k: np.asarray(x).tobytes() for k, x in Trained(run, n).weights.items()} for n in (8, 16)]
     kept = sorted(path.name for path in (run / "checkpoints").iterdir())
     return [line | {"seconds": 0} for line in read_log(run)], kept, weights
 

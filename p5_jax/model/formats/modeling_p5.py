@@ -66,7 +66,7 @@ class P5Encoder(T5Stack):
         )
 
     def _word_ids(self, tokens: Tensor, real: Tensor) -> Tensor:
-        ids = ((self.starts_word[tokens] | (real.cumsum(1) == 1)) * real).cumsum(1)
+        ids = ((self.starts_word[tokens].bool() | (real.cumsum(1) == 1)) * real).cumsum(1)
         return ids if self.config.end_is_word else ids * (tokens != self.config.eos_token_id)
 
 
@@ -115,7 +115,7 @@ class ItemHead(nn.Module):
         vectors = items[shown] if self.leads is None else items[shown] + self.leads[shown]
         listed = is_item & (ages == 1)  # a list of any length adds at most as much as ten items
         shares = torch.where(listed, (10 / listed.sum(-1, keepdim=True)).clamp(max=1), is_item)
-        pooled = (shares * self.pooling[ages])[:, None] @ vectors
+        pooled = (shares * self.pooling[ages])[:, None].to(vectors.dtype) @ vectors
         query = config.item_scale * functional.normalize(self.query(hidden) + pooled, dim=-1)
         return sum(level(query, items, shown, is_item, ages) for level in self.levels)
 
