@@ -73,6 +73,8 @@ def infer(
         raise P5Error("INPUT_FILE goes with neither SPLIT nor MIXTURE_OR_TASK_NAME.")
     if task and (prompt or allowed_file or excluded_file):
         raise P5Error("A SeqIO task is decoded as free text, so it takes no PROMPT and no list of items.")
+    if task_module and not task:
+        raise P5Error("MIXTURE_OR_TASK_MODULE needs MIXTURE_OR_TASK_NAME.")
     if shard is not None and not 0 <= shard < shards:
         raise P5Error(f"--shard_id must be from 0 to below NUM_SHARDS, which is {shards}.")
     trained = run if isinstance(run, Trained) else Trained(run, checkpoint)
@@ -96,6 +98,8 @@ def infer(
         "allowed": None if job.allowed is None else hashlib.sha256(job.allowed.tobytes()).hexdigest(),
         "settings": [prompt, count, job.hide_seen, sorted(job.ranker.weights)],
     }
+    if of_records and _among_candidates(of_records):
+        identity["among candidates"] = True
     output = Shards(as_path(output_dir), f"{source.name}-{mode}", output_format, shards, identity)
     wanted = range(shards) if shard is None else [shard]
     for number in wanted:
@@ -134,12 +138,16 @@ def _record_prompt(prompter: Prompter, template: Template | None, split: str | N
     return template
 
 
+def _among_candidates(template: Template) -> bool:
+    return Kind.of(template) in (Kind.LIST, Kind.YES_NO)
+
+
 def _records(job: Job, template: Template, split: str | None) -> _Source:
     """Every user after their whole history, or a split's records."""
     prompter = job.ranker.predictor.prompter
     data = prompter.data
     by_user = template.ranks_all_items and job.mode == "predict"
-    listed = Kind.of(template) in (Kind.LIST, Kind.YES_NO)
+    listed = _among_candidates(template)
     if split is not None:
         asked = data.held_out(split)
         asked = asked[prompter.plan.suits(template, asked, split)]

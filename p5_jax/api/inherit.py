@@ -8,11 +8,14 @@ import numpy as np
 from p5_jax.api.trained import Trained
 from p5_jax.data.dataset import Dataset
 from p5_jax.errors import P5Error
+from p5_jax.folders import as_path
 from p5_jax.model.config import T5Config
 from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.templates import Template, load_templates
 from p5_jax.training import carry, serving, setup
+from p5_jax.training.checkpoints import UNLOGGED, Checkpoints, Progress
 from p5_jax.training.config import Recipe
+from p5_jax.training.run import RUN_FILE, Run
 
 _RATES = (
     "dropout_rate",
@@ -27,13 +30,18 @@ _RATES = (
 class Parent:
     def __init__(self, model_dir: str | Path, with_weights: bool = False) -> None:
         self._trained, self._with_weights = Trained(model_dir), with_weights
-        self._run, self._old = self._trained.run, self._trained.prompter
+        self._run, self._old, self._progress = (
+            self._trained.run,
+            self._trained.prompter,
+            self._trained.progress,
+        )
+        self.name = str(model_dir)
 
     @property
     def recipe(self) -> Recipe:
         """Its own, for as many epochs as its best checkpoint took."""
         recipe = self._run.recipe
-        epochs = round(self._trained.progress["examples"] / sum(self._old.plan.rates.values()), 4)
+        epochs = round(self._progress["examples"] / sum(self._old.plan.rates.values()), 4)
         return recipe.changed(steps=None, min_steps=1, epochs=epochs) if epochs else recipe
 
     def templates(self, recipe: Recipe) -> dict[str, Template]:
@@ -42,16 +50,22 @@ class Parent:
         return {**self._old.templates, **load_templates(added)}
 
     def figures(self, recipe: Recipe) -> dict[str, float]:
-        return serving.inherited(self._trained.progress, recipe.training.prior)
+        return serving.inherited(self._progress, recipe.training.prior)
 
     def new_prompter(self, data: Dataset, recipe: Recipe) -> Prompter:
         own = self._run.recipe
-        if (recipe.prompts.item_ids, recipe.training.pretrained) != (
-            own.prompts.item_ids,
-            own.training.pretrained,
+        if (
+            len(
+                {
+                    (x.prompts.item_ids, x.prompts.vocabulary_size, x.training.pretrained)
+                    for x in (recipe, own)
+                }
+            )
+            > 1
         ):
             raise P5Error(
-                f"A run that starts from {self._run.path} keeps its ITEM_IDS and INITIAL_CHECKPOINT_PATH."
+                f"A run that starts from {self._run.path} keeps its ITEM_IDS, INITIAL_CHECKPOINT_PATH "
+                "and vocabulary_size."
             )
         if self._with_weights:
             carry.check_unseen(self._old.data, data)
@@ -67,3 +81,25 @@ class Parent:
             )
         config = dataclasses.replace(self._run.model_config, **rates)
         return carry.model(config, self._trained.weights, self._old, prompter, to_train=True)
+
+
+class _Itself(Parent):
+    """A run with a checkpoint has all that it took, so its parent may train on or move."""
+
+    def __init__(self, run: Run, progress: Progress) -> None:
+        self._run, self._old, self._progress = run, run.prompter, progress
+
+    @property
+    def recipe(self) -> Recipe:
+        return self._run.recipe
+
+
+def parent_of(model_dir: str | Path, initial_run_dir: str | Path, with_weights: bool = False) -> Parent:
+    if (as_path(model_dir) / RUN_FILE).exists():
+        run = Run(model_dir)
+        if run.stored.get("initial_run") == str(initial_run_dir):
+            with Checkpoints(run.checkpoint_folder) as checkpoints:
+                validated = [progress for progress in checkpoints.saved() if UNLOGGED not in progress]
+            if validated:
+                return _Itself(run, validated[-1])
+    return Parent(initial_run_dir, with_weights)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from p5_jax.data.dataset import Dataset
 from p5_jax.evaluation.baselines import Baselines
-from p5_jax.evaluation.predictions import PROMPTS, Predictions
+from p5_jax.evaluation.predictions import PROMPTS, Predictions, check_made_for
 from p5_jax.evaluation.studies import plan_studies
 from p5_jax.evaluation.tables import Json, tables_of
 from p5_jax.folders import as_path
@@ -16,7 +16,9 @@ def score(
     data_dir: str | Path, predictions: str | Path, split: str = "test", field: str | None = None
 ) -> Json:
     data = Dataset(data_dir)
-    rows, given = data.held_out(split), Predictions(as_path(predictions), data, field)
+    rows, path = data.held_out(split), as_path(predictions)
+    check_made_for(path, data, split)
+    given = Predictions(path, data, field)
     prompter = Prompter.build(data, PromptConfig())
     baselines, tables = Baselines(prompter), []
     for name in given.found:

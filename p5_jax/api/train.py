@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from p5_jax import hosts
-from p5_jax.api.inherit import Parent
+from p5_jax.api.inherit import Parent, parent_of
 from p5_jax.arguments import checked
 from p5_jax.data.dataset import Dataset
 from p5_jax.errors import P5Error
@@ -53,7 +53,7 @@ def train(
     """
     if inherit_weights and initial_run_dir is None:
         raise P5Error("INHERIT_WEIGHTS needs INITIAL_RUN_DIR.")
-    parent = None if initial_run_dir is None else Parent(initial_run_dir, inherit_weights)
+    parent = None if initial_run_dir is None else parent_of(model_dir, initial_run_dir, inherit_weights)
     recipe = (recipe or (parent.recipe if parent else recipes.recipe())).with_templates(template_files)
     mesh = make_mesh(recipe.training.mesh)
     parts = _Parts(Dataset(data_dir), as_path(model_dir), recipe, parent, mesh, cache_dirs)
@@ -72,6 +72,7 @@ def train(
             parts.validation,
             lambda: parts.start[1],
             lambda: checks[0](),
+            gin_text,
             profile,
         )
     return parts.run
@@ -100,8 +101,17 @@ class _Parts:
             )
         else:
             check_free(self.path)
+            recipe.check()
             length, _ = self.length, self.validation  # each may refuse the settings
-            Run.create(self.path, recipe, self.start[0], self.prompter, gin_text, length)
+            Run.create(
+                self.path,
+                recipe,
+                self.start[0],
+                self.prompter,
+                gin_text,
+                length,
+                parent.name if parent else None,
+            )
 
     @cached_property
     def run(self) -> Run:

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> None:
     recommender = Recommender(args.run)
     answer = recommender.ask(args.question, prompt=args.prompt, k=args.top)
     parts = Question(recommender.trained.prompter, args.question).parts
-    if "items" in answer and all(isinstance(part, str) for part in parts):
+    if ("items" in answer or answer["family"] == "rating") and all(isinstance(part, str) for part in parts):
         _log.warning("The question names no user or item that the run knows. Write user_ID or item_ID.")
     print(json.dumps(answer, ensure_ascii=False) if args.json else as_text(recommender.trained, answer))
 

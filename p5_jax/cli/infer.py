@@ -14,5 +14,5 @@ def run(args: argparse.Namespace) -> None:
     from p5_jax.api.infer import infer
 
     (options,) = settings.configure(args, "infer.gin", infer)
-    first, *others = infer(**options | {"shard": args.shard_id})
+    first, *others = infer(**{"shard": args.shard_id} | options)
     print(f"The answers are in {first}" + f" and {len(others):,} more shards" * bool(others))

@@ -19,6 +19,7 @@ from p5_jax.errors import P5Error, unknown
 
 SHIPPED = Path(__file__).parent.parent / "configs"
 _PATHS = re.compile(r"(_DIR|_PATH|_FILE|_dir|_file)$")
+_NAMES = re.compile(r"(PROMPTS?|prompts?|families)$")
 _registered: set[Callable[..., Any]] = set()
 
 
@@ -73,6 +74,7 @@ def _parse_file(file: str, base: str) -> None:
     recipes = sorted(f"runs/{path.name}" for path in SHIPPED.glob("runs/*.gin"))
     if base != "train.gin" and file in recipes and not Path(file).exists():
         raise P5Error(f"{file} is a recipe for `p5 train`. A run keeps its own, so leave it out.")
+    gin.add_config_file_search_path(str(Path(file).parent))  # for the files that it includes
     try:
         gin.parse_config_file(file)
     except OSError as error:
@@ -86,7 +88,7 @@ def _binding(flag: str, targets: Sequence[Callable[..., Any]]) -> str:
     name, equals, value = flag.partition("=")
     if not equals:
         raise P5Error(f"Write --gin.{name}=VALUE, with the equals sign.")
-    if not re.fullmatch(r"[\w./]+", name := name.strip()):
+    if not re.fullmatch(r"[\w.]+", name := name.strip()):
         raise P5Error(f"--gin.{name} is not a name that gin can read. Join words with underscores.")
     owner, _, field = name.rpartition(".")
     for target in (target for target in targets if target.__name__ == owner):
@@ -98,7 +100,11 @@ def _binding(flag: str, targets: Sequence[Callable[..., Any]]) -> str:
         if re.fullmatch(r"%[A-Z_]+", value):
             return f"{name} = {value}"
         parsed = value
+    if _NAMES.search(name) and re.fullmatch(r"[\d.,]+", value):
+        parsed = value
     if _PATHS.search(name) and parsed is not None:
+        if not value:  # as an unset shell variable leaves it
+            raise P5Error(f"--gin.{name} is empty. Give a path, or leave it out.")
         # A shell leaves ~ alone after an equals sign.
         parsed = os.path.expanduser(parsed if isinstance(parsed, str) else value)  # noqa: PTH111
     return f"{name} = {parsed!r}"

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def read_recipe(args: argparse.Namespace) -> tuple["Recipe", dict[str, Any]]:
     """The recipe that the flags give, and the other arguments of `train`."""
-    from p5_jax.api.inherit import Parent
+    from p5_jax.api.inherit import parent_of
     from p5_jax.api.train import train
     from p5_jax.model.config import T5Config
     from p5_jax.prompts.config import PromptConfig
@@ -37,9 +37,8 @@ def read_recipe(args: argparse.Namespace) -> tuple["Recipe", dict[str, Any]]:
     )
     rest, model, prompts, training = read()
     if rest["initial_run_dir"]:
-        rest, model, prompts, training = read(
-            inherited=list(vars(Parent(rest["initial_run_dir"]).recipe).values())
-        )
+        parent = parent_of(rest["model_dir"], rest["initial_run_dir"])
+        rest, model, prompts, training = read(inherited=list(vars(parent.recipe).values()))
     return Recipe(T5Config(**model), PromptConfig(**prompts), TrainConfig(**training)), rest
 
 

@@ -19,6 +19,8 @@ def read_items(path: Path) -> list[str]:
         ws, local = Workspace(Path(scratch), Options()), Path(scratch) / f"list-{path.name}"
         with contextlib.closing(ws.db):
             copy(path, local)
+            if not local.read_bytes().strip():
+                return []
             try:
                 return _ids(ws, sources.read_side(ws, local, "item", {}))
             except P5Error as no_table:

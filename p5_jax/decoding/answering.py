@@ -39,6 +39,8 @@ def answer(job: Job, given: Sequence[Mapping[str, Any] | P5Error], template: Tem
                 line["inputs"] = request.texts["inputs"]
         except P5Error as error:
             requests.append(Request())
+            if isinstance(one, Mapping) and isinstance(one.get("id"), str | int):
+                line["id"] = str(one["id"]).encode(errors="replace").decode()
             line["error"] = str(error)
     block = _Block(job, requests, template)
     groups: dict[_Route, list[int]] = collections.defaultdict(list)
@@ -102,6 +104,8 @@ class _Block:
         if listed and template.answer_field == "is_item" and not scoring:
             fields = frozenset(name for name in fields if not needs_item(frozenset([name])))
         request.check(fields, template.id)
+        if scoring and template.answer is Answer.RATING and request.rating is not None:
+            self._prompter.lexicon.scale.check(request.rating)
         if needs_item(fields) and found.item[index] < 0:
             raise P5Error(f"The run's data has no item {request.item_id!r}.")
         if template.answer is Answer.ITEM and not scoring:
@@ -131,6 +135,9 @@ class _Block:
         question = Question(self._prompter, request.texts["inputs"])
         template = self._template or question.nearest_template()
         self._readings[index] = reading = question.read_as(template, request.texts.get("targets"))
+        is_personal = template.input_fields & {"user", "name", "history"} and "review" not in template.fields
+        if request.user_id and is_personal and reading.user < 0 and not reading.history:
+            raise P5Error(f"A free prompt names its own user, in its text: write user_{request.user_id}.")
         return self._free, template, bool(reading.candidates)
 
     def _free(self, template: Template, listed: bool, index: np.ndarray) -> list[Line]:

@@ -49,10 +49,7 @@ class Shards:
 
     def finished(self, shard: int) -> dict[str, int] | None:
         """The shard's counts, if it is done."""
-        mark = self.path(shard, _MARK)
-        stored = (
-            json.loads(mark.read_text("utf-8") or "{}") if mark.exists() and self.path(shard).exists() else {}
-        )
+        stored = mark_of(self.path(shard)) if self.path(shard).exists() else {}
         return stored["counts"] if stored.get("job") == self._identity else None
 
     def write(
@@ -89,6 +86,12 @@ class Shards:
         for path in sorted(self.folder.iterdir(), reverse=True):
             if re.fullmatch(pattern, path.name):
                 path.unlink(missing_ok=True)
+
+
+def mark_of(shard: Path) -> dict[str, Any]:
+    """The "job" and "counts" of a finished shard. T5X's marks are empty."""
+    mark = shard.parent / (shard.name + _MARK)
+    return json.loads(mark.read_text("utf-8") or "{}") if mark.exists() else {}
 
 
 def _write_parquet(file: IO[bytes], blocks: Iterable[list[Line]], schema: pa.Schema) -> None:

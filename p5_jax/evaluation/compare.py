@@ -5,6 +5,7 @@ import csv
 import dataclasses
 import io
 import json
+import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from p5_jax.evaluation import report
 from p5_jax.evaluation.metrics import Figure, Outcomes, bootstrap
 from p5_jax.evaluation.tables import Json, aligned, number, with_margin
 
+_log = logging.getLogger(__name__)
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}"} | {c: "\\" + c for c in "&%$#_{}"}
 
@@ -45,6 +47,9 @@ def compare(folders: Sequence[Path]) -> list[Comparison]:
     for index, (results, _) in enumerate(found):
         if any(results[name] != first[name] for name in ("data_fingerprint", "split")):
             raise P5Error(f"{folders[index]} and {folders[0]} were evaluated on different data or splits.")
+        checkpoints = folders[index] / "checkpoints"
+        if checkpoints.exists() and not (checkpoints / f"checkpoint_{results['step']}").exists():
+            _log.warning(f"{folders[index]} has trained on since its evaluation at step {results['step']:,}.")
         group = groups.setdefault(_settings_but_seed(results), [])
         if _seed(results) in (_seed(found[other][0]) for other in group):
             group = groups[f"again {index}"] = []  # the same seed is another checkpoint, not another sample

@@ -12,6 +12,7 @@ import numpy as np
 from p5_jax.data import columns
 from p5_jax.data.dataset import Dataset
 from p5_jax.decoding.requests import checked_id
+from p5_jax.decoding.shards import mark_of
 from p5_jax.errors import P5Error
 from p5_jax.evaluation.metrics import CUTOFFS, Outcomes, as_number, rating_errors, text_columns
 from p5_jax.evaluation.studies import Study
@@ -137,10 +138,31 @@ def _parsed(text: str) -> dict[str, Any]:
     return {known: value for name, value in line.items() if (known := _NAMES.get(columns.key(name)))}
 
 
+def check_made_for(path: Path, data: Dataset, split: str) -> None:
+    """Refuses `p5 infer`'s answers to an easier question, whose figures would be inflated."""
+    for file in _files(path):
+        job = mark_of(file).get("job", {})
+        if job.get("among candidates"):
+            raise P5Error(f"{file} ranks listed candidates, not all items. `p5 eval` grades such prompts.")
+        saw_targets = (None, "test") if split == "valid" else (None,)
+        if job.get("data") == data.manifest.fingerprint and job["input"] in saw_targets:
+            raise P5Error(
+                f"{file} was made from histories that hold the {split} items. "
+                f"Make it again with `p5 infer --gin.SPLIT={split}`."
+            )
+
+
+def _files(path: Path) -> list[Path]:
+    """In a folder, `p5 infer`'s marks and its MODE=score files are no predictions."""
+    if not path.is_dir():
+        return [path]
+    files = sorted(file for file in path.glob("*.jsonl*") if not file.is_dir())
+    return [file for file in files if file.suffix != ".COMPLETED" and "-score.jsonl-" not in file.name]
+
+
 def _lines(path: Path) -> Iterator[tuple[str, str]]:
     """The lines that are not blank, each with its file and number."""
-    files = sorted(path.glob("*.jsonl*")) if path.is_dir() else [path]
-    for file in (file for file in files if file.suffix != ".COMPLETED" and not file.is_dir()):
+    for file in _files(path):
         with io.TextIOWrapper(file.open("rb"), "utf-8-sig") as stream:
             try:
                 yield from ((f"{file}, line {n}", text) for n, text in enumerate(stream, 1) if text.strip())

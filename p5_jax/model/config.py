@@ -5,6 +5,11 @@ import dataclasses
 from p5_jax.errors import P5Error, unknown
 
 WORD_EMBEDDINGS = ("zeros", "normal", "off")
+DERIVED = (
+    *("vocab_size", "num_items", "item_words", "item_groups", "cluster_size", "item_rows"),
+    *("embedding_gain", "query_gain", "item_word_gain", "item_bias_gain", "embedding_rms"),
+)
+_LEAST = {"width": 1, "heads": 1, "head_size": 1, "mlp_size": 1, "position_buckets": 4, "max_distance": 1}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +57,9 @@ class T5Config:
     end_is_word: bool = True  # False in P5's released models, which give the end mark word id 0
 
     def __post_init__(self) -> None:
+        for name, least in _LEAST.items():
+            if getattr(self, name) < least:
+                raise P5Error(f"T5Config.{name} must be {least} or more.")
         if self.word_embeddings not in WORD_EMBEDDINGS:
             raise unknown("word_embeddings", self.word_embeddings, WORD_EMBEDDINGS)
         if self.dtype not in (dtypes := ("auto", "float32", "bfloat16")):

@@ -71,7 +71,14 @@ class Lexicon:
             size = config.vocabulary_size
             if not set(TEXT_FIELDS) & set(data.columns):
                 size = min(size, _PIECES_WITHOUT_TEXT)
-            tokenizer = Tokenizer.learn(corpus, size)
+            try:
+                tokenizer = Tokenizer.learn(corpus, size)
+            except RuntimeError as error:
+                if "smaller than required_chars" not in str(error):
+                    raise
+                raise P5Error(
+                    f"{size} pieces cannot spell this data. Raise PromptConfig.vocabulary_size."
+                ) from None
         clusters = cluster_items(data) if scheme == "codes" and for_model else None
         return Lexicon(tokenizer, scheme, scale, items, users, clusters)
 

@@ -1,6 +1,7 @@
 """A free question: the users and items that it names, and the trained prompt that it is most like."""
 
 import dataclasses
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -20,13 +21,16 @@ from p5_jax.prompts.tokenizer import EOS
 MOST_CHARACTERS = 100_000
 _PUNCTUATION = ",.;:?!()[]\"'"
 _JOINERS = (",", "->", "and", "or", "then")
+_BEFORE_CANDIDATES = {"from", "among", "between", "list", "options", "candidates"}
 _QUESTION_WORDS = 20  # later words are more likely a review's than the question's
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Mention:
     kind: str  # user or item
     numbers: list[int]  # one user, or a run of items
+    spaced: bool = False  # a run of bare IDs, which needs no commas
+    offered: bool = False  # the words just before it are those that bring in candidates
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Question:
             raise P5Error(f"A question must have from 1 to {MOST_CHARACTERS:,} characters.")
         self._prompter = prompter
         self.parts: list[str | Mention] = []
-        for word in text.split():
+        for word in re.sub(r"(?i),(?=item_)", ", ", text).split():
             self._read(word)
         mentions = [part for part in self.parts if isinstance(part, Mention)]
         self.user = next((mention.numbers[0] for mention in mentions if mention.kind == "user"), None)
@@ -58,14 +62,17 @@ class Question:
     def _read(self, word: str) -> None:
         parts, bare = self.parts, word.strip(_PUNCTUATION)
         last = next((part for part in reversed(parts) if part not in _JOINERS), "")
-        nouns = ("item", "items", *self._prompter.data.manifest.words.values())
+        words = self._prompter.data.manifest.words
+        nouns = ("item", "items", *words.values())
         for kind in ("user", "item"):
             in_list = kind == "item" and isinstance(last, Mention) and last.kind == kind
             labelled = isinstance(last, str) and last.lower() in (("user",) if kind == "user" else nouns)
             # A short number or a plain word is an ID only where the question says so.
             unmistakable = re.search(r"\d", bare) and (len(bare) > 5 or not bare.replace(".", "").isdigit())
-            ids = [bare[len(kind) + 1 :]] if bare.startswith(f"{kind}_") else []
-            found = self._number(kind, ids + [bare] * bool(ids or in_list or labelled or unmistakable))
+            goes_on = in_list and isinstance(last, Mention) and (last.spaced or parts[-1] is not last)
+            ids = [bare[len(kind) + 1 :]] if bare.lower().startswith(f"{kind}_") else []
+            ids += [name[:-2] for name in ids if re.search("['\u2019]s$", name)]
+            found = self._number(kind, ids + [bare] * bool(ids or goes_on or labelled or unmistakable))
             if found is None and (ids or (kind == "user" and labelled and re.search(r"\d", bare))):
                 raise P5Error(f"The run's data has no {kind} {[*ids, bare][0]!r}.")
             if found is None:
@@ -77,7 +84,10 @@ class Question:
             else:
                 if parts and parts[-1] == kind:
                     parts.pop()
-                parts.append(Mention(kind, [found]))
+                spaced = not ids and str(last).lower() not in ("item", words["item"])
+                before = itertools.takewhile(lambda part: isinstance(part, str), parts[:-5:-1])
+                offered = any(str(part).lower() in _BEFORE_CANDIDATES for part in before)
+                parts.append(Mention(kind, [found], spaced, offered))
             parts += re.findall(r"[,.?:!]$", word)
             return
         # Templates space their punctuation off.
@@ -122,28 +132,32 @@ class Question:
             raise P5Error(f"This run learnt no {nearest.family} prompts: {plan.unsupported[nearest.id]}.")
         return nearest
 
+    def _asked(self, template: Template) -> Mention | None:
+        """The candidates, or the item that is asked about: the last list that looks like them."""
+        if "candidates" in template.input_fields:
+            return max(self._lists[::-1], key=lambda one: one.offered, default=None)
+        if template.input_fields & {"item", "item_number"}:
+            return max(self._lists[::-1], key=lambda one: len(one.numbers) == 1, default=None)
+        return None
+
     def _fits(self, template: Template) -> bool:
         fields, lists = template.input_fields, len(self._lists)
-        if "candidates" in fields and not (lists and len(self._lists[-1].numbers) > 1):
+        if "candidates" in fields and not ((asked := self._asked(template)) and len(asked.numbers) > 1):
             return False
         needed = bool(fields & {"candidates", "item", "item_number"})
         if "history" in fields:
-            return lists == needed + 1 or (lists == needed and self.user is not None)
+            return lists > needed or (lists == needed and self.user is not None)
         one_item = lists == 1 and ("candidates" in fields or len(self._lists[0].numbers) == 1)
         return one_item if needed else lists == 0 or (one_item and template.answer is not Answer.ITEM)
 
     def read_as(self, template: Template, target: str | None = None) -> Reading:
         """The question's own words. If it needs a history and lists none, the user's is added at the end."""
-        prompter, fields, lists, parts = (
-            self._prompter,
-            template.input_fields,
-            list(self._lists),
-            list(self.parts),
-        )
-        asked = lists.pop() if lists and fields & {"candidates", "item", "item_number"} else None
-        candidates = asked if "candidates" in fields else None
-        history = lists[0] if lists and "history" in fields else None
-        if "history" in fields and history is None and self.user is not None:
+        prompter, fields, asked = self._prompter, template.input_fields, self._asked(template)
+        parts, candidates, history = list(self.parts), asked if "candidates" in fields else None, None
+        if "history" in fields and (lists := [one for one in self._lists if one is not asked]):
+            history = Mention("item", [item for one in lists for item in one.numbers])
+            parts = [history if part is lists[0] else part for part in parts if part not in lists[1:]]
+        elif "history" in fields and self.user is not None:
             own = prompter.sampler.futures(np.array([self.user])).history
             parts.append(history := Mention("item", own.tolist()[0]))
         pieces, ages = [], []
@@ -165,7 +179,8 @@ class Question:
             raise P5Error(
                 f"The question has {tokens.lengths[0]:,} tokens; the most is {prompter.longest_prompt:,}."
             )
-        user, item = -1 if self.user is None else self.user, self._lists[-1].numbers[0] if self._lists else -1
+        user = -1 if self.user is None else self.user
+        item = (asked or self._lists[-1]).numbers[0] if self._lists else -1
         leanings = prompter.leanings(template, np.array([user]), np.array([item]))
         prompts = examples.encoder_features(
             prompter.lexicon, tokens, np.pad(Ragged.join(ages).values, (0, 1)), leanings
@@ -176,6 +191,11 @@ class Question:
 
     def _answer(self, template: Template, text: str) -> list[int]:
         fields = self._prompter.fields
+        if template.answer is Answer.RATING and re.fullmatch(r"-?\d+(\.\d*)?", text.strip()):
+            scale, field = self._prompter.lexicon.scale, template.target_fields[0]
+            scale.check(float(text))
+            place = scale.nearest(np.array([float(text)]), fields.is_noisy(field))[0]
+            return [*fields.table(field).row(place).tolist(), EOS]
         if template.answer is not Answer.ITEM:
             return [*fields.encode([text]).tolist()[0], EOS]
         if (item := self._number("item", [text.strip(), text.strip().removeprefix("item_")])) is None:

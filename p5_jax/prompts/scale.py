@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from p5_jax.errors import P5Error
 from p5_jax.prompts import draws
 
 _MOST_LEVELS = 21
@@ -20,6 +21,12 @@ class Scale:
         if len(levels) > _MOST_LEVELS:
             levels = np.linspace(levels[0], levels[-1], _MOST_LEVELS)
         return Scale(tuple(levels.tolist()))
+
+    def check(self, rating: float) -> None:
+        if not self.levels[0] <= rating <= self.levels[-1]:
+            raise P5Error(
+                f"The rating {rating:g} is off the scale, {self.levels[0]:g} to {self.levels[-1]:g}."
+            )
 
     def liked(self, ratings: np.ndarray) -> np.ndarray:
         """At least three quarters of the way up the scale: 4 of 1 to 5."""

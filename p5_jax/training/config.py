@@ -6,7 +6,7 @@ from typing import Any
 
 from p5_jax.arguments import keywords
 from p5_jax.errors import P5Error, unknown
-from p5_jax.model.config import T5Config
+from p5_jax.model.config import DERIVED, T5Config
 from p5_jax.prompts.config import PromptConfig
 
 FEEDS = ("direct", "seqio")
@@ -88,6 +88,17 @@ class Recipe:
             own = {setting: x for setting, x in settings.items() if owners[setting] == name}
             parts[name] = dataclasses.replace(part, **keywords(type(part), own))
         return Recipe(**parts)
+
+    def check(self) -> None:
+        """Refuses what a new run cannot use. Stored runs open without it."""
+        model, prompts = self.model, self.prompts
+        for name in DERIVED:
+            if getattr(model, name) != getattr(T5Config, name):
+                raise P5Error(f"T5Config.{name} follows from the data and the weights, and cannot be set.")
+        if not (0 <= prompts.word_dropout <= 1 and 0 <= prompts.word_noise <= 1):
+            raise P5Error("PromptConfig.word_dropout and word_noise are shares, from 0 to 1.")
+        if self.training.weight_decay < 0:
+            raise P5Error("TrainConfig.weight_decay cannot be negative.")
 
     def with_templates(self, files: Sequence[str]) -> "Recipe":
         return self.changed(templates=(*self.prompts.templates, *files))

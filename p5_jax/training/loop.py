@@ -32,6 +32,7 @@ def run_training(
     validate: Validation,
     given_weights: Callable[[], Mapping[str, np.ndarray]],
     check_lock: Callable[[], None],
+    gin_text: str,
     profile: bool = False,
 ) -> None:
     """Trains from the run's latest checkpoint, or from the start, up to the trainer's last step."""
@@ -49,6 +50,7 @@ def run_training(
             _log.info(f"Nothing to do: this run finished at step {start['step']:,}.")
             return
         memory.fit(trainer, rows, feed.widths)
+        hosts.on_lead(lambda: run.record(config, gin_text))
         share = trainer.share(rows)
         own = feeding.own_batches(feed, rows, start["step"], share)
         batches = enter(feeding.ahead(own, 4 * len(share.rows) * sum(feed.widths.values())))

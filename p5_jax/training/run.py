@@ -9,7 +9,7 @@ from typing import Any
 
 from p5_jax.data.dataset import INTERACTIONS, ITEMS, MANIFEST, USERS, Dataset
 from p5_jax.errors import P5Error
-from p5_jax.folders import as_path, copy, new_folder
+from p5_jax.folders import as_path, copy, new_folder, replacing
 from p5_jax.model.config import T5Config
 from p5_jax.priors.neighbours import Neighbours, neighbours_of
 from p5_jax.prompts.config import PromptConfig
@@ -20,7 +20,7 @@ from p5_jax.training.config import Recipe, TrainConfig
 from p5_jax.training.feeding import Length
 
 FORMAT_VERSION = 2
-RUN_FILE, _NEIGHBOURS_FILE = "run.json", "neighbours.npz"
+RUN_FILE, _GIN_FILE, _NEIGHBOURS_FILE = "run.json", "config.gin", "neighbours.npz"
 # Settings that may differ when a run is resumed.
 _FREE = (
     "steps",
@@ -60,6 +60,7 @@ class Run:
         prompter: Prompter,
         gin_text: str,
         length: Length | None = None,
+        initial_run: str | None = None,
     ) -> "Run":
         data = prompter.data
         stored = {
@@ -69,6 +70,7 @@ class Run:
             "model": dataclasses.asdict(model),
             "templates": [dataclasses.asdict(template) for template in prompter.templates.values()],
             "length": length and dataclasses.asdict(length),
+            "initial_run": initial_run,
         }
         with new_folder(path) as folder:
             (folder / "checkpoints").mkdir()
@@ -81,8 +83,19 @@ class Run:
                     neighbours_of(data).save(file)
             (folder / RUN_FILE).write_text(json.dumps(stored, indent=1), "utf-8")
             if gin_text:
-                (folder / "config.gin").write_text(gin_text, "utf-8")
+                (folder / _GIN_FILE).write_text(gin_text, "utf-8")
         return Run(path)
+
+    def record(self, config: TrainConfig, gin_text: str) -> None:
+        """Stores the settings that it now goes on with, such as more steps."""
+        stored = self.stored["recipe"]["training"]
+        now = json.loads(json.dumps(stored | {name: getattr(config, name) for name in _FREE}))
+        if now != stored:
+            stored |= now
+            for name, text in ((_GIN_FILE, gin_text), (RUN_FILE, json.dumps(self.stored, indent=1))):
+                if text:
+                    with replacing(self.path / name) as file:
+                        file.write(text.encode())
 
     @cached_property
     def prompter(self) -> Prompter:
@@ -106,7 +119,8 @@ class Run:
         stored = dataclasses.asdict(self.recipe)
         for section, settings in json.loads(json.dumps(dataclasses.asdict(recipe))).items():
             for name, value in settings.items():
-                if name not in _FREE and value != (old := json.loads(json.dumps(stored[section][name]))):
+                old = json.loads(json.dumps(stored[section][name]))
+                if name not in (*_FREE, "templates") and value != old:  # those go by their content
                     raise P5Error(
                         f"{self.path} holds another run: its {name} is {old!r}, not {value!r}. {advice}"
                     )

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from p5_jax.api.infer import infer
+from p5_jax.api.score import score
 from p5_jax.api.trained import Trained
 from p5_jax.decoding.job import Job
 from p5_jax.errors import P5Error
@@ -69,7 +70,7 @@ def test_every_line_of_a_file_gets_an_answer_or_a_reason(trained, shop, tmp_path
         {"history": items[:3], "candidates": [items[9], items[5], "gone", items[5]]},
         {"user_id": "nobody", "exclude": [items[shop.popularity.argmax()]]},
         "not json",
-        {"user_id": user, "exlude": []},
+        {"user_id": user, "exlude": [], "id": "k"},
         {"inputs": f"How many stars will user_{user} give item_{items[0]}?"},
         {"history": "P0001"},
     ]
@@ -84,6 +85,7 @@ def test_every_line_of_a_file_gets_an_answer_or_a_reason(trained, shop, tmp_path
     counts = shop.popularity[[items.index(item) for item in stranger["items"]]]
     assert counts.tolist() == sorted(shop.popularity)[-2:-12:-1]
     assert "not JSON" in broken["error"] and "Did you mean exclude" in misspelt["error"]
+    assert misspelt["id"] == "k"
     assert 1 <= free["prediction"] <= 5 and "must be a list" in no_list["error"]
     assert any("3 of 8 lines could not be answered" in text for text in caplog.records)
     table = pq.read_table(infer(trained, tmp_path / "out", input_file=file, output_format="parquet")[0])
@@ -124,6 +126,27 @@ def test_score_mode_gives_the_targets_log_probability(trained, shop, tmp_path):
     assert 0.8 < chances.sum() < 1 and lacking["error"] == "Prompt 4-2 needs rating."
     predicted = read(infer(trained, tmp_path, input_file=file, prompt="4-2"))[-1]["prediction"]
     assert predicted == pytest.approx(chances @ np.arange(1, 6) / chances.sum(), abs=0.05)
+
+
+def test_a_user_beside_a_free_prompt_is_not_ignored(trained, shop, tmp_path):
+    request = {"user_id": shop.users["user_id"][0].as_py(), "inputs": "Which item comes next?"}
+    file, nothing = write(tmp_path / "in.jsonl", [request]), write(tmp_path / "none.txt", [])
+    (line,) = read(infer(trained, tmp_path, input_file=file, excluded_file=nothing))
+    assert "names its own user" in line["error"]
+
+
+@pytest.mark.parametrize(
+    ("options", "split", "message"),
+    [
+        ({"split": "test", "prompt": "5-9"}, "test", "ranks listed candidates"),
+        ({"split": "test"}, "valid", "hold the valid items"),
+        ({}, "test", "hold the test items"),
+    ],
+)
+def test_answers_to_an_easier_question_are_not_scored(trained, shop, tmp_path, options, split, message):
+    infer(trained, tmp_path, **options)
+    with pytest.raises(P5Error, match=message):
+        score(shop.path, tmp_path, split)
 
 
 def test_a_seqio_task_is_decoded_and_scored(trained, shop, tmp_path):

@@ -1,6 +1,7 @@
 """A shop that trains on week 1, serves week 2's histories, and then trains again."""
 
 import json
+import shutil
 
 import numpy as np
 import pyarrow as pa
@@ -58,7 +59,7 @@ def test_a_run_starts_from_another(trained_run, shop, week_2, tmp_path):
     flags = {
         "DATA_DIR": week_2.path,
         "MODEL_DIR": run,
-        "INITIAL_RUN_DIR": trained_run,
+        "INITIAL_RUN_DIR": shutil.copytree(trained_run, tmp_path / "parent"),
         "INHERIT_WEIGHTS": True,
     }
     flags |= {"TRAIN_STEPS": 1, "LEARNING_RATE": 1e-6}
@@ -77,6 +78,13 @@ def test_a_run_starts_from_another(trained_run, shop, week_2, tmp_path):
     np.testing.assert_allclose(
         child.weights["items.own"][np.array(places)], parent.weights["items.own"], atol=1e-4
     )
+
+    # It goes on without its parent, and remembers how far it is to go.
+    shutil.rmtree(tmp_path / "parent")
+    assert main(["train", f"--gin_file={run}/config.gin", "--gin.TRAIN_STEPS=2"]) == 0
+    child = Trained(run)
+    assert child.step == child.run.recipe.training.steps == 2 and child.serving.gains == parent.serving.gains
+    assert "TRAIN_STEPS = 2" in (run / "config.gin").read_text()
 
     # That run has now learnt week 1's test rows.
     with pytest.raises(P5Error, match="trained on 160 of the rows"):

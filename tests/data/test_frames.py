@@ -61,7 +61,7 @@ def test_periods_bands_and_a_header(bench, files):
     log = pd.read_csv(files[0])
     log = log.assign(
         timestamp=pd.to_datetime(log.timestamp, unit="s").dt.to_period("D"),
-        band=pd.cut(log.rating, [0, 2, 5]),
+        band=pd.cut(log.rating, [0, 2.5, 5]),
     )
     expected = bench.prepare(bench.write("saved.csv", log.to_csv(index=False))).manifest
     assert bench.prepare(log).manifest == expected
