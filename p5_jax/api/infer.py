@@ -33,6 +33,7 @@ _COUNTS = {
     "unknown_user": "name a user that the data lacks",
     "unknown_items": "name items that the data lacks",
     "fallback": "have no known history and got the most popular items",
+    "empty": "list no item, since HIDE_SEEN, the filters or the candidates leave none",
     "error": "could not be answered, and say why",
 }
 
@@ -84,7 +85,8 @@ def infer(
             check_unseen(trained.run.prompter.data, trained.prompter.data)
     template = trained.template(prompt) if prompt else None
     of_records = None if input_file or task else _record_prompt(trained.prompter, template, split, mode)
-    job = trained.job(count, hide_seen, prior, _listed(allowed_file), _listed(excluded_file), mode)
+    allowed, excluded = (_listed(file, trained.prompter.data) for file in (allowed_file, excluded_file))
+    job = trained.job(count, hide_seen, prior, allowed, excluded, mode)
     if of_records:
         source = _records(job, of_records, split)
     elif input_file:
@@ -227,9 +229,9 @@ def _answer_columns(job: Job, template: Template, listed: bool) -> dict[str, pa.
     return {name: COLUMNS[name] for name in names}
 
 
-def _listed(file: str | Path | None) -> Sequence[str] | None:
+def _listed(file: str | Path | None, data: Dataset) -> Sequence[str] | None:
     if file is None:
         return None
     from p5_jax.data.lists import read_items  # loads DuckDB
 
-    return read_items(as_path(file))
+    return read_items(as_path(file), data)

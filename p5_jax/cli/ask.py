@@ -21,13 +21,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from p5_jax.api.recommender import Recommender
-    from p5_jax.prompts.question import Question
+    from p5_jax.decoding.requests import needs_item
+    from p5_jax.prompts.question import Mention, Question
 
     recommender = Recommender(args.run)
     answer = recommender.ask(args.question, prompt=args.prompt, k=args.top)
     parts = Question(recommender.trained.prompter, args.question).parts
     if ("items" in answer or answer["family"] == "rating") and all(isinstance(part, str) for part in parts):
         _log.warning("The question names no user or item that the run knows. Write user_ID or item_ID.")
+    elif needs_item(recommender.trained.template(answer["prompt"]).input_fields) and not any(
+        isinstance(part, Mention) and part.kind == "item" for part in parts
+    ):
+        _log.warning("The question names no item that the run knows. Write item_ID.")
     print(json.dumps(answer, ensure_ascii=False) if args.json else as_text(recommender.trained, answer))
 
 
@@ -35,7 +40,9 @@ def as_text(trained: "Trained", answer: dict[str, Any]) -> str:
     from p5_jax.data.matching import numbers
     from p5_jax.evaluation.tables import aligned
 
-    if "items" in answer:
+    if answer.get("items") == []:
+        body = "No item is left: the history holds them all."
+    elif "items" in answer:
         data = trained.prompter.data
         rows = data.items.take(numbers(data, "item", answer["items"])).to_pylist()
         scored = zip(rows, answer["scores"], strict=True)

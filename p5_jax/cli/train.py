@@ -56,4 +56,5 @@ def run(args: argparse.Namespace) -> None:
     profile = rest.pop("profile", False) or args.profile
     trained = train(recipe=recipe, gin_text=settings.text(), cache_dirs=cache_dirs, profile=profile, **rest)
     if hosts.is_lead():
-        print(f"{trained.path} is trained. Next: p5 eval --gin.MODEL_DIR={trained.path}")
+        then = "eval" if trained.prompter.data.manifest.counts["test"] else "infer --gin.INFER_OUTPUT_DIR=OUT"
+        print(f"{trained.path} is trained. Next: p5 {then} --gin.MODEL_DIR={trained.path}")

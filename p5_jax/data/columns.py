@@ -122,6 +122,9 @@ def match_log(header: Sequence[str], kind: Format, named: Mapping[str, str]) -> 
             raise P5Error(f"The time could be {' or '.join(dated)}. Choose with --column time=NAME.")
         if dated:
             found["time"] = dated[0]
+    if "time" not in named and (date := key(found.get("time", ""))).endswith("date"):
+        clock = date.removesuffix("date") + "time"  # which the log then joins to its date
+        found["time"] = next((name for name in header if key(name) == clock), found["time"])
     unsure = key(found.get("title", "")) == "title" and "title" not in named
     if unsure and "review" in found and "summary" not in found:
         name = found["title"]

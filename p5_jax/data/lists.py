@@ -6,6 +6,8 @@ import tempfile
 from pathlib import Path
 
 from p5_jax.data import columns, readers, sources
+from p5_jax.data.dataset import Dataset
+from p5_jax.data.matching import numbers
 from p5_jax.data.options import Options
 from p5_jax.data.table import Table
 from p5_jax.data.workspace import Workspace
@@ -13,23 +15,33 @@ from p5_jax.errors import P5Error
 from p5_jax.folders import copy
 
 
-def read_items(path: Path) -> list[str]:
+def read_items(path: Path, data: Dataset) -> list[str]:
     """The IDs in any table that `--items` would take, or in a file of one ID a line."""
     with tempfile.TemporaryDirectory(prefix="p5-") as scratch:
         ws, local = Workspace(Path(scratch), Options()), Path(scratch) / f"list-{path.name}"
         with contextlib.closing(ws.db):
             copy(path, local)
-            if not local.read_bytes().strip():
-                return []
             try:
-                return _ids(ws, sources.read_side(ws, local, "item", {}))
+                table = sources.read_side(ws, local, "item", {})
+                return _ids(ws, table) if len(table.header) > 1 else _lines(ws, local, data)
             except P5Error as no_table:
                 with contextlib.suppress(P5Error):
-                    ids = _ids(ws, readers.read(ws, local, lambda _: [], ["item"]))
-                    if 2 * sum(bool(re.search("[,;\t]", line)) for line in ids) < len(ids):
-                        return ids
+                    return _lines(ws, local, data)
+                if str(no_table).endswith("has no rows."):
+                    return []
                 reason = re.sub("Pass --column.*", "Name it item_id.", str(no_table))
+                reason = re.sub(r",? or pass --[\w-]+.*", ".", reason)
                 raise P5Error(reason.replace(str(local), str(path))) from None
+
+
+def _lines(ws: Workspace, path: Path, data: Dataset) -> list[str]:
+    """Any line could be an ID, even `game`, so a column's name is passed over only if no item has it."""
+    ids = [line.rstrip(",;") for line in _ids(ws, readers.read(ws, path, lambda _: [], ["item"]))]
+    if 2 * sum(bool(re.search("[,;\t]", line)) for line in ids) >= len(ids):
+        raise P5Error("There is no column of item IDs.")
+    unknown = [name for name, number in zip(ids, numbers(data, "item", ids), strict=True) if number < 0]
+    headings = {"", *(name for name in unknown[:50] if columns.key(name) in columns.ITEMS["item"])}
+    return [name for name in ids if name not in headings]
 
 
 def _ids(ws: Workspace, table: Table) -> list[str]:

@@ -22,8 +22,8 @@ def build(ws: Workspace, table: Table, fields: Mapping[str, str]) -> None:
         field: table.cell(fields[field]) for field in ("user", "item", "time", "rating") if field in fields
     }
     text = {field: values.present(cells[field]) for field in ("time", "rating") if field in cells}
-    if key(fields.get("time", "")) == "time":
-        text["time"] = _with_date(ws, table, text["time"])
+    if (name := key(fields.get("time", ""))).endswith("time"):
+        text["time"] = _with_date(ws, table, text["time"], name.removesuffix("time"))
     time = values.time(ws, table, text["time"]) if "time" in text else "NULL"
     rating = values.rating(text["rating"]) if "rating" in text else "NULL"
     everything = [table.cell(name) for name in table.header]
@@ -52,10 +52,11 @@ def build(ws: Workspace, table: Table, fields: Mapping[str, str]) -> None:
     ws.run(f"DELETE FROM log WHERE fault IS NOT NULL; ALTER TABLE log DROP fault; DROP TABLE {table.name}")
 
 
-def _with_date(ws: Workspace, table: Table, time: str) -> str:
+def _with_date(ws: Workspace, table: Table, time: str, prefix: str) -> str:
     """Puts the date column, if there is one, before a time that is only a time of day."""
-    dates = [name for name in table.header if key(name).endswith("date")]
-    dates = [name for name in dates if key(name) == "date"] or dates
+    dates = [name for name in table.header if key(name) == f"{prefix}date"]
+    if not (dates or prefix):
+        dates = [name for name in table.header if key(name).endswith("date")]
     if len(dates) != 1:
         return time
     # A short number beside a date (930, or a duration) is joined too, and so refused: alone it would

@@ -64,7 +64,10 @@ def _draw_parts(ws: Workspace) -> None:
 def _note_times(ws: Workspace) -> None:
     [(untimed, first, last)] = ws.rows("SELECT count(*) - count(time), min(time), max(time) FROM log")
     if last is None:
-        ws.notes.append("The log has no times, so each user's rows are taken to be oldest first.")
+        ws.notes.append(
+            "The log has no times, so each user's rows are taken to be oldest first, and each is a basket. "
+            "A rising order number serves as a time: --column time=NAME."
+        )
         return
     if untimed:
         ws.notes.append(f"{untimed:,} rows have no time. They open their users' histories, in file order.")

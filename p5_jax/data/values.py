@@ -43,16 +43,17 @@ def time(ws: Workspace, table: Table, cell: str) -> str:
     number = rf"regexp_full_match({cell}, '-?\d+([.,]\d+)?')"
     compact = rf"regexp_full_match({cell}, '(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{{4}}|\d{{6}})?')"
     [(has_words, all_compact)] = ws.rows(
-        f"SELECT bool_or(NOT {number}), bool_and({compact}) FROM {table.name}"
+        f"""SELECT bool_or(NOT {number}), bool_and({compact} OR NOT {number} OR trim({cell}, '0') = '')
+                   AND bool_or({compact}) FROM {table.name}"""
     )
-    if all_compact:
-        return f"try(epoch_ns(try_strptime(rpad({cell}, 14, '0'), '%Y%m%d%H%M%S')))"
+    as_date = f"try(epoch_ns(try_strptime(rpad({cell}, 14, '0'), '%Y%m%d%H%M%S')))"
+    numeric = as_date if all_compact else _epoch(cell)
     if not has_words:
-        return _epoch(cell)
+        return numeric
     year_first = f"coalesce({iso_time(cell)}, {_spelt(ws, table, cell, ['%Y %m %d'])})"
     year_last = _spelt(ws, table, cell, [*_NAMED_MONTHS, *_day_and_month(ws, table, cell)])
     return rf"""CASE WHEN regexp_matches({cell}, '^\d{{4}}[-/]|^\d{{4}}\.\d+\.') THEN {year_first}
-                     WHEN {number} THEN {_epoch(cell)} ELSE {year_last} END"""
+                     WHEN {number} THEN {numeric} ELSE {year_last} END"""
 
 
 def _spelt(ws: Workspace, table: Table, cell: str, dates: list[str]) -> str:

@@ -62,6 +62,7 @@ class Shards:
             counts.update(
                 ["lines"] * len(block) + [name for line in block for name in _COUNTED if name in line]
             )
+            counts.update("empty" for line in block if line.get("items") == [])
             return block
 
         self.path(shard, _MARK).unlink(missing_ok=True)

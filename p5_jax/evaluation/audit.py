@@ -21,7 +21,8 @@ def audit(prompter: Prompter) -> dict[str, Any]:
     found: dict[str, Any] = {"item_ids": scheme, "leaking": scheme == "given", "split": data.manifest.split}
     if not len(test):
         return found
-    found["tied_in_time"] = float(data.ties_previous[test].mean()) if "timestamp" in data.columns else None
+    tied = data.ties_previous[test] & (data.history_end[test] == test)  # with an item that the model sees
+    found["tied_in_time"] = float(tied.mean()) if "timestamp" in data.columns else None
     pairs = data.user.astype(np.int64) * data.num_items + data.item
     held_out = np.sort(pairs[data.split != TRAIN])
     found["held_out_pairs_in_training"] = {

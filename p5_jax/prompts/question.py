@@ -72,6 +72,9 @@ class Question:
             goes_on = in_list and isinstance(last, Mention) and (last.spaced or parts[-1] is not last)
             ids = [bare[len(kind) + 1 :]] if bare.lower().startswith(f"{kind}_") else []
             ids += [name[:-2] for name in ids if re.search("['\u2019]s$", name)]
+            if ids:  # the punctuation may be the ID's own
+                whole = word.lstrip(_PUNCTUATION)
+                ids += [whole[len(kind) + 1 : end] for end in range(len(bare) + 1, len(whole) + 1)[:4]]
             found = self._number(kind, ids + [bare] * bool(ids or goes_on or labelled or unmistakable))
             if found is None and (ids or (kind == "user" and labelled and re.search(r"\d", bare))):
                 raise P5Error(f"The run's data has no {kind} {[*ids, bare][0]!r}.")

@@ -56,7 +56,7 @@ def check_unseen(old: Dataset, new: Dataset) -> None:
     if leaks := (seen & held_out & (visits > still_trained)[place]).sum():
         raise P5Error(
             f"The run was trained on {leaks:,} of the rows that {new.path} holds out. "
-            "Prepare it with --split none, or start from a run that has not seen them."
+            "Use a run that has not seen them, or hold nothing out: --split none, and no SPLIT."
         )
 
 

@@ -162,6 +162,7 @@ def test_an_unfinished_run_says_so(p5, shop, trained_run):
 def test_a_question_about_nobody_known_says_so(p5, trained_run):
     status, output = p5("ask", trained_run, "Which item comes next for Ann?")
     assert status == 0 and "names no user or item that the run knows" in output
+    assert "names no item" in p5("ask", trained_run, "How many stars will user_U0001 give item 999?")[1]
     status, output = p5("ask", trained_run, "Which item comes next for user 9999?")
     assert status == 2 and "has no user '9999'" in output
 

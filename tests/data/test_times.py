@@ -79,6 +79,20 @@ def test_separate_date_and_time_columns_are_joined(bench):
     assert "'2024-03-25 930' as a time" in bench.refusal("user,item,date,time\nu,a,2024-03-25,930\n")
 
 
+def test_a_named_time_joins_its_own_date_only(bench):
+    for header in ("Order Date,Order Time", "event_date,event_time"):
+        data = bench.log(f"user,item,{header}\nu,b,2024-03-25,12:00\nu,a,2024-03-25,\n")
+        assert data.history("u", "timestamp") == [MIDNIGHT, NOON]
+    data = bench.log("user,item,birth_date,event_time\nu,a,1990-01-01,\nu,b,1990-01-01,2024-03-25\n")
+    assert data.history("u", "timestamp") == [None, MIDNIGHT]
+
+
+def test_compact_dates_stay_dates_among_other_cells(bench):
+    assert bench.log(log("2024-03-25 12:00", "20240325")).history("u", "timestamp") == [MIDNIGHT, NOON]
+    data = bench.log(log("20240325", "00000000", "Total"), skip_bad_rows=True)
+    assert data.history("u", "timestamp") == [MIDNIGHT]
+
+
 def test_the_time_column_is_guessed_only_when_there_is_one_candidate(bench):
     assert bench.log("user,item,viewed_at\nu,b,2\nu,a,1\n").history("u") == ["a", "b"]
     assert "--column time=" in bench.refusal("user,item,ship_date,InvoiceDate\nu,a,1,2\n")
