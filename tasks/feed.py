@@ -44,6 +44,7 @@ class SeqioFeed:
         seqio.add_global_cache_dirs(cache_dirs or ())
         mixture = find_tasks(prompter, seed, name, module)
         self._tasks = seqio.get_subtasks(mixture)
+        self.tasks = [task.name for task in self._tasks]
         for task in self._tasks:
             if "train" not in task.splits:
                 raise P5Error(f"The task {task.name} has no train split.")

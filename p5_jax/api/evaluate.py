@@ -42,6 +42,8 @@ def evaluate(
     source = prompter = trained.prompter
     if isinstance(users, int) and users < 1:
         raise P5Error("EVAL_USERS must be 1 or more, or 'all'.")
+    if transfer_dir is not None and split != "test":
+        raise P5Error("TRANSFER_DATA_DIR takes no SPLIT: all of its shared users' records are evaluated.")
     named = [source.template(prompt) for prompt in dict.fromkeys(prompts or ())]
     if transfer_dir is None:
         rows = source.data.held_out(split)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,10 @@ class Parent:
             self._trained.prompter,
             self._trained.progress,
         )
-        self.name = str(model_dir)
+        self.origin: dict[str, Any] = {
+            "path": str(as_path(model_dir)),
+            "templates": self._run.recipe.prompts.templates,
+        }
 
     @property
     def recipe(self) -> Recipe:
@@ -46,7 +50,7 @@ class Parent:
 
     def templates(self, recipe: Recipe) -> dict[str, Template]:
         """Those that it stores, whose files may be gone, and any that `recipe` adds."""
-        added = [file for file in recipe.prompts.templates if file not in self._run.recipe.prompts.templates]
+        added = [file for file in recipe.prompts.templates if file not in self.origin["templates"]]
         return {**self._old.templates, **load_templates(added)}
 
     def figures(self, recipe: Recipe) -> dict[str, float]:
@@ -88,6 +92,7 @@ class _Itself(Parent):
 
     def __init__(self, run: Run, progress: Progress) -> None:
         self._run, self._old, self._progress = run, run.prompter, progress
+        self.origin = run.stored["initial_run"]
 
     @property
     def recipe(self) -> Recipe:
@@ -97,7 +102,7 @@ class _Itself(Parent):
 def parent_of(model_dir: str | Path, initial_run_dir: str | Path, with_weights: bool = False) -> Parent:
     if (as_path(model_dir) / RUN_FILE).exists():
         run = Run(model_dir)
-        if run.stored.get("initial_run") == str(initial_run_dir):
+        if (run.stored.get("initial_run") or {}).get("path") == str(as_path(initial_run_dir)):
             with Checkpoints(run.checkpoint_folder) as checkpoints:
                 validated = [progress for progress in checkpoints.saved() if UNLOGGED not in progress]
             if validated:

@@ -17,8 +17,7 @@ def score(
 ) -> Json:
     data = Dataset(data_dir)
     rows, path = data.held_out(split), as_path(predictions)
-    check_made_for(path, data, split)
-    given = Predictions(path, data, field)
+    doubts, given = check_made_for(path, data, split), Predictions(path, data, field)
     prompter = Prompter.build(data, PromptConfig())
     baselines, tables = Baselines(prompter), []
     for name in given.found:
@@ -27,6 +26,6 @@ def score(
     return {
         "split": split,
         "data_fingerprint": data.manifest.fingerprint,
-        "notes": given.notes,
+        "notes": doubts + given.notes,
         "tables": [table.to_json(lambda _: "predictions") for table in tables],
     }

@@ -22,6 +22,7 @@ from p5_jax.model.sharding import make_mesh, row_shards
 from p5_jax.model.weights import Skeleton
 from p5_jax.prompts.feed import DirectFeed
 from p5_jax.prompts.fill import Prompter
+from p5_jax.prompts.plan import task_name
 from p5_jax.prompts.templates import load_templates
 from p5_jax.training import loop, recipes, setup
 from p5_jax.training.config import Recipe
@@ -101,7 +102,7 @@ class _Parts:
             )
         else:
             check_free(self.path)
-            recipe.check()
+            recipe.check(parent.recipe.model if parent else None)
             length, _ = self.length, self.validation  # each may refuse the settings
             Run.create(
                 self.path,
@@ -110,7 +111,7 @@ class _Parts:
                 self.prompter,
                 gin_text,
                 length,
-                parent.name if parent else None,
+                parent.origin if parent else None,
             )
 
     @cached_property
@@ -135,7 +136,13 @@ class _Parts:
         from p5_jax.tasks.feed import SeqioFeed  # loads TensorFlow
 
         cache_dirs = self.cache_dirs if config.use_cached else None
-        return SeqioFeed(self.prompter, config.seed, config.mixture, config.mixture_module, cache_dirs)
+        feed = SeqioFeed(self.prompter, config.seed, config.mixture, config.mixture_module, cache_dirs)
+        if absent := [family for family in self.prompter.plan.rates if task_name(family) not in feed.tasks]:
+            _log.warning(
+                f"{config.mixture} has none of our {', '.join(absent)} prompts, but validation and reports "
+                "take them for trained. Name the families that it has in PromptConfig.families."
+            )
+        return feed
 
     @cached_property
     def validation(self) -> Validation:

@@ -40,7 +40,8 @@ def configure(
         if target not in _registered:
             gin.external_configurable(target, module="p5")
             _registered.add(target)
-    for folder in [*filter(None, args.gin_search_paths.split(",")), str(SHIPPED)]:
+    beside = [str(Path(file).parent) for file in args.gin_file]  # for what they include
+    for folder in [*filter(None, args.gin_search_paths.split(",")), *beside, str(SHIPPED)]:
         gin.add_config_file_search_path(folder)
     logging.disable(logging.ERROR)  # gin logs an error for each folder that it tries in vain
     try:
@@ -74,7 +75,6 @@ def _parse_file(file: str, base: str) -> None:
     recipes = sorted(f"runs/{path.name}" for path in SHIPPED.glob("runs/*.gin"))
     if base != "train.gin" and file in recipes and not Path(file).exists():
         raise P5Error(f"{file} is a recipe for `p5 train`. A run keeps its own, so leave it out.")
-    gin.add_config_file_search_path(str(Path(file).parent))  # for the files that it includes
     try:
         gin.parse_config_file(file)
     except OSError as error:
@@ -103,7 +103,7 @@ def _binding(flag: str, targets: Sequence[Callable[..., Any]]) -> str:
     if _NAMES.search(name) and re.fullmatch(r"[\d.,]+", value):
         parsed = value
     if _PATHS.search(name) and parsed is not None:
-        if not value:  # as an unset shell variable leaves it
+        if parsed == "":  # as an unset shell variable leaves it
             raise P5Error(f"--gin.{name} is empty. Give a path, or leave it out.")
         # A shell leaves ~ alone after an equals sign.
         parsed = os.path.expanduser(parsed if isinstance(parsed, str) else value)  # noqa: PTH111

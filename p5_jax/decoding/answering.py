@@ -136,7 +136,8 @@ class _Block:
         template = self._template or question.nearest_template()
         self._readings[index] = reading = question.read_as(template, request.texts.get("targets"))
         is_personal = template.input_fields & {"user", "name", "history"} and "review" not in template.fields
-        if request.user_id and is_personal and reading.user < 0 and not reading.history:
+        is_other = reading.user != self._found.user[index] if reading.user >= 0 else not reading.history
+        if request.user_id and is_personal and is_other:
             raise P5Error(f"A free prompt names its own user, in its text: write user_{request.user_id}.")
         return self._free, template, bool(reading.candidates)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from p5_jax.data import columns
-from p5_jax.data.dataset import Dataset
+from p5_jax.data.dataset import SPLITS, Dataset
 from p5_jax.decoding.requests import checked_id
 from p5_jax.decoding.shards import mark_of
 from p5_jax.errors import P5Error
@@ -22,6 +22,10 @@ from p5_jax.prompts.fill import Prompter
 PROMPTS = {"items": "2-3", "rating": "1-6", "explanation": "3-1", "summary": "4-1"}
 _NAMES = {columns.key(name): name for name in (*PROMPTS, "user_id", "item_id", "scores", "prediction")}
 _FORMAT = "Predictions are JSON Lines: one whole object on each line."
+_DOUBT = (
+    "`p5 infer` made these from requests or other data. The figures hold only if no history had its target, "
+    "and no request listed candidates."
+)
 Key = tuple[str, str | None]  # user_id, and item_id unless the line is a ranking
 
 
@@ -138,18 +142,18 @@ def _parsed(text: str) -> dict[str, Any]:
     return {known: value for name, value in line.items() if (known := _NAMES.get(columns.key(name)))}
 
 
-def check_made_for(path: Path, data: Dataset, split: str) -> None:
-    """Refuses `p5 infer`'s answers to an easier question, whose figures would be inflated."""
+def check_made_for(path: Path, data: Dataset, split: str) -> list[str]:
+    """Refuses `p5 infer`'s answers to another question. Where that cannot be told, it gives a note."""
+    doubtful = False
     for file in _files(path):
         job = mark_of(file).get("job", {})
         if job.get("among candidates"):
             raise P5Error(f"{file} ranks listed candidates, not all items. `p5 eval` grades such prompts.")
-        saw_targets = (None, "test") if split == "valid" else (None,)
-        if job.get("data") == data.manifest.fingerprint and job["input"] in saw_targets:
-            raise P5Error(
-                f"{file} was made from histories that hold the {split} items. "
-                f"Make it again with `p5 infer --gin.SPLIT={split}`."
-            )
+        same_data = job.get("data") == data.manifest.fingerprint
+        if same_data and job["input"] in {None, *SPLITS} - {split}:
+            raise P5Error(f"{file} does not answer for the {split} split. Make it with --gin.SPLIT={split}.")
+        doubtful |= bool(job) and not (same_data and job["input"] == split)
+    return [_DOUBT] * doubtful
 
 
 def _files(path: Path) -> list[Path]:

@@ -20,17 +20,19 @@ from p5_jax.prompts.tokenizer import EOS
 
 MOST_CHARACTERS = 100_000
 _PUNCTUATION = ",.;:?!()[]\"'"
-_JOINERS = (",", "->", "and", "or", "then")
-_BEFORE_CANDIDATES = {"from", "among", "between", "list", "options", "candidates"}
+_JOINERS = (",", ";", "->", "and", "or", "then")
+# The nearest of these words before a list tells candidates from a history.
+_CUES = dict.fromkeys(("pick", "choose", "best", "which", "among", "between", "options", "candidates"), 1)
+_CUES |= dict.fromkeys(("who", "after", "history", "bought", "watched", "chose", "visited"), -1)
 _QUESTION_WORDS = 20  # later words are more likely a review's than the question's
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class Mention:
     kind: str  # user or item
     numbers: list[int]  # one user, or a run of items
     spaced: bool = False  # a run of bare IDs, which needs no commas
-    offered: bool = False  # the words just before it are those that bring in candidates
+    offered: int = 0  # see _CUES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,13 +55,14 @@ class Question:
             raise P5Error(f"A question must have from 1 to {MOST_CHARACTERS:,} characters.")
         self._prompter = prompter
         self.parts: list[str | Mention] = []
-        for word in re.sub(r"(?i),(?=item_)", ", ", text).split():
-            self._read(word)
+        for word, following in itertools.pairwise([*re.sub(r"(?i),(?=item_)", ", ", text).split(), ""]):
+            self._read(word, word[-1].isalnum() and following[:1].isalpha())
         mentions = [part for part in self.parts if isinstance(part, Mention)]
         self.user = next((mention.numbers[0] for mention in mentions if mention.kind == "user"), None)
         self._lists = [mention for mention in mentions if mention.kind == "item"]
 
-    def _read(self, word: str) -> None:
+    def _read(self, word: str, before_word: bool) -> None:
+        """A bare number before a word, as in "2 days", does not go on a list unless a comma says so."""
         parts, bare = self.parts, word.strip(_PUNCTUATION)
         last = next((part for part in reversed(parts) if part not in _JOINERS), "")
         words = self._prompter.data.manifest.words
@@ -69,18 +72,24 @@ class Question:
             labelled = isinstance(last, str) and last.lower() in (("user",) if kind == "user" else nouns)
             # A short number or a plain word is an ID only where the question says so.
             unmistakable = re.search(r"\d", bare) and (len(bare) > 5 or not bare.replace(".", "").isdigit())
-            goes_on = in_list and isinstance(last, Mention) and (last.spaced or parts[-1] is not last)
+            goes_on = (
+                in_list
+                and isinstance(last, Mention)
+                and (last.spaced or parts[-1] is not last or not before_word)
+            )
             ids = [bare[len(kind) + 1 :]] if bare.lower().startswith(f"{kind}_") else []
             ids += [name[:-2] for name in ids if re.search("['\u2019]s$", name)]
             if ids:  # the punctuation may be the ID's own
                 whole = word.lstrip(_PUNCTUATION)
                 ids += [whole[len(kind) + 1 : end] for end in range(len(bare) + 1, len(whole) + 1)[:4]]
             found = self._number(kind, ids + [bare] * bool(ids or goes_on or labelled or unmistakable))
-            if found is None and (ids or (kind == "user" and labelled and re.search(r"\d", bare))):
+            named = re.search(r"\d", bare) and (ids or (kind == "user" and labelled))
+            if found is None and (named or bare.startswith(f"{kind}_")):
                 raise P5Error(f"The run's data has no {kind} {[*ids, bare][0]!r}.")
             if found is None:
                 continue
             if in_list and isinstance(last, Mention):
+                last.spaced |= not ids and parts[-1] is last
                 while parts[-1] is not last:
                     parts.pop()
                 last.numbers.append(found)
@@ -88,10 +97,10 @@ class Question:
                 if parts and parts[-1] == kind:
                     parts.pop()
                 spaced = not ids and str(last).lower() not in ("item", words["item"])
-                before = itertools.takewhile(lambda part: isinstance(part, str), parts[:-5:-1])
-                offered = any(str(part).lower() in _BEFORE_CANDIDATES for part in before)
+                before = itertools.takewhile(lambda part: isinstance(part, str), reversed(parts))
+                offered = next(filter(None, (_CUES.get(str(part).lower()) for part in before)), 0)
                 parts.append(Mention(kind, [found], spaced, offered))
-            parts += re.findall(r"[,.?:!]$", word)
+            parts += re.findall(r"[,;.?:!]$", word)
             return
         # Templates space their punctuation off.
         parts += [word[:-1], word[-1]] if len(word) > 1 and word[-1] in "?:" else [word]

@@ -89,11 +89,11 @@ class Recipe:
             parts[name] = dataclasses.replace(part, **keywords(type(part), own))
         return Recipe(**parts)
 
-    def check(self) -> None:
+    def check(self, inherited: T5Config | None = None) -> None:
         """Refuses what a new run cannot use. Stored runs open without it."""
         model, prompts = self.model, self.prompts
         for name in DERIVED:
-            if getattr(model, name) != getattr(T5Config, name):
+            if getattr(model, name) != getattr(inherited or T5Config, name):
                 raise P5Error(f"T5Config.{name} follows from the data and the weights, and cannot be set.")
         if not (0 <= prompts.word_dropout <= 1 and 0 <= prompts.word_noise <= 1):
             raise P5Error("PromptConfig.word_dropout and word_noise are shares, from 0 to 1.")
@@ -101,4 +101,4 @@ class Recipe:
             raise P5Error("TrainConfig.weight_decay cannot be negative.")
 
     def with_templates(self, files: Sequence[str]) -> "Recipe":
-        return self.changed(templates=(*self.prompts.templates, *files))
+        return self.changed(templates=tuple(dict.fromkeys([*self.prompts.templates, *files])))

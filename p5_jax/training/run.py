@@ -60,7 +60,7 @@ class Run:
         prompter: Prompter,
         gin_text: str,
         length: Length | None = None,
-        initial_run: str | None = None,
+        initial_run: Mapping[str, Any] | None = None,
     ) -> "Run":
         data = prompter.data
         stored = {
@@ -90,12 +90,15 @@ class Run:
         """Stores the settings that it now goes on with, such as more steps."""
         stored = self.stored["recipe"]["training"]
         now = json.loads(json.dumps(stored | {name: getattr(config, name) for name in _FREE}))
-        if now != stored:
-            stored |= now
+        if changed := {name: value for name, value in now.items() if value != stored.get(name)}:
+            stored |= changed
+            if not gin_text and (file := self.path / _GIN_FILE).exists():  # resumed from Python
+                bindings = (f"TrainConfig.{name} = {value!r}\n" for name, value in changed.items())
+                gin_text = file.read_text("utf-8") + "".join(bindings)
             for name, text in ((_GIN_FILE, gin_text), (RUN_FILE, json.dumps(self.stored, indent=1))):
                 if text:
-                    with replacing(self.path / name) as file:
-                        file.write(text.encode())
+                    with replacing(self.path / name) as out:
+                        out.write(text.encode())
 
     @cached_property
     def prompter(self) -> Prompter:

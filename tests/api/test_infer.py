@@ -133,14 +133,16 @@ def test_a_user_beside_a_free_prompt_is_not_ignored(trained, shop, tmp_path):
     file, nothing = write(tmp_path / "in.jsonl", [request]), write(tmp_path / "none.txt", [])
     (line,) = read(infer(trained, tmp_path, input_file=file, excluded_file=nothing))
     assert "names its own user" in line["error"]
+    write(file, [request | {"inputs": f"Which item comes next for user_{shop.users['user_id'][1]}?"}])
+    assert "names its own user" in read(infer(trained, tmp_path, input_file=file))[0]["error"]
 
 
 @pytest.mark.parametrize(
     ("options", "split", "message"),
     [
         ({"split": "test", "prompt": "5-9"}, "test", "ranks listed candidates"),
-        ({"split": "test"}, "valid", "hold the valid items"),
-        ({}, "test", "hold the test items"),
+        ({"split": "test"}, "valid", "not answer for the valid split"),
+        ({}, "test", "not answer for the test split"),
     ],
 )
 def test_answers_to_an_easier_question_are_not_scored(trained, shop, tmp_path, options, split, message):

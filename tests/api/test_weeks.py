@@ -86,6 +86,9 @@ def test_a_run_starts_from_another(trained_run, shop, week_2, tmp_path):
     assert child.step == child.run.recipe.training.steps == 2 and child.serving.gains == parent.serving.gains
     assert "TRAIN_STEPS = 2" in (run / "config.gin").read_text()
 
+    p5_jax.train(week_2.path, run, child.run.recipe.changed(steps=3), initial_run_dir=f"{tmp_path}/parent/")
+    assert (run / "config.gin").read_text().endswith("\nTrainConfig.steps = 3\n")
+
     # That run has now learnt week 1's test rows.
     with pytest.raises(P5Error, match="trained on 160 of the rows"):
         p5_jax.train(shop.path, tmp_path / "leaky", initial_run_dir=run, inherit_weights=True)

@@ -26,6 +26,12 @@ def prompter(make_prompter, tmp_path_factory):
         ("Which item comes next after Item_6,item_2, 3?", "623", ""),
         ("Pick the best from item_1, item_2, item_3 for someone who chose item_6, item_7", "67", "123"),
         ("Someone chose item_6, item_7. Pick the best from this list: item_1, item_2", "67", "12"),
+        ("My list: item_6, item_7. Which of item_1, item_2 is best?", "67", "12"),
+        ("Starting from item_6, item_7, pick the best of item_1, item_2", "67", "12"),
+        ("Pick the best for someone who watched item_6, item_7 from item_1, item_2", "67", "12"),
+        ("Pick the best from the following two fine films: item_1, item_2 after item_6", "6", "12"),
+        ("Which User_friendly item comes next after item 6 2 3?", "623", ""),
+        ("Which item comes next after item_6; 2; 3 for them?", "623", ""),
         ("What is User_0's next item?", "01234", ""),
     ],
 )
