@@ -20,22 +20,14 @@ from p5_jax.training import memory, setup
 from p5_jax.training.config import Recipe
 from p5_jax.training.step import Trainer
 
-_SORTED = "transformers, sorted by length"
-
 
 def pretrained(bench: Bench, data: str, model: str) -> None:
     recipe = p5_jax.recipe("paper", pretrained=model)
-    rows, steps, each = (64, bench.count(2) // 4, 64) if bench.gpu else (12, bench.count(2), 4)
+    rows, steps, sizes = (64, bench.count(2) // 4, [64]) if bench.gpu else (12, bench.count(2), [4, 8])
     ours, config, block = _ours(bench, data, recipe, rows, steps)
     lengths = [block[side].lengths for side in ("inputs", "targets")]
-    peers = {
-        "transformers, padded as P5 does": _peer(
-            bench, config, block, np.arange(len(lengths[0])), steps, max(each, 16)
-        ),
-        **bench.with_onednn(
-            _SORTED, lambda: _peer(bench, config, block, np.argsort(lengths[0]), steps, each)
-        ),
-    }
+    padded = _peer(bench, config, block, np.arange(len(lengths[0])), steps, max(*sizes, 16))
+    peers = {"transformers, padded as P5 does": padded} | _sorted_peers(bench, config, block, steps, sizes)
     flops = 3 * forward_flops(config, *lengths, lengths[1] * config.vocab_size)
     bench.show(f"Train {model}, {lengths[0].mean():.0f} input tokens an example", ours, peers, flops)
 
@@ -44,14 +36,22 @@ def compact(bench: Bench, data: str) -> None:
     steps = bench.count(16)
     ours, config, block = _ours(bench, data, p5_jax.recipe("compact"), 64, steps)
     lengths = [block[side].lengths for side in ("inputs", "targets")]
-    order = np.argsort(lengths[0])
-    peers = bench.with_onednn(
-        _SORTED, lambda: max(_peer(bench, config, block, order, steps, each) for each in (128, 512))
-    )
+    peers = _sorted_peers(bench, config, block, steps, [64, 128, 512])
     items = min(config.item_samples or config.num_items, config.num_items)
     flops = 3 * forward_flops(config, *lengths, lengths[1] * config.vocab_size + items)
     title = f"Train compact, {lengths[0].mean():.0f} input tokens an example"
     bench.show(title, ours, peers, flops)
+
+
+def _sorted_peers(
+    bench: Bench, config: T5Config, block: Examples, steps: int, sizes: list[int]
+) -> dict[str, float]:
+    """With the best of these microbatch sizes."""
+    order = np.argsort(block["inputs"].lengths)
+    return bench.with_onednn(
+        "transformers, sorted by length",
+        lambda: max(_peer(bench, config, block, order, steps, each) for each in sizes),
+    )
 
 
 def _ours(bench: Bench, data: str, recipe: Recipe, rows: int, steps: int) -> tuple[float, T5Config, Examples]:
