@@ -84,7 +84,7 @@ def _unpacked(batch: packing.Batch) -> Examples:
 
 
 class _Peer(torch.nn.Module):
-    """transformers' T5 at our sizes. Like ours, it computes no logits on padding, and samples the items.
+    """transformers' T5 at our sizes. It computes no logits on padding, and samples the items as ours does.
 
     It has none of our added embeddings, item words or shortcuts, so it does less than ours.
     """

@@ -31,11 +31,8 @@ _RATES = (
 class Parent:
     def __init__(self, model_dir: str | Path, with_weights: bool = False) -> None:
         self._trained, self._with_weights = Trained(model_dir), with_weights
-        self._run, self._old, self._progress = (
-            self._trained.run,
-            self._trained.prompter,
-            self._trained.progress,
-        )
+        self._run, self._old = self._trained.run, self._trained.prompter
+        self._progress = self._trained.progress
         self.origin: dict[str, Any] = {
             "path": str(as_path(model_dir)),
             "templates": self._run.recipe.prompts.templates,
@@ -57,16 +54,11 @@ class Parent:
         return serving.inherited(self._progress, recipe.training.prior)
 
     def new_prompter(self, data: Dataset, recipe: Recipe) -> Prompter:
-        own = self._run.recipe
-        if (
-            len(
-                {
-                    (x.prompts.item_ids, x.prompts.vocabulary_size, x.training.pretrained)
-                    for x in (recipe, own)
-                }
-            )
-            > 1
-        ):
+        own, given = (
+            (x.prompts.item_ids, x.prompts.vocabulary_size, x.training.pretrained)
+            for x in (self._run.recipe, recipe)
+        )
+        if given != own:
             raise P5Error(
                 f"A run that starts from {self._run.path} keeps its ITEM_IDS, INITIAL_CHECKPOINT_PATH "
                 "and vocabulary_size."

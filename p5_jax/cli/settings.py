@@ -41,7 +41,7 @@ def configure(
             gin.external_configurable(target, module="p5")
             _registered.add(target)
     beside = [str(Path(file).parent) for file in args.gin_file]  # for what they include
-    for folder in [*filter(None, args.gin_search_paths.split(",")), *beside, str(SHIPPED)]:
+    for folder in [*filter(None, args.gin_search_paths.split(",")), str(SHIPPED), *beside]:
         gin.add_config_file_search_path(folder)
     logging.disable(logging.ERROR)  # gin logs an error for each folder that it tries in vain
     try:

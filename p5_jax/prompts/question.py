@@ -62,48 +62,40 @@ class Question:
         self._lists = [mention for mention in mentions if mention.kind == "item"]
 
     def _read(self, word: str, before_word: bool) -> None:
-        """A bare number before a word, as in "2 days", does not go on a list unless a comma says so."""
-        parts, bare = self.parts, word.strip(_PUNCTUATION)
+        parts, bare, words = self.parts, word.strip(_PUNCTUATION), self._prompter.data.manifest.words
         last = next((part for part in reversed(parts) if part not in _JOINERS), "")
-        words = self._prompter.data.manifest.words
-        nouns = ("item", "items", *words.values())
+        run = last if isinstance(last, Mention) and last.kind == "item" else None
+        label = last.lower() if isinstance(last, str) else ""
+        has_digit = re.search(r"\d", bare)
+        # A short number or a plain word is an ID only where the question says so. "2 days" ends a run.
+        unmistakable = has_digit and (len(bare) > 5 or not bare.replace(".", "").isdigit())
+        goes_on = run and (run.spaced or parts[-1] is not run or not before_word)
+        expected = {"user": label == "user", "item": goes_on or label in ("item", "items", *words.values())}
         for kind in ("user", "item"):
-            in_list = kind == "item" and isinstance(last, Mention) and last.kind == kind
-            labelled = isinstance(last, str) and last.lower() in (("user",) if kind == "user" else nouns)
-            # A short number or a plain word is an ID only where the question says so.
-            unmistakable = re.search(r"\d", bare) and (len(bare) > 5 or not bare.replace(".", "").isdigit())
-            goes_on = (
-                in_list
-                and isinstance(last, Mention)
-                and (last.spaced or parts[-1] is not last or not before_word)
-            )
-            ids = [bare[len(kind) + 1 :]] if bare.lower().startswith(f"{kind}_") else []
-            ids += [name[:-2] for name in ids if re.search("['\u2019]s$", name)]
-            if ids:  # the punctuation may be the ID's own
-                whole = word.lstrip(_PUNCTUATION)
-                ids += [whole[len(kind) + 1 : end] for end in range(len(bare) + 1, len(whole) + 1)[:4]]
-            found = self._number(kind, ids + [bare] * bool(ids or goes_on or labelled or unmistakable))
-            named = re.search(r"\d", bare) and (ids or (kind == "user" and labelled))
-            if found is None and (named or bare.startswith(f"{kind}_")):
-                raise P5Error(f"The run's data has no {kind} {[*ids, bare][0]!r}.")
+            ids = _after_prefix(kind, word)
+            found = self._number(kind, ids + [bare] * bool(ids or expected[kind] or unmistakable))
             if found is None:
+                if bare.startswith(f"{kind}_") or (has_digit and (ids or label == kind == "user")):
+                    raise P5Error(f"The run's data has no {kind} {[*ids, bare][0]!r}.")
                 continue
-            if in_list and isinstance(last, Mention):
-                last.spaced |= not ids and parts[-1] is last
-                while parts[-1] is not last:
+            if run and kind == "item":
+                run.spaced |= not ids and parts[-1] is run
+                run.numbers.append(found)
+                while parts[-1] is not run:
                     parts.pop()
-                last.numbers.append(found)
             else:
-                if parts and parts[-1] == kind:
-                    parts.pop()
-                spaced = not ids and str(last).lower() not in ("item", words["item"])
-                before = itertools.takewhile(lambda part: isinstance(part, str), reversed(parts))
-                offered = next(filter(None, (_CUES.get(str(part).lower()) for part in before)), 0)
-                parts.append(Mention(kind, [found], spaced, offered))
+                self._open(kind, found, spaced=not ids and label not in ("item", words["item"]))
             parts += re.findall(r"[,;.?:!]$", word)
             return
         # Templates space their punctuation off.
         parts += [word[:-1], word[-1]] if len(word) > 1 and word[-1] in "?:" else [word]
+
+    def _open(self, kind: str, number: int, spaced: bool) -> None:
+        if self.parts and self.parts[-1] == kind:
+            self.parts.pop()
+        before = itertools.takewhile(lambda part: isinstance(part, str), reversed(self.parts))
+        cue = next(filter(None, (_CUES.get(str(part).lower()) for part in before)), 0)
+        self.parts.append(Mention(kind, [number], spaced, cue))
 
     def _number(self, kind: str, ids: Sequence[str]) -> int | None:
         column = getattr(self._prompter.data, f"{kind}s")[f"{kind}_id"]
@@ -213,6 +205,15 @@ class Question:
         if (item := self._number("item", [text.strip(), text.strip().removeprefix("item_")])) is None:
             raise P5Error(f"The run's data has no item {text!r}.")
         return [*fields.table(template.target_fields[0]).row(item).tolist(), EOS]
+
+
+def _after_prefix(kind: str, word: str) -> list[str]:
+    """The IDs that a word like `user_7's` or `item_A.` could name, the likeliest first."""
+    bare, whole, start = word.strip(_PUNCTUATION), word.lstrip(_PUNCTUATION), len(kind) + 1
+    if not bare.lower().startswith(f"{kind}_"):
+        return []
+    with_punctuation = [whole[start:end] for end in range(len(bare), len(whole) + 1)[:4]]
+    return [*with_punctuation, re.sub("['\u2019]s$", "", bare[start:])]
 
 
 def _stems(text: str) -> set[str]:

@@ -5,7 +5,7 @@ import pytest
 from p5_jax.data.dataset import Dataset
 from p5_jax.data.prepare import prepare
 from p5_jax.errors import P5Error
-from p5_jax.prompts.question import Question
+from p5_jax.prompts.question import Question, _after_prefix
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +40,10 @@ def test_lists(prompter, text, history, candidates):
     reading = question.read_as(question.nearest_template())
     found = ["".join(ids[item] for item in items) for items in (reading.history, reading.candidates)]
     assert found == [history, candidates]
+
+
+def test_an_id_may_end_in_punctuation():
+    assert _after_prefix("item", '"item_(x)?"')[:2] == ["(x", "(x)"]
 
 
 def test_a_rating_is_no_item_and_is_spelt_as_the_scale_is(prompter):
