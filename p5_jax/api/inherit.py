@@ -76,7 +76,7 @@ class Parent:
                 f"To inherit the weights of {self._run.path}, keep its T5Config, but for {', '.join(_RATES)}."
             )
         config = dataclasses.replace(self._run.model_config, **rates)
-        return carry.model(config, self._trained.weights, self._old, prompter, to_train=True)
+        return carry.model(config, self._trained.read_weights(), self._old, prompter, to_train=True)
 
 
 class _Itself(Parent):

@@ -84,6 +84,10 @@ class Trained:
 
     @cached_property
     def weights(self) -> Weights:
+        """`read_weights`, kept for as long as this object is."""
+        return self.read_weights()
+
+    def read_weights(self) -> Weights:
         """The checkpoint's own, for the run's own data."""
         with Checkpoints(self.run.checkpoint_folder) as checkpoints:
             return checkpoints.weights(self.step, self._skeleton)

@@ -47,8 +47,8 @@ def fetch_set(collection: str, category: str, options: Options) -> tuple[Path, P
         with file_lock(folder / f".{reviews.name}.lock") as held:
             if held is False:
                 raise P5Error(f"Another process is downloading {category} to {folder}. Try again after it.")
-            for name in names:
-                _fetch(f"{base}/{name}", folder / Path(name).name)
+            for name, path in zip(names, (reviews, items), strict=True):
+                _fetch(f"{base}/{name}", path)
     return reviews, items
 
 

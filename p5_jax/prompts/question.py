@@ -7,9 +7,8 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
+from p5_jax.data.matching import numbers
 from p5_jax.errors import P5Error
 from p5_jax.prompts import examples
 from p5_jax.prompts.examples import Examples
@@ -98,10 +97,7 @@ class Question:
         self.parts.append(Mention(kind, [number], spaced, cue))
 
     def _number(self, kind: str, ids: Sequence[str]) -> int | None:
-        column = getattr(self._prompter.data, f"{kind}s")[f"{kind}_id"]
-        return next(
-            (number for name in ids if (number := pc.index(column, pa.scalar(name)).as_py()) >= 0), None
-        )
+        return next((int(row) for row in numbers(self._prompter.data, kind, ids) if row >= 0), None)
 
     def nearest_template(self) -> Template:
         """By shared word stems, rare ones weighing more, favouring prompts that the mentions can fill."""
