@@ -12,7 +12,7 @@ from p5_jax.errors import P5Error
 if TYPE_CHECKING:
     from p5_jax.api.evaluate import evaluate
     from p5_jax.api.infer import infer
-    from p5_jax.api.recommender import Recommendation, Recommender
+    from p5_jax.api.recommender import Recommendation, Recommender, Sentence
     from p5_jax.api.train import train
     from p5_jax.data.prepare import prepare
     from p5_jax.training.config import Recipe
@@ -23,6 +23,7 @@ __all__ = [
     "Recipe",
     "Recommendation",
     "Recommender",
+    "Sentence",
     "evaluate",
     "infer",
     "prepare",
@@ -35,6 +36,7 @@ _HOMES = {
     "recipe": "training.recipes",
     "Recommendation": "api.recommender",
     "Recommender": "api.recommender",
+    "Sentence": "api.recommender",
 }
 
 

@@ -16,6 +16,7 @@ from p5_jax.model.weights import Skeleton
 from p5_jax.offline import quiet_tensorflow
 from p5_jax.prompts.config import PromptConfig
 from p5_jax.prompts.fill import Prompter
+from p5_jax.prompts.templates import SHIPPED_FILES
 from p5_jax.training.config import Recipe, TrainConfig
 from p5_jax.training.setup import starting_model
 
@@ -68,7 +69,7 @@ def make_recipe():
         parts = {
             "model": dataclasses.replace(TINY, **ADDED),
             "prompts": PromptConfig(
-                templates=("p5.tsv", "additions.tsv"),
+                templates=SHIPPED_FILES,
                 item_ids="tokens",
                 lengths={"inputs": 128, "targets": 24},
                 train_candidates=5,

@@ -11,9 +11,10 @@ from p5_jax.arguments import checked
 from p5_jax.data.dataset import Dataset
 from p5_jax.decoding.predictor import Predictor
 from p5_jax.decoding.ranker import Ranker
+from p5_jax.decoding.writer import Writer
 from p5_jax.errors import P5Error
 from p5_jax.evaluation import report, transfer
-from p5_jax.evaluation.answers import WITH_PRIOR, grade
+from p5_jax.evaluation.answers import filtered_next_item, grade
 from p5_jax.evaluation.audit import audit
 from p5_jax.evaluation.baselines import Baselines
 from p5_jax.evaluation.metrics import Outcomes
@@ -63,6 +64,7 @@ def evaluate(
         _log.info(line)
 
     ranker = trained.ranker() if transfer_dir is None else Ranker(Predictor(trained.model, prompter))
+    writer = Writer(ranker.predictor, trained.trusted_text if transfer_dir is None else None)
     tables: list[Table] = []
     samples = {}
     for study in studies:
@@ -70,14 +72,14 @@ def evaluate(
         _log.info(f"Evaluating {study.name} on {sample}{study.population:,} records.")
         model: dict[str, list[Outcomes]] = {}
         for template in study.templates:
-            systems, samples[template.id] = grade(ranker, study, template)
+            systems, samples[template.id] = grade(ranker, writer, study, template)
             model |= systems
-        made = tables_of(study, model, baselines.grade(study))
+        made = tables_of(study, model, baselines.grade(study) | filtered_next_item(ranker, study))
         tables += made if trained.hide_seen else made[::-1]  # the run's own way with seen items comes first
 
     shown = [
         table.to_json(
-            lambda p: "seen prompt" if p.removesuffix(WITH_PRIOR) in source.plan.trained else "unseen prompt"
+            lambda p: "seen prompt" if p.partition(" + ")[0] in source.plan.trained else "unseen prompt"
         )
         for table in tables
     ]
@@ -91,6 +93,7 @@ def evaluate(
         "data_fingerprint": prompter.data.manifest.fingerprint,
         "hide_seen": trained.hide_seen,
         "prior": {way: dict(zip(TERMS[way], x.tolist(), strict=True)) for way, x in ranker.weights.items()},
+        "own_text": sorted(trained.trusted_text),
         "headline": _headline(shown),
         "tables": shown,
         "breakdowns": ranking.breakdowns(prompter.data) if ranking else [],

@@ -19,6 +19,7 @@ from p5_jax.decoding.answering import answer
 from p5_jax.decoding.inputs import RequestFile
 from p5_jax.decoding.job import Job, Line
 from p5_jax.decoding.shards import COLUMNS, Shards
+from p5_jax.decoding.writer import is_quotable
 from p5_jax.errors import P5Error
 from p5_jax.evaluation.studies import Kind, cases_for
 from p5_jax.folders import as_path
@@ -100,7 +101,9 @@ def infer(
         "allowed": None if job.allowed is None else hashlib.sha256(job.allowed.tobytes()).hexdigest(),
         "settings": [prompt, count, job.hide_seen, sorted(job.ranker.weights)],
     }
-    if of_records and _among_candidates(of_records):
+    if prior is not False and (input_file or template):
+        identity["own text"] = sorted(trained.trusted_text)
+    if of_records and (_among_candidates(of_records) or of_records.request_field):
         identity["among candidates"] = True
     output = Shards(as_path(output_dir), f"{source.name}-{mode}", output_format, shards, identity)
     wanted = range(shards) if shard is None else [shard]
@@ -224,6 +227,8 @@ def _answer_columns(job: Job, template: Template, listed: bool) -> dict[str, pa.
         names = ["items", "scores"]
     elif template.answer is Answer.RATING:
         return {"prediction": pa.float64()}
+    elif is_quotable(template):
+        names = ["prediction", "quoted", "evidence"]
     else:
         names = ["prediction"] + ["probability"] * (template.answer is Answer.CHOICE)
     return {name: COLUMNS[name] for name in names}

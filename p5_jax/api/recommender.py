@@ -1,7 +1,8 @@
 """A trained run, to call from Python."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from p5_jax.decoding.requests import checked_id
 from p5_jax.errors import P5Error
 from p5_jax.folders import as_path, resolved
 from p5_jax.priors.text import TEXT_COLUMNS
-from p5_jax.prompts.templates import ITEM_FIELDS, Answer, Template
+from p5_jax.prompts.templates import Answer, Template
 
 Id = str | int
 _BLOCK = 4096
@@ -27,6 +28,19 @@ class Recommendation:
     unknown_user: bool = False
     unknown_items: Sequence[str] = ()  # in the history or candidates, and left out of them
     fallback: str | None = None  # "popularity", where no history was known
+
+
+class Sentence(str):
+    """An explanation or a summary: a string that also says where it came from."""
+
+    quoted: bool  # it is a reviewer's own words, and not the model's
+    evidence: list[dict[str, str]]  # the `item_id` and `text` of each training sentence that it drew on
+
+    @staticmethod
+    def of(line: Line) -> "Sentence":
+        sentence = Sentence(line["prediction"])
+        sentence.quoted, sentence.evidence = line.get("quoted", False), line.get("evidence", [])
+        return sentence
 
 
 class Recommender:
@@ -70,7 +84,7 @@ class Recommender:
 
     def rate(self, user: Id | Sequence[Id] | None, item: Id | Sequence[Id]) -> Any:
         """The expected rating."""
-        return self._predict(Answer.RATING, user_id=user, item_id=item)
+        return self._predict(Answer.RATING, itemgetter("prediction"), user_id=user, item_id=item)
 
     def explain(
         self,
@@ -80,11 +94,13 @@ class Recommender:
         rating: float | Sequence[float] | None = None,
         feature: str | Sequence[str] | None = None,
     ) -> Any:
-        """A sentence on what the user would think of the item."""
-        return self._predict("explanation", user_id=user, item_id=item, rating=rating, feature=feature)
+        """A `Sentence` on what the user would think of the item, drawn from its training reviews."""
+        return self._predict(
+            "explanation", Sentence.of, user_id=user, item_id=item, rating=rating, feature=feature
+        )
 
     def summarize(self, review: str | Sequence[str], user: Id | Sequence[Id] | None = None) -> Any:
-        return self._predict("summary", user_id=user, review=review)
+        return self._predict("summary", Sentence.of, user_id=user, review=review)
 
     def ask(self, question: str | Sequence[str], *, prompt: str | None = None, k: int = 10) -> Any:
         """The model reads the question's own words. `prompt`, or the nearest one, sets the decoding."""
@@ -108,23 +124,16 @@ class Recommender:
             additions.with_items(self.trained.prompter.data, ids, rows, TEXT_COLUMNS)
         )
 
-    def _predict(self, wanted: Answer | str, **given: Any) -> Any:
-        """By the trained prompt with this answer that reads the most of what is given, and needs no more."""
-        known = {"user", "name", *(name for name, value in given.items() if value is not None)}
-        known |= set(ITEM_FIELDS) if "item_id" in given else set()
-
-        def needs(template: Template) -> set[str]:
-            return {
-                name.split(".")[0] for name in template.input_fields
-            } - self.trained.prompter.constants.keys()
-
-        prompts = self.trained.run.prompter.plan.trained.values()
-        able = [t for t in prompts if wanted in (t.answer, t.answer_field) and needs(t) <= known]
-        if not able:
+    def _predict(self, wanted: Answer | str, result: Callable[[Line], Any], **given: Any) -> Any:
+        """By the best trained prompt that gives this answer from what is given."""
+        fields = {name for name, value in given.items() if value is not None and name != "user_id"}
+        if "item_id" in given:
+            fields.add("item")
+        template = self.trained.run.prompter.plan.best_prompt(wanted, fields)
+        if template is None:
             name = getattr(wanted, "value", wanted)
             raise P5Error(f"This run learnt no prompt that gives the {name} from these arguments.")
-        template = max(able, key=lambda template: len(needs(template) & given.keys()))
-        return self._call(self.trained.job(), template, lambda line: line["prediction"], **given)
+        return self._call(self.trained.job(), template, result, **given)
 
     def _call(self, job: Job, template: Template | None, result: Any, **given: Any) -> Any:
         given = {name: _plain(name, value) for name, value in given.items()}

@@ -161,12 +161,13 @@ class _Parts:
         skeleton, steps = Skeleton(self.run.model_config), config.steps or self.length.steps
         for line in [*plan.left_out(), *self.prompter.fields.unspellable()]:
             _log.info(line)
-        size = sum(skeleton.shapes[name].size for name in skeleton.trainable)
+        item_slots = min(feed.shape.targets, feed.shape.examples * plan.most_target_items())
+        trainer = Trainer(skeleton, config, self.mesh, steps, item_slots)
+        size = sum(skeleton.shapes[name].size for name in trainer.trainable)
         _log.info(
             f"Training {size / 1e6:.1f} million parameters on {', '.join(plan.rates)}: "
             f"{steps:,} steps of about {self.length.rows * feed.examples_per_row:.0f} examples, "
             f"on {self.mesh.size} {self.mesh.devices.flat[0].platform} device(s)"
             + (f" of {jax.process_count()} hosts." if hosts.several() else ".")
         )
-        item_slots = min(feed.shape.targets, feed.shape.examples * plan.most_target_items())
-        return Trainer(skeleton, config, self.mesh, steps, item_slots)
+        return trainer

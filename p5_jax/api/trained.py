@@ -16,6 +16,7 @@ from p5_jax.data.matching import numbers
 from p5_jax.decoding.job import Job
 from p5_jax.decoding.predictor import Predictor
 from p5_jax.decoding.ranker import Ranker
+from p5_jax.decoding.writer import QUOTABLE, Writer
 from p5_jax.errors import P5Error
 from p5_jax.folders import as_path
 from p5_jax.model.t5 import T5
@@ -135,6 +136,12 @@ class Trained:
             self.predictor, self.run.neighbours if own else neighbours_of(self.prompter.data), weights
         )
 
+    @property
+    def trusted_text(self) -> frozenset[str]:
+        """The fields for which the model's own text is served. With no validation, a pretrained one's is."""
+        pretrained = self.run.recipe.training.starts_pretrained
+        return frozenset(field for field in QUOTABLE if self.serving.writes.get(field, pretrained))
+
     def job(
         self,
         count: int | None = 10,
@@ -153,7 +160,9 @@ class Trained:
                 raise P5Error(
                     "The allowed and excluded items leave none to recommend. Use the data's own IDs."
                 )
-        return Job(self.ranker(prior), self.hide_seen if hide_seen is None else hide_seen, count, mask, mode)
+        alone, hide_seen = prior is False, self.hide_seen if hide_seen is None else hide_seen
+        writer = Writer(self.predictor, None if alone else self.trusted_text)
+        return Job(self.ranker(prior), writer, hide_seen, count, mask, mode, match_words=not alone)
 
     def _items(self, ids: Sequence[str], label: str) -> np.ndarray:
         found = numbers(self.prompter.data, "item", ids)

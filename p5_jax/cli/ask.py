@@ -1,4 +1,4 @@
-"""Put one question to a run. Name users and items by your own IDs, as user_ID and item_ID."""
+"""Put one question to a run. Name a user as user_ID, and items as item_ID or by their titles."""
 
 import argparse
 import json
@@ -21,34 +21,47 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from p5_jax.api.recommender import Recommender
-    from p5_jax.decoding.requests import needs_item
-    from p5_jax.prompts.question import Mention, Question
 
     recommender = Recommender(args.run)
     answer = recommender.ask(args.question, prompt=args.prompt, k=args.top)
-    parts = Question(recommender.trained.prompter, args.question).parts
-    if ("items" in answer or answer["family"] == "rating") and all(isinstance(part, str) for part in parts):
-        _log.warning("The question names no user or item that the run knows. Write user_ID or item_ID.")
-    elif needs_item(recommender.trained.template(answer["prompt"]).input_fields) and not any(
-        isinstance(part, Mention) and part.kind == "item" for part in parts
-    ):
-        _log.warning("The question names no item that the run knows. Write item_ID.")
+    if args.prompt:  # otherwise such a question is refused
+        _warn_if_unnamed(recommender.trained, args.question, answer)
     print(json.dumps(answer, ensure_ascii=False) if args.json else as_text(recommender.trained, answer))
+
+
+def _warn_if_unnamed(trained: "Trained", text: str, answer: dict[str, Any]) -> None:
+    from p5_jax.decoding.requests import needs_item
+    from p5_jax.prompts.question import Question
+
+    question, fields = Question(trained.prompter, text), trained.template(answer["prompt"]).input_fields
+    if question.user is None and not question.lists and ("history" in fields or answer["family"] == "rating"):
+        _log.warning("The question names no user or item that the run knows. Write user_ID or item_ID.")
+    elif needs_item(fields) and not question.lists:
+        _log.warning("The question names no item that the run knows. Write item_ID.")
 
 
 def as_text(trained: "Trained", answer: dict[str, Any]) -> str:
     from p5_jax.data.matching import numbers
     from p5_jax.evaluation.tables import aligned
 
-    if answer.get("items") == []:
-        body = "No item is left: the history holds them all."
-    elif "items" in answer:
+    def titles(ids: list[str]) -> list[str]:
         data = trained.prompter.data
-        rows = data.items.take(numbers(data, "item", answer["items"])).to_pylist()
-        scored = zip(rows, answer["scores"], strict=True)
-        body = aligned([[row["item_id"], f"{score:.2f}", row.get("title") or ""] for row, score in scored])
+        return [row.get("title") or "" for row in data.items.take(numbers(data, "item", ids)).to_pylist()]
+
+    if answer.get("items") == []:
+        lines = ["No item is left: the history and the request rule them all out."]
+    elif "items" in answer:
+        scores = [f"{score:.2f}" for score in answer["scores"]]
+        lines = [aligned(list(zip(answer["items"], scores, titles(answer["items"]), strict=True)))]
+    elif "probability" in answer:
+        lines = [f"{answer['prediction']} (probability {answer['probability']})"]
     else:
-        body = str(answer["prediction"])
-        if "probability" in answer:
-            body += f" (probability {answer['probability']})"
-    return f"{body}\n(decoded as prompt {answer['prompt']}, of the {answer['family']} family)"
+        lines = [f'"{answer["prediction"]}" (quoted)' if answer.get("quoted") else str(answer["prediction"])]
+    lines += [
+        f'  from a review of item_{one["item_id"]}: "{one["text"]}"' for one in answer.get("evidence", ())
+    ]
+    notes = [f"decoded as prompt {answer['prompt']}, of the {answer['family']} family"]
+    notes += [f"{name}: {' '.join(answer[name])}" for name in ("keywords", "without") if name in answer]
+    if ids := answer.get("titled_items"):
+        notes += [f"item_{item} is {title}" for item, title in zip(ids, titles(ids), strict=True)]
+    return "\n".join([*lines, f"({'; '.join(notes)})"])

@@ -1,6 +1,7 @@
 """Turn a log or a published data set into a prepared data set. docs/data.md is the manual."""
 
 import argparse
+import shlex
 import signal
 import sys
 from typing import TYPE_CHECKING
@@ -66,7 +67,7 @@ def run(args: argparse.Namespace) -> None:
         summary = prepare(**vars(args))
     finally:
         signal.signal(signal.SIGTERM, previous)
-    print(summary, *_families(summary), sep="\n")
+    print(summary, *_families(summary), *_next_step(summary), sep="\n")
 
 
 def _families(summary: "Summary") -> list[str]:
@@ -85,3 +86,15 @@ def _families(summary: "Summary") -> list[str]:
         ],
     }
     return [f"{label} {', '.join(names)}" for label, names in lines.items() if names]
+
+
+def _next_step(summary: "Summary") -> list[str]:
+    """Only a pretrained model reads and writes, and only reviews give it anything to."""
+    if any(summary.filled.get(field) for field in ("review", "summary", "explanation")):
+        recipe = "small"
+        why = "This learns to read and write English reviews. For lists alone, runs/compact.gin is faster."
+    else:
+        recipe, why = "compact", "With no reviews to read, the compact recipe suits this data."
+    folder = str(summary.path)
+    flags = [f"--gin_file=runs/{recipe}.gin", f"--gin.DATA_DIR={folder}", f"--gin.MODEL_DIR={folder}-run"]
+    return [f"Next     {why}", shlex.join(["p5", "train", *flags])]

@@ -19,9 +19,10 @@ def _word_lists() -> dict[str, frozenset[str]]:
     return {name: frozenset(words.split()) for name, words in sections}
 
 
-_LISTS = _word_lists()
-_OPINIONS, _LINKS, _DEGREES = _LISTS["opinions"], _LISTS["links"], _LISTS["degrees"]
-_NEVER = _OPINIONS | _LINKS | _DEGREES | _LISTS["never_features"]
+WORD_LISTS = _word_lists()
+OPINIONS = WORD_LISTS["good"] | WORD_LISTS["bad"] | WORD_LISTS["either"]
+_LINKS, _DEGREES = WORD_LISTS["links"], WORD_LISTS["degrees"]
+_NEVER = OPINIONS | _LINKS | _DEGREES | WORD_LISTS["never_features"]
 _ARTICLES = frozenset(("the", "its", "their", "this", "these"))
 _WORD = re.compile(r"[^\W_]+(?:['-][^\W_]+)*")
 _CLAUSE_END = re.compile(
@@ -31,10 +32,30 @@ _CLAUSE_END = re.compile(
 _OPENER = re.compile(r"^(?:(?:and|but|so|also|plus|however|overall|anyway|well,|yes,)\b,?\s+|\W+)+", re.I)
 
 
+def words_of(text: str) -> list[str]:
+    return _WORD.findall(text.lower().replace("\u2019", "'"))
+
+
+def first_sentence(review: str) -> str:
+    return re.split(r"(?<=[.!?])(?!\d)", review, maxsplit=1)[0]
+
+
+def judges_subject(words: list[str], feature: str) -> bool:
+    """Whether the feature is plainly what a sentence judges, as in "the strap is flimsy"."""
+    return any(word == feature and _is_subject(words, at) for at, word in enumerate(words))
+
+
+def stands_alone(words: list[str], feature: str) -> float:
+    """From -1 to 1: how well a clause reads away from its review. It should be whole, and about the item."""
+    if not words or words[0] in _LINKS | WORD_LISTS["prepositions"] | WORD_LISTS["continuations"]:
+        return -1.0
+    return (judges_subject(words, feature) + WORD_LISTS["personal"].isdisjoint(words)) / 2
+
+
 def _clauses(review: str) -> Iterator[tuple[str, list[str]]]:
     for clause in _CLAUSE_END.split(review):
         clause = _OPENER.sub("", clause).rstrip(" ,-")
-        yield clause, _WORD.findall(clause.lower().replace("\u2019", "'"))
+        yield clause, words_of(clause)
 
 
 def _is_subject(words: list[str], at: int) -> bool:
@@ -42,7 +63,7 @@ def _is_subject(words: list[str], at: int) -> bool:
     after = words[at + 1 : at + 6]
     if not after or after[0] not in _LINKS:
         return False
-    return next((word for word in after[1:] if word not in _DEGREES), "") in _OPINIONS
+    return next((word for word in after[1:] if word not in _DEGREES), "") in OPINIONS
 
 
 def learn_features(reviews: Iterable[str]) -> frozenset[str]:
@@ -71,17 +92,18 @@ def extract(review: str, features: Set[str]) -> tuple[str, str] | None:
     """The best (feature, explanation) of a review. A judged subject beats an adjective; else the first."""
     fallback = None
     for clause, words in _clauses(review):
-        if not MIN_WORDS <= len(words) <= MAX_WORDS or not _LISTS["hypothetical"].isdisjoint(words):
+        if not MIN_WORDS <= len(words) <= MAX_WORDS or not WORD_LISTS["hypothetical"].isdisjoint(words):
             continue
         for at, word in enumerate(words):
             if word not in features:
                 continue
             # "for the price is great" judges something else.
-            if _is_subject(words, at) and words[max(at - 2, 0)] not in _LISTS["prepositions"]:
+            if _is_subject(words, at) and words[max(at - 2, 0)] not in WORD_LISTS["prepositions"]:
                 return word, clause
             ends_phrase = (
-                at + 1 == len(words) or words[at + 1] in _LISTS["after_nouns"] | _LISTS["prepositions"]
+                at + 1 == len(words)
+                or words[at + 1] in WORD_LISTS["after_nouns"] | WORD_LISTS["prepositions"]
             )
-            if fallback is None and at and words[at - 1] in _OPINIONS and ends_phrase:
+            if fallback is None and at and words[at - 1] in OPINIONS and ends_phrase:
                 fallback = word, clause
     return fallback

@@ -1,7 +1,6 @@
 """Answers a block of requests: picks each one's prompt, and says what could not be found or done."""
 
 import collections
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,8 +10,11 @@ from p5_jax.decoding.job import Job, Line
 from p5_jax.decoding.requests import Request, Resolved, needs_item
 from p5_jax.errors import P5Error
 from p5_jax.prompts import examples
-from p5_jax.prompts.question import Question, Reading
+from p5_jax.prompts.intent import nearest_template
+from p5_jax.prompts.question import Question
 from p5_jax.prompts.ragged import Ragged
+from p5_jax.prompts.reading import Reading, read_as
+from p5_jax.prompts.sampling import Cases
 from p5_jax.prompts.templates import Answer, Template
 
 _MOST_CELLS = 1 << 22  # of one group's padded lists
@@ -82,6 +84,7 @@ class _Block:
         self._found = Resolved(self._prompter, requests)
         self._ranking = {named: self._prompter.plan.ranking_prompt(named) for named in (False, True)}
         self._readings: dict[int, Reading] = {}
+        self._understood: dict[int, Line] = {}
 
     def notes(self, index: int) -> Line:
         unknown_user = self._requests[index].user_id is not None and bool(self._found.user[index] < 0)
@@ -133,25 +136,40 @@ class _Block:
         if self._job.mode == "score" and "targets" not in request.texts:
             raise P5Error("A free prompt needs targets to be scored.")
         question = Question(self._prompter, request.texts["inputs"])
-        template = self._template or question.nearest_template()
-        self._readings[index] = reading = question.read_as(template, request.texts.get("targets"))
+        template = self._template or nearest_template(self._prompter, question)
+        reading = read_as(self._prompter, question, template, request.texts.get("targets"))
+        user, has_history = reading.case.user[0], reading.case.history.lengths[0]
         is_personal = template.input_fields & {"user", "name", "history"} and "review" not in template.fields
-        is_other = reading.user != self._found.user[index] if reading.user >= 0 else not reading.history
+        is_other = user != self._found.user[index] if user >= 0 else not has_history
         if request.user_id and is_personal and is_other:
             raise P5Error(f"A free prompt names its own user, in its text: write user_{request.user_id}.")
-        return self._free, template, bool(reading.candidates)
+        self._readings[index], self._understood[index] = reading, self._account(question, reading)
+        return self._free, template, bool(reading.case.candidates.lengths[0])
+
+    def _account(self, question: Question, reading: Reading) -> Line:
+        """What a question's words were taken to mean, beyond its IDs."""
+        ids, found = self._prompter.data.items["item_id"], {}
+        if question.titled_items:
+            found["titled_items"] = ids.take(question.titled_items).to_pylist()
+        for name, keywords in (("keywords", reading.case.keywords.tolist()[0]), ("without", reading.without)):
+            if keywords:
+                found[name] = [self._prompter.sampler.keywords.words[number] for number in keywords]
+        return found
 
     def _free(self, template: Template, listed: bool, index: np.ndarray) -> list[Line]:
         readings = [self._readings[i] for i in index]
         prompts = examples.stack([reading.prompts for reading in readings])
         if self._job.mode == "score":
             return self._job.scores(prompts, Ragged.from_lists([reading.targets for reading in readings]))
-        cases = dataclasses.replace(
-            self._found.cases(template, index),
-            user=np.array([reading.user for reading in readings]),
-            item=np.array([reading.item for reading in readings]),
-            history=Ragged.from_lists([reading.history for reading in readings]),
-            candidates=Ragged.from_lists([reading.candidates for reading in readings]),
-        )
-        lines = self._job.predictions(template, prompts, cases, listed, self._found.excluded.take(index))
-        return [{"prompt": template.id, "family": template.family, **line} for line in lines]
+        excluded = self._found.excluded.take(index)
+        if any(reading.without for reading in readings):
+            unwanted = [
+                self._prompter.sampler.keywords.holders(reading.without).tolist() for reading in readings
+            ]
+            excluded = Ragged.join([excluded, Ragged.from_lists(unwanted)])
+        cases = Cases.stack([reading.case for reading in readings])
+        lines = self._job.predictions(template, prompts, cases, listed, excluded)
+        return [
+            {"prompt": template.id, "family": template.family, **self._understood[i], **line}
+            for i, line in zip(index, lines, strict=True)
+        ]

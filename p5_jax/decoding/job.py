@@ -8,6 +8,7 @@ from scipy.special import expit
 
 from p5_jax.decoding.predictor import Ranking
 from p5_jax.decoding.ranker import HIDDEN, KEPT, Asked, Ranker, listed_way, permitted
+from p5_jax.decoding.writer import Writer, Written, is_quotable
 from p5_jax.errors import P5Error, unknown
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.lexicon import CHOICES
@@ -23,10 +24,12 @@ MODES = ("predict", "score")
 @dataclasses.dataclass(frozen=True)
 class Job:
     ranker: Ranker
+    writer: Writer
     hide_seen: bool
     count: int | None = 10  # items in a list; None, for all of each case's candidates
     allowed: np.ndarray | None = None
     mode: str = "predict"
+    match_words: bool = True  # list the items that have a request's words first
 
     def __post_init__(self) -> None:
         if self.count is not None and not 1 <= self.count <= MOST_ITEMS:
@@ -55,7 +58,8 @@ class Job:
         """For prompts about the cases, decoded as `template` is: items, a rating, a choice or text."""
         predictor, field = self.ranker.predictor, template.answer_field or ""
         if template.answer is Answer.ITEM:
-            asked = Asked(prompts, field, cases.history, excluded, self.allowed)
+            keywords = cases.keywords if template.request_field and self.match_words else None
+            asked = Asked(prompts, field, cases.history, excluded, self.allowed, keywords)
             way = listed_way(template) if listed else HIDDEN if self.hide_seen else KEPT
             return self._lists(self.ranker.best(asked, way, self.count or MOST_ITEMS, cases.candidates))
         if template.answer is Answer.RATING:
@@ -67,7 +71,7 @@ class Job:
                 {"prediction": CHOICES[field][odds > 0], "probability": round(float(expit(abs(odds))), 4)}
                 for odds in predictor.log_odds(prompts, field).tolist()
             ]
-        return [{"prediction": text} for text in predictor.texts(prompts)]
+        return self._texts(template, self.writer.write(template, prompts, cases))
 
     def scores(self, prompts: Examples, targets: Ragged) -> list[Line]:
         found = self.ranker.predictor.likelihoods({**prompts, "targets": targets})
@@ -86,6 +90,22 @@ class Job:
         return self._lists(
             Ranking.of(items, np.where(items >= 0, np.log(counts / counts.sum())[items], -np.inf))
         )
+
+    def _texts(self, template: Template, written: Written) -> list[Line]:
+        lines: list[Line] = [{"prediction": text} for text in written.texts]
+        if is_quotable(template):
+            for line, quoted in zip(lines, written.quoted.tolist(), strict=True):
+                line["quoted"] = quoted
+        if written.evidence.lengths.any():
+            prompter = self.ranker.predictor.prompter
+            sentences, ids = prompter.evidence.sentences, prompter.data.items["item_id"]
+            for line, own in zip(lines, written.evidence.tolist(), strict=True):
+                if own:
+                    line["evidence"] = [
+                        {"item_id": ids[sentences.item[at]].as_py(), "text": sentences.texts[at]}
+                        for at in own
+                    ]
+        return lines
 
     def _lists(self, ranking: Ranking) -> list[Line]:
         items, scores = (

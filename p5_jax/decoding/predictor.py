@@ -15,6 +15,7 @@ from p5_jax.decoding.trie import Trie
 from p5_jax.model.item_vectors import Table
 from p5_jax.model.loss import row_losses
 from p5_jax.model.t5 import T5
+from p5_jax.model.weights import rounded_model
 from p5_jax.priors.codes import BRANCHES
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.fill import Prompter
@@ -22,10 +23,11 @@ from p5_jax.prompts.packing import Batch
 from p5_jax.prompts.ragged import Ragged
 from p5_jax.prompts.sampling import Cases
 from p5_jax.prompts.templates import Template
-from p5_jax.prompts.tokenizer import EOS
+from p5_jax.prompts.tokenizer import EOS, UNK
 
 BEAMS = 20
 _MOST_SCORES = 1 << 22  # in one batch's largest array of children
+_SHORT_PROMPT = 32  # tokens
 _YES_NO_PROMPTS = 1 << 16  # filled at a time
 
 _row_losses = jax.jit(row_losses, static_argnames="item_slots")
@@ -59,7 +61,7 @@ class Predictor:
 
     def use(self, model: T5) -> None:
         """Swaps in other weights of the same shape."""
-        self.model = model
+        self.model = rounded_model(model)
         vars(self).pop("_items", None)
 
     @cached_property
@@ -139,7 +141,9 @@ class Predictor:
             parts = min(round_up(batch["inputs"].size // self._tokens), len(batch["inputs"]))
             return (greedy(self.model, self._items, batch, length=length, parts=parts),)
 
-        (tokens,) = map_batches(run, prompts, *self._greedy_batch, self._fine)
+        # Each shape is slow to compile, so prompts of many lengths get few.
+        fine = self._fine and prompts["inputs"].lengths.max() <= _SHORT_PROMPT
+        (tokens,) = map_batches(run, prompts, *self._greedy_batch, fine)
         return Ragged.from_matrix(tokens, tokens > EOS).tolist()
 
     def likelihoods(self, block: Examples) -> np.ndarray:
@@ -159,7 +163,12 @@ class Predictor:
         )
 
     def texts(self, prompts: Examples) -> list[str]:
-        return [self.prompter.lexicon.decode(tokens) for tokens in self.tokens(prompts)]
+        """Greedy answers, with any item by its own ID, and without the mark for an unknown piece."""
+        lexicon, ids = self.prompter.lexicon, self.prompter.data.items["item_id"]
+        return [
+            lexicon.decode([token for token in tokens if token != UNK], lambda item: f"item_{ids[item]}")
+            for tokens in self.tokens(prompts)
+        ]
 
     def _trie(self, field: str) -> Trie:
         lexicon = self.prompter.lexicon

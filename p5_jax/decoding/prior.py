@@ -17,7 +17,7 @@ _SUGGESTED = 20  # by each rule
 _PULL = 1.0  # towards the model alone, as strong as about this many records
 
 
-class Evidence:
+class HistoryFeatures:
     """What the rules make of a block of histories."""
 
     def __init__(self, neighbours: Neighbours, history: Ragged) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from p5_jax.decoding.predictor import BEAMS, Predictor, Ranking
-from p5_jax.decoding.prior import Evidence, Pool, lookup
+from p5_jax.decoding.prior import HistoryFeatures, Pool, lookup
 from p5_jax.decoding.rater import RATING, Rated, takes_prior
 from p5_jax.priors.neighbours import Neighbours
 from p5_jax.prompts import examples
@@ -19,6 +19,8 @@ from p5_jax.prompts.templates import Template
 # and listed candidates by a prompt that shows the model no history.
 HIDDEN, KEPT, LISTED, BLIND = WAYS = ("hidden", "kept", "listed", "blind")
 _FLAT_BEAMS = 50  # reranked under `tokens`, where a wider beam costs next to nothing
+_MATCHES, _MOST_SKIPPED = 100, 5000  # items found by a request's words; and hidden ones passed over for them
+_MISSING_WORD = 100  # off an item's score, which is more than scores differ by
 _BLOCK = 4096
 
 
@@ -35,12 +37,12 @@ class Asked:
     history: Ragged
     excluded: Ragged | None = None
     allowed: np.ndarray | None = None  # whether each item may be listed at all
+    keywords: Ragged | None = None  # of requests in words
 
     def take(self, index: np.ndarray | slice) -> "Asked":
-        excluded = None if self.excluded is None else self.excluded.take(index)
-        return Asked(
-            examples.take(self.prompts, index), self.field, self.history.take(index), excluded, self.allowed
-        )
+        excluded, keywords = (None if x is None else x.take(index) for x in (self.excluded, self.keywords))
+        prompts, history = examples.take(self.prompts, index), self.history.take(index)
+        return Asked(prompts, self.field, history, excluded, self.allowed, keywords)
 
     def hidden(self, way: str) -> Ragged:
         own = self.excluded or Ragged.repeat([], len(self.history))
@@ -103,7 +105,15 @@ class Ranker:
         ranker = self if way in self.weights else Ranker(self.predictor)
         listed = way in (LISTED, BLIND)
         ranked = ranker.listed(asked, candidates) if listed else ranker.all_items(asked, [way], count)[0]
-        return ranked.by(self.weights.get(way))
+        return self.served(ranked, asked, way)
+
+    def served(self, ranked: Ranked, asked: Asked, way: str) -> Ranking:
+        """With the prior if it is on, and with the items that have a request's words first."""
+        ranking = ranked.by(self.weights.get(way))
+        if asked.keywords is None:
+            return ranking
+        missing = self.predictor.prompter.sampler.keywords.missing(asked.keywords, ranking.items)
+        return Ranking.of(ranking.items, ranking.scores - _MISSING_WORD * missing)
 
     def corrected(self, template: Template, cases: Cases, ratings: np.ndarray) -> np.ndarray | None:
         """The model's ratings with the prior, if it is on for this prompt."""
@@ -111,12 +121,15 @@ class Ranker:
             return None
         return Rated.of(self.predictor.prompter, ratings, cases).scores(self.weights[RATING])
 
-    def _evidence(self, asked: Asked) -> Evidence | None:
-        return Evidence(self._neighbours, asked.history) if self._neighbours else None
+    def _evidence(self, asked: Asked) -> HistoryFeatures | None:
+        return HistoryFeatures(self._neighbours, asked.history) if self._neighbours else None
 
     def _block(self, asked: Asked, ways: Sequence[str], count: int) -> list[Ranked]:
         evidence, flat = self._evidence(asked), len(self.predictor.trie(asked.field).levels) == 1
         suggested = evidence.suggestions(asked.allowed, KEPT in ways) if evidence else None
+        if asked.keywords is not None:
+            matches = self._matches(asked, asked.keywords, ways, count)
+            suggested = matches if suggested is None else np.hstack([suggested, matches])
         beams = max(count, _FLAT_BEAMS if evidence and flat else BEAMS)
         tops, scores = self.predictor.search(
             asked.prompts, asked.field, beams, list(map(asked.hidden, ways)), asked.allowed, suggested
@@ -124,11 +137,22 @@ class Ranker:
         found = []
         for way, top in zip(ways, tops, strict=True):
             pool = None
-            if evidence and suggested is not None:
+            if suggested is not None:
                 items = permitted(np.hstack([top.items, suggested]), asked.hidden(way), asked.allowed)
-                pool = Pool(items, evidence.features(items, np.hstack([top.scores, scores])))
+                own = np.where(items >= 0, np.hstack([top.scores, scores]), -np.inf)
+                pool = Pool(items, evidence.features(items, own)) if evidence else None
+                if asked.keywords is not None:
+                    top = Ranking.of(items, own)
             found.append(Ranked(top, pool))
         return found
+
+    def _matches(self, asked: Asked, keywords: Ragged, ways: Sequence[str], count: int) -> np.ndarray:
+        """[requests, C]: items that have the words, in case the model's own best do not."""
+        hidden, count = asked.hidden(KEPT if KEPT in ways else HIDDEN), max(count, _MATCHES)
+        spare = min(int(hidden.lengths.max()), _MOST_SKIPPED)
+        best = self.predictor.prompter.sampler.keywords.best_matches(keywords, count + spare, asked.allowed)
+        items = permitted(best.matrix(), hidden, None)
+        return Ragged.from_matrix(items, items >= 0).head(count).padded(count, fill=-1)
 
 
 def _stacked(parts: Sequence[Ranked]) -> Ranked:

@@ -14,7 +14,14 @@ from p5_jax.prompts import draws
 from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.ragged import Ragged
 from p5_jax.prompts.sampling import Cases
-from p5_jax.prompts.templates import ITEM_FIELDS, RATING_FIELDS, TEXT_FIELDS, Template
+from p5_jax.prompts.templates import (
+    EVIDENCE_FIELDS,
+    ITEM_FIELDS,
+    RATING_FIELDS,
+    REQUEST_FIELDS,
+    TEXT_FIELDS,
+    Template,
+)
 
 MOST_LISTED = 100_000  # items in one of a request's lists
 _LISTS = ("history", "candidates", "exclude")
@@ -64,13 +71,14 @@ class Request:
         lacking += ["item_id"] * (self.item_id is None and needs_item(fields))
         lacking += ["rating"] * (self.rating is None and not fields.isdisjoint(RATING_FIELDS))
         lacking += ["candidates"] * (self.candidates is None and "candidates" in fields)
+        lacking += ["inputs, with the request in words"] * (not fields.isdisjoint(REQUEST_FIELDS))
         lacking += [name for name in sorted(fields) if name.startswith("event.")]
         if lacking:
             raise P5Error(f"Prompt {prompt} needs {' and '.join(lacking)}.")
 
 
 def needs_item(fields: frozenset[str]) -> bool:
-    return any(name.split(".")[0] in ITEM_FIELDS for name in fields)
+    return any(name.split(".")[0] in (*ITEM_FIELDS, *EVIDENCE_FIELDS) for name in fields)
 
 
 class Resolved:
@@ -87,7 +95,7 @@ class Resolved:
         known = listed.values >= 0
         for place, row in zip(np.flatnonzero(~known), listed.row_numbers()[~known], strict=True):
             self.unknown_items[row % len(requests)].append(ids[place])
-        found = Ragged.of(listed.values[known], listed.row_sums(known))
+        found = listed.where(known)
         item, history, self.candidates, self.excluded = map(found.take, np.arange(len(lists)).reshape(4, -1))
         self.item = item.padded(1, fill=-1)[:, 0]
         uses_own = (self.user >= 0) & [request.history is None for request in requests]
@@ -95,9 +103,9 @@ class Resolved:
         self.history = Ragged.join([history, own.head(own.lengths * uses_own)])
 
     def cases(self, template: Template, index: np.ndarray) -> Cases:
-        requests, fields = [self._requests[i] for i in index], self._prompter.fields
+        requests = [self._requests[i] for i in index]
         texts = {
-            name: fields.encode([request.texts.get(name, "") for request in requests])
+            name: np.array([request.texts.get(name, "") for request in requests], object)
             for name in template.fields.intersection(TEXT_FIELDS)
         }
         return Cases(
@@ -108,6 +116,7 @@ class Resolved:
             truth=np.ones(len(index), bool),
             history=self.history.take(index),
             candidates=self.candidates.take(index),
+            keywords=Ragged.repeat([], len(index)),
             key=draws.fold(0, np.zeros(len(index), int)),
             texts=texts,
         )

@@ -29,6 +29,9 @@ COLUMNS = {
         "probability": pa.float64(),
         "unknown_user": pa.bool_(),
         "unknown_items": _TEXTS,
+        "quoted": pa.bool_(),
+        "evidence": pa.list_(pa.struct({"item_id": pa.string(), "text": pa.string()})),
+        **dict.fromkeys(("keywords", "without", "titled_items"), _TEXTS),
     },
 }
 

@@ -1,24 +1,30 @@
 """The model's answers in a study, graded."""
 
+import collections
+import dataclasses
+
 import numpy as np
 
 from p5_jax.decoding.predictor import BEAMS
 from p5_jax.decoding.ranker import HIDDEN, KEPT, Asked, Ranker, listed_way
-from p5_jax.evaluation.metrics import Outcomes, rating_errors, text_columns
+from p5_jax.decoding.writer import Writer
+from p5_jax.evaluation.metrics import Outcomes, rating_errors
 from p5_jax.evaluation.studies import Kind, Study, true_choices
+from p5_jax.evaluation.texts import graded_texts
 from p5_jax.prompts.lexicon import CHOICES
 from p5_jax.prompts.templates import Template
 
 SAMPLES = 3
-WITH_PRIOR = " + prior"
+_FILTERED_ROWS = 4  # in every batch, so that few shapes are compiled
+WITH_PRIOR, WITH_QUOTES, WITH_WORDS = " + prior", " + quotes", " + words"
 
 
 def grade(
-    ranker: Ranker, study: Study, template: Template
+    ranker: Ranker, writer: Writer, study: Study, template: Template
 ) -> tuple[dict[str, list[Outcomes]], list[dict[str, str]]]:
     """Outcomes for each of the study's variants, and a few prompts with their targets and answers.
 
-    The outcomes are by system: the prompt's ID for the model alone, after that with the prior, if it is on.
+    The outcomes are by system: the prompt's ID for the model alone, after what is served, if that differs.
     """
     predictor, systems = ranker.predictor, {}
     prompter, cases, field = predictor.prompter, study.cases, template.answer_field or ""
@@ -26,7 +32,7 @@ def grade(
     prompts = predictor.prompts(template, cases)
     if study.kind in (Kind.ALL_ITEMS, Kind.LIST):
         asked, ways = (
-            Asked(prompts, field, cases.history),
+            Asked(prompts, field, cases.history, keywords=cases.keywords if study.keywords else None),
             (listed_way(template),) if study.kind is Kind.LIST else (HIDDEN, KEPT),
         )
         ranked = (
@@ -34,9 +40,9 @@ def grade(
             if study.kind is Kind.LIST
             else ranker.all_items(asked, ways, BEAMS)
         )
-        tops = [one.by(ranker.weights.get(way)) for one, way in zip(ranked, ways, strict=True)]
-        if not ranker.weights.keys().isdisjoint(ways):
-            systems[template.id + WITH_PRIOR] = [
+        tops = [ranker.served(one, asked, way) for one, way in zip(ranked, ways, strict=True)]
+        if study.keywords or not ranker.weights.keys().isdisjoint(ways):
+            systems[template.id + (WITH_WORDS if study.keywords else WITH_PRIOR)] = [
                 study.ranked(top.items, top.scores, catalogue) for top in tops
             ]
         outcomes = [study.ranked(one.alone.items, one.alone.scores, catalogue) for one in ranked]
@@ -56,8 +62,13 @@ def grade(
         outcomes = [study.outcomes(correct=np.where(true_choices(prompter, study), odds > 0, odds < 0))]
         answers = [CHOICES[field][int(value > 0)] for value in odds[:SAMPLES]]
     else:
-        answers = predictor.texts(prompts)
-        outcomes = [study.outcomes(**text_columns(answers, prompter.references(template, cases)))]
+        own = predictor.texts(prompts)
+        outcomes, answers = (
+            [graded_texts(prompter, study, own)],
+            writer.write(template, prompts, cases, own).texts,
+        )
+        if answers != own:
+            systems[template.id + WITH_QUOTES] = [graded_texts(prompter, study, answers)]
     if "rank" in outcomes[0].columns:
         lists = (lexicon.bare_items.take(items[items >= 0]).tolist() for items in tops[0].items[:SAMPLES, :5])
         answers = [", ".join(map(lexicon.decode, items)) for items in lists]
@@ -66,3 +77,29 @@ def grade(
     targets = prompter.references(template, cases.take(slice(SAMPLES)))
     samples = zip(questions, targets, answers, strict=False)
     return systems, [dict(zip(("input", "target", "answer"), sample, strict=True)) for sample in samples]
+
+
+def filtered_next_item(ranker: Ranker, study: Study) -> dict[str, list[Outcomes]]:
+    """For requests in words, what a shop could do without them: filter the run's next-item lists."""
+    prompter = ranker.predictor.prompter
+    if not (study.keywords and study.kind is Kind.ALL_ITEMS and (template := prompter.plan.ranking_prompt())):
+        return {}
+    asked, ways, alike = ranker.ask(template, study.cases), (HIDDEN, KEPT), collections.defaultdict(list)
+    for case, words in enumerate(study.cases.keywords.tolist()):
+        alike[frozenset(words)].append(case)
+    shape = len(ways), len(study.cases), BEAMS
+    items, scores = np.full(shape, -1), np.full(shape, -np.inf)
+    for members in map(np.array, alike.values()):
+        allowed = study.keywords.matching(study.cases.keywords.take(members[:1]))[0]
+        for start in range(0, len(members), _FILTERED_ROWS):
+            part = np.resize(members[start : start + _FILTERED_ROWS], _FILTERED_ROWS)
+            ranked = ranker.all_items(dataclasses.replace(asked.take(part), allowed=allowed), ways, BEAMS)
+            for number, way in enumerate(ways):
+                top = ranked[number].by(ranker.weights.get(way))
+                width = min(BEAMS, top.items.shape[1])
+                items[number, part, :width], scores[number, part, :width] = (
+                    top.items[:, :width],
+                    top.scores[:, :width],
+                )
+    outcomes = [study.ranked(*one, prompter.data.num_items) for one in zip(items, scores, strict=True)]
+    return {f"{template.id}, filtered": outcomes}

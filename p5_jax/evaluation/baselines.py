@@ -1,15 +1,14 @@
 """Baselines on the same records as the model. Each learns from training rows and is tuned on validation."""
 
-import collections
-import re
 from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse as sp
 
-from p5_jax.evaluation.metrics import Outcomes, rating_errors, text_columns
+from p5_jax.evaluation.metrics import Outcomes, rating_errors
 from p5_jax.evaluation.rankers import Rankers
 from p5_jax.evaluation.studies import Kind, Study, true_choices
+from p5_jax.evaluation.texts import graded_texts, text_baselines
 from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.lexicon import CHOICES
 from p5_jax.prompts.templates import Template
@@ -42,15 +41,14 @@ class Baselines:
                 for name, answer in self._choices(study).items()
             }
         if study.kind is Kind.TEXT:
-            truths = self._asked.references(study.templates[0], study.cases)
-            return {
-                name: [study.outcomes(**text_columns(x, truths))] for name, x in self._texts(study).items()
-            }
+            train = self.prompter.sampler.plain(self._rows(study.templates[0], "train")[:_MOST_TEXTS])
+            answers = text_baselines(self.prompter, self._asked, study, train)
+            return {name: [graded_texts(self._asked, study, x)] for name, x in answers.items()}
         return self._rankers.grade(study)
 
     def _rows(self, template: Template, split: str) -> np.ndarray:
         rows = self.data.rows(split)
-        return rows[self.prompter.plan.suits(template, rows, split)]
+        return rows[self.prompter.plan.fills(template, rows, split)]
 
     def _ratings(self, study: Study) -> dict[str, np.ndarray]:
         data, template, cases = self.data, study.templates[0], study.cases
@@ -110,16 +108,4 @@ class Baselines:
         }
         if self._own_user is not None:
             found["user's mean"] = scale.liked(self._user_means(template, study.cases.user))
-        return found
-
-    def _texts(self, study: Study) -> dict[str, list[str]]:
-        template, found = study.templates[0], {}
-        train = self.prompter.sampler.plain(self._rows(template, "train")[:_MOST_TEXTS])
-        for usual, _ in collections.Counter(self.prompter.references(template, train)).most_common(1):
-            found["most frequent answer"] = [usual] * len(study.cases)
-        if all("review" in template.fields for template in study.templates):
-            reviews = self._asked.fields.texts("review", study.cases)
-            found["review's first sentence"] = [
-                re.split(r"(?<=[.!?])(?!\d)", text, maxsplit=1)[0] for text in reviews
-            ]
         return found

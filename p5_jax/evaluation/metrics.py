@@ -10,6 +10,8 @@ from p5_jax.prompts import draws
 
 CUTOFFS = (1, 5, 10)
 LOWER_IS_BETTER = ("RMSE", "MAE")
+# Columns that are 1 or 0 for a record, or NaN where they do not apply to it.
+SHARES = ("feature match", "grounded", "agrees, low", "agrees, high", "matching")
 _RESAMPLES = 200
 
 Figure = dict[str, float]  # value, low, high
@@ -43,6 +45,10 @@ class Outcomes:
             found["BLEU-4"] = _bleu(weights @ columns["bleu"])
             found |= dict(zip(("ROUGE-1", "ROUGE-2", "ROUGE-L"), 100 * share @ columns["rouge"], strict=True))
             found["distinct"] = len(np.unique(columns["sentence"][weights > 0])) / np.count_nonzero(weights)
+        for name in SHARES:
+            if name in columns and (applies := ~np.isnan(columns[name])).any():
+                own = weights[applies]  # a resample may have none of a few records
+                found[name] = np.average(columns[name][applies], weights=own if own.any() else None)
         return {name: float(value) for name, value in found.items()}
 
     def figures(self) -> dict[str, Figure]:

@@ -14,8 +14,9 @@ from p5_jax.data.dataset import SPLITS, Dataset
 from p5_jax.decoding.requests import checked_id
 from p5_jax.decoding.shards import mark_of
 from p5_jax.errors import P5Error
-from p5_jax.evaluation.metrics import CUTOFFS, Outcomes, as_number, rating_errors, text_columns
+from p5_jax.evaluation.metrics import CUTOFFS, Outcomes, as_number, rating_errors
 from p5_jax.evaluation.studies import Study
+from p5_jax.evaluation.texts import graded_texts
 from p5_jax.prompts.fill import Prompter
 
 # What a line may predict, and a prompt of ours that is asked of the same records.
@@ -83,7 +84,7 @@ class Predictions:
             ratings = np.array([as_number(answer) for answer in answers])
             return [study.outcomes(error=rating_errors(ratings, cases.rating, prompter.lexicon.scale.levels))]
         texts = [answer or "" for answer in answers]
-        return [study.outcomes(**text_columns(texts, prompter.references(study.templates[0], cases)))]
+        return [graded_texts(prompter, study, texts)]
 
     def _rankings(self, answers: list[Any], study: Study) -> list[Outcomes]:
         """With seen items removed, then as given. An unknown or repeated item keeps its place, and misses."""
@@ -148,7 +149,7 @@ def check_made_for(path: Path, data: Dataset, split: str) -> list[str]:
     for file in _files(path):
         job = mark_of(file).get("job", {})
         if job.get("among candidates"):
-            raise P5Error(f"{file} ranks listed candidates, not all items. `p5 eval` grades such prompts.")
+            raise P5Error(f"{file} ranks listed candidates or requested items, not all items. Use `p5 eval`.")
         same_data = job.get("data") == data.manifest.fingerprint
         if same_data and job["input"] in {None, *SPLITS} - {split}:
             raise P5Error(f"{file} does not answer for the {split} split. Make it with --gin.SPLIT={split}.")

@@ -32,6 +32,9 @@ class Rankers:
             }
             if text is not None:
                 systems["rule B"] = transitions + self.text_weight * text
+            if study.keywords:
+                matching = study.keywords.matching(cases.keywords)
+                systems = {f"{name}, filtered": np.where(matching, x, -np.inf) for name, x in systems.items()}
             for name, scores in systems.items():
                 if study.kind is Kind.ALL_ITEMS:
                     ways = {"seen kept": _top(scores), "seen hidden": _top(_hiding(scores, cases))}

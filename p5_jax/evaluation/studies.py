@@ -11,8 +11,9 @@ from p5_jax.data.dataset import SPLITS
 from p5_jax.decoding.predictor import Ranking
 from p5_jax.evaluation.metrics import CUTOFFS, Outcomes, ranks
 from p5_jax.prompts.fill import Prompter
+from p5_jax.prompts.keywords import Keywords
 from p5_jax.prompts.sampling import EVAL_CANDIDATES, Cases
-from p5_jax.prompts.templates import Answer, Template
+from p5_jax.prompts.templates import SHIPPED_FILES, Answer, Template
 
 PAPER_PROMPTS = (
     "1-6",
@@ -30,7 +31,8 @@ PAPER_PROMPTS = (
     "5-1",
     "5-4",
 )
-ADDED_PROMPTS = ("2-14", "5-9")
+ADDED_PROMPTS = ("2-14", "3-13", "3-14", "5-9", "W-1", "W-8", "W-5", "W-9")
+_REQUEST_USERS = 1000  # each different request is a search of its own for the filtered baseline
 Users = int | Literal["all"] | None
 
 
@@ -61,6 +63,7 @@ class Study:
     templates: list[Template]
     cases: Cases
     population: int  # the records there would be with every user
+    keywords: Keywords | None = None  # for requests in words
 
     @property
     def variants(self) -> tuple[str, ...]:
@@ -75,7 +78,11 @@ class Study:
         if self.kind is not Kind.ALL_ITEMS:
             return self.outcomes(rank=rank)
         top = Ranking.of(items, scores).items[:, : CUTOFFS[-1]]
-        return self.outcomes(rank=rank, top=top, catalogue=np.array(catalogue))
+        columns = {"rank": rank, "top": top, "catalogue": np.array(catalogue)}
+        if self.keywords:
+            has = (self.keywords.missing(self.cases.keywords, top) == 0) & (top >= 0)
+            columns["matching"] = has.sum(1) / np.maximum((top >= 0).sum(1), 1)
+        return self.outcomes(**columns)
 
 
 def default_prompts(prompter: Prompter, split: str) -> list[Template]:
@@ -84,9 +91,7 @@ def default_prompts(prompter: Prompter, split: str) -> list[Template]:
     Settings are chosen on validation, so held-out prompts are left out there.
     """
     plan = prompter.plan
-    own = [
-        t.id for t in prompter.templates.values() if not t.origin.startswith(("p5.tsv,", "additions.tsv,"))
-    ]
+    own = [t.id for t in prompter.templates.values() if t.origin.partition(",")[0] not in SHIPPED_FILES]
     templates = [
         prompter.templates[p] for p in (*PAPER_PROMPTS, *ADDED_PROMPTS, *own) if p in prompter.templates
     ]
@@ -114,12 +119,13 @@ def plan_studies(
     for group in groups.values():
         first, kind = group[0], Kind.of(group[0])
         usable = rows[prompter.plan.suits(first, rows, split)]
-        count = None if users == "all" else users or kind.users
+        count = None if users == "all" else users or (_REQUEST_USERS if first.request_field else kind.users)
         cases = cases_for(prompter, first, prompter.sampler.some_users(usable, count), split)
         name = ": ".join(dict.fromkeys([first.family, _subject(first) or kind.title]))
         if name in (study.name for study in studies):
             name += f" ({first.id})"
-        studies.append(Study(name, kind, group, cases, len(usable)))
+        keywords = prompter.sampler.keywords if first.request_field else None
+        studies.append(Study(name, kind, group, cases, len(usable), keywords))
     return studies
 
 
@@ -139,6 +145,10 @@ def true_choices(prompter: Prompter, study: Study) -> np.ndarray:
 
 def _subject(template: Template) -> str:
     """What is asked for, where the kind alone does not say."""
+    if template.request_field:
+        return f"by {template.request_field}"
+    if template.answer_field == "explanation" and "feature" in template.input_fields:
+        return "from a feature"
     if template.answer is Answer.TEXT:
         return template.answer_field or template.target
     if template.answer is Answer.RATING and "review" in template.fields:

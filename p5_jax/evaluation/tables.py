@@ -11,6 +11,7 @@ from p5_jax.evaluation.metrics import LOWER_IS_BETTER, Figure, Outcomes
 from p5_jax.evaluation.studies import Study
 
 Json = dict[str, Any]
+_STOCK = 0.1  # with no more distinct answers than this share, a system gives stock answers
 _BIN_EDGES = (0, 1, 3, 5, 10, 20, 50, 100, 300)
 
 
@@ -28,12 +29,17 @@ class Table:
     def to_json(self, kind: Callable[[str], str]) -> Json:
         """`kind` labels each of the model's rows."""
         study = self.study
-        rows = [
+        rows: list[Json] = [
             {"system": name, "kind": kind(name), "metrics": x.figures()} for name, x in self.model.items()
         ]
         rows += [
             {"system": name, "kind": "baseline", "metrics": x.figures()} for name, x in self.baselines.items()
         ]
+        for row in rows:
+            if "distinct" in row["metrics"] and row["metrics"]["distinct"]["value"] <= max(
+                _STOCK, 1 / len(study.cases)
+            ):
+                row["stock"] = True
         return {
             "name": self.name,
             "family": study.templates[0].family,
@@ -110,9 +116,20 @@ def summary(tables: Iterable[Json]) -> str:
         for row in table["rows"]:
             if row["kind"] != "baseline":
                 prompt = row["system"] + "*" * (row["kind"] == "unseen prompt")
-                lines.append([name, prompt, metric, with_margin(row["metrics"][metric], metric), rivals])
+                lines.append([name, prompt, metric, _result(row, metric), rivals])
                 name = rivals = ""
     return aligned(lines) + "\n* never trained on" * any(line[1].endswith("*") for line in lines)
+
+
+def _result(row: Json, metric: str) -> str:
+    """The main metric, and what it would hide."""
+    metrics, text = row["metrics"], with_margin(row["metrics"][metric], metric)
+    if row.get("stock"):
+        return f"{text}, stock answers"
+    for name in ("distinct", "matching"):
+        if name in metrics:
+            text += f", {metrics[name]['value']:.0%} {name}"
+    return text
 
 
 def in_full(table: Json) -> str:

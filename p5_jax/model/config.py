@@ -30,7 +30,9 @@ class T5Config:
     dropout_rate: float = 0.1
     attention_dropout: bool = True
     fused_attention: bool = False  # cuDNN's kernel on a GPU, which has no dropout
-    dtype: str = "auto"  # of activations: bfloat16 on accelerators, else float32. Weights are float32.
+    # Of activations; stored weights are float32. "auto" is bfloat16 on accelerators and float32 on a CPU.
+    # "mixed" is the same, but a CPU that has instructions for it rounds the factors of products to bfloat16.
+    dtype: str = "auto"
 
     word_embeddings: str = "zeros"  # how the whole-word table starts; "normal" is the paper's N(0, 1)
     recency: bool = False  # embed each history item's age
@@ -62,7 +64,7 @@ class T5Config:
                 raise P5Error(f"T5Config.{name} must be {least} or more.")
         if self.word_embeddings not in WORD_EMBEDDINGS:
             raise unknown("word_embeddings", self.word_embeddings, WORD_EMBEDDINGS)
-        if self.dtype not in (dtypes := ("auto", "float32", "bfloat16")):
+        if self.dtype not in (dtypes := ("auto", "mixed", "float32", "bfloat16")):
             raise unknown("dtype", self.dtype, dtypes)
         if not (0 <= self.dropout_rate < 1 and 0 <= self.shortcut_dropout_rate < 1):
             raise P5Error("A dropout rate must be at least 0 and below 1.")

@@ -14,7 +14,8 @@ _FEW_QUERIES = 64
 def matmul(x: jax.Array, weight: jax.Array, dtype: jnp.dtype | None = None) -> jax.Array:
     """[..., D] @ [D, F] or [B, H, Q, D] @ [B, H, D, F], in x's precision, with a result of `dtype`."""
     if cpu.suits(x):
-        return _by_rows(cpu.matmul(_by_rows(x), weight))
+        product = cpu.mixed_matmul if weight.dtype == jnp.bfloat16 else cpu.matmul
+        return _by_rows(product(_by_rows(x), weight))
     return _by_rows(jnp.matmul(_by_rows(x), weight.astype(x.dtype), preferred_element_type=dtype))
 
 
@@ -28,6 +29,8 @@ def attention_scores(queries: jax.Array, keys: jax.Array) -> jax.Array:
 def logits(queries: jax.Array, table: jax.Array) -> jax.Array:
     """[..., D] and [V, D] -> [..., V], in float32."""
     flat = queries.reshape(-1, table.shape[1])
+    if cpu.suits(queries) and table.dtype == jnp.bfloat16:
+        return _by_rows(cpu.mixed_logits(flat, table).reshape(*queries.shape[:-1], -1))
     if cpu.suits(queries) and len(flat) <= _FEW_QUERIES:  # XLA would first copy a table on the right
         return _by_rows(
             jax.lax.optimization_barrier(cpu.matmul(table, flat.T)).T.reshape(*queries.shape[:-1], -1)

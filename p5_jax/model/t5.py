@@ -61,7 +61,7 @@ class T5(nnx.Module):
     @property
     def dtype(self) -> jnp.dtype:
         automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
-        return jnp.dtype(automatic if self.config.dtype == "auto" else self.config.dtype)
+        return jnp.dtype(automatic if self.config.dtype in ("auto", "mixed") else self.config.dtype)
 
     @property
     def item_marker(self) -> int:

@@ -1,8 +1,10 @@
 """A model's weights as one flat dict, which is what the optimiser and checkpoints see."""
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 
+from p5_jax.model import cpu
 from p5_jax.model.config import T5Config
 from p5_jax.model.t5 import T5
 
@@ -22,12 +24,35 @@ class Skeleton:
         self.trainable = [name for name, variable in variables.items() if isinstance(variable, nnx.Param)]
 
     def initial(self, seed: int) -> Weights:
-        state = nnx.state(T5(self.config, nnx.Rngs(seed)))
-        return {_name(path): variable[...] for path, variable in nnx.to_flat_state(state)}
+        return _weights_of(T5(self.config, nnx.Rngs(seed)))
 
     def model(self, weights: Weights) -> T5:
         filled = {path: variable.replace(weights[name]) for name, (path, variable) in self._variables.items()}
         return nnx.merge(self._graph, nnx.from_flat_state(filled))
+
+
+def rounded(weights: Weights, config: T5Config) -> Weights:
+    """The weights to compute with. Under the dtype "mixed", the layers' matrices become bfloat16."""
+    if not _rounds(config):
+        return weights
+    return {
+        name: x.astype(jnp.bfloat16) if name == "head" or ("_layers." in name and x.ndim == 2) else x
+        for name, x in weights.items()
+    }
+
+
+def rounded_model(model: T5) -> T5:
+    if not _rounds(model.config):
+        return model
+    return Skeleton(model.config).model(rounded(_weights_of(model), model.config))
+
+
+def _rounds(config: T5Config) -> bool:
+    return config.dtype == "mixed" and jax.default_backend() == "cpu" and cpu.has_bfloat16()
+
+
+def _weights_of(model: T5) -> Weights:
+    return {_name(path): variable[...] for path, variable in nnx.to_flat_state(nnx.state(model))}
 
 
 def _name(path: tuple[object, ...]) -> str:

@@ -57,6 +57,11 @@ class RatingPrior:
         items = Leaning(np.zeros(target.num_items), np.ones(target.num_items))
         return RatingPrior(np.full(len(target.user), np.nan), users, items)
 
+    def expected(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """The mean rating, moved by both leanings."""
+        nothing = np.array([np.nan])
+        return self.mean + self.deviation * (self.users.of(users, nothing) + self.items.of(items, nothing))
+
     def terms(self, data: Dataset, users: np.ndarray, items: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """[cases, 3]: the user's leaning, the item's, and how generous the user has lately been.
 

@@ -7,22 +7,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from p5_jax.data.dataset import TRAIN, Dataset
+from p5_jax.data.dataset import TRAIN
 from p5_jax.errors import P5Error
+from p5_jax.priors.text import TEXT_COLUMNS
 from p5_jax.prompts import draws
 from p5_jax.prompts.config import PromptConfig
 from p5_jax.prompts.lexicon import CHOICES, Lexicon
 from p5_jax.prompts.ragged import Ragged
-from p5_jax.prompts.sampling import Cases
-from p5_jax.prompts.templates import ITEM_FIELDS, TEXT_FIELDS, Template
+from p5_jax.prompts.sampling import Cases, Sampler
+from p5_jax.prompts.templates import ITEM_FIELDS, REQUEST_FIELDS, TEXT_FIELDS, Template
 from p5_jax.prompts.tokenizer import UNK
 
 _CHARACTERS_PER_TOKEN = 16  # at most, so longer text cannot reach a prompt
+_REQUEST_SHARE = 10  # a request's words take at most one part in this many of a prompt
 
 
 class Fields:
-    def __init__(self, data: Dataset, lexicon: Lexicon, config: PromptConfig) -> None:
-        self.data = data
+    def __init__(self, sampler: Sampler, lexicon: Lexicon, config: PromptConfig) -> None:
+        self.data, self._sampler = sampler.data, sampler
         self.lexicon = lexicon
         self.config = config
         self._tables: dict[str, Ragged] = {}
@@ -47,6 +49,12 @@ class Fields:
             data = self.data
             if name == "rating":
                 known = ~np.isnan(data.rating) & bool(self.lexicon.scale.levels)
+            elif name in REQUEST_FIELDS:
+                described = np.zeros(data.num_items, bool)
+                for column in TEXT_COLUMNS if name == "keywords" else ("categories",):
+                    if column in data.items.column_names:
+                        described |= pc.is_valid(data.items[column]).to_numpy()
+                known = described[data.item]
             elif name in TEXT_FIELDS and name not in data.columns:
                 known = np.zeros(len(data.user), bool)
             else:
@@ -57,12 +65,14 @@ class Fields:
         return self._known[name]
 
     def tokens(self, name: str, cases: Cases, training: bool) -> Ragged:
-        """Any field but the history."""
+        """Any field but the history and those of the evidence."""
         scale = self.lexicon.scale
         if name == "candidates":
             return self._entered(cases.candidates, np.zeros(len(cases), int))[0]
         if name in cases.texts:
-            return cases.texts[name]
+            return self.encode(cases.texts[name].tolist())
+        if name in REQUEST_FIELDS:
+            return cases.keywords.expanded(self.table("keywords")).head(self.longest(name))
         if name in CHOICES:
             index = (scale.liked(cases.rating) if name == "liked" else cases.truth).astype(int)
         elif name in ("rating", "noisy_rating"):
@@ -107,8 +117,7 @@ class Fields:
             numbers = numbers + items.spread((style + 1) * self.data.num_items)
             last = items.lengths.cumsum()[items.lengths > 0] - 1
             numbers[last] %= self.data.num_items
-        entries = self._entries.take(numbers)
-        return Ragged.of(entries.flat(), items.row_sums(entries.lengths)), entries
+        return Ragged.of(numbers, items.lengths).expanded(self._entries), self._entries.take(numbers)
 
     @cached_property
     def _entries(self) -> Ragged:
@@ -119,6 +128,8 @@ class Fields:
 
     def longest(self, name: str) -> int:
         """The most tokens that a field has in training. Held-out texts must not shape a batch."""
+        if name in REQUEST_FIELDS:
+            return self.config.lengths["inputs"] // _REQUEST_SHARE
         lengths = self.table(name).lengths
         by_row = name in TEXT_FIELDS or name.startswith("event.")
         return int((lengths[self.data.split == TRAIN] if by_row else lengths).max())
@@ -134,6 +145,8 @@ class Fields:
 
     def texts(self, name: str, cases: Cases) -> list[str]:
         """A text field as the data has it, whether or not the vocabulary can spell it."""
+        if name in cases.texts:
+            return cases.texts[name].tolist()
         return [text or "" for text in self._column(name).take(getattr(cases, _owner(name))).to_pylist()]
 
     def unspellable(self) -> list[str]:
@@ -169,6 +182,8 @@ class Fields:
             return self._or_else(self.data.users, "user.name", lexicon.users)
         if name == "title":
             return self._or_else(self.data.items, "item.title", lexicon.items)
+        if name == "keywords":
+            return encode(self._sampler.keywords.words)
         if name == "details":
             parts = [self.table("title")]
             for column in ("brand", "price"):

@@ -12,6 +12,8 @@ from p5_jax.errors import P5Error, unknown
 from p5_jax.priors.ratings import RatingPrior
 from p5_jax.prompts import draws, examples
 from p5_jax.prompts.config import PromptConfig
+from p5_jax.prompts.english import FILLERS, FUNCTION_WORDS, SYNONYMS, plain_words
+from p5_jax.prompts.evidence_fields import EvidenceFields
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.fields import Fields
 from p5_jax.prompts.lexicon import Lexicon, constants
@@ -19,6 +21,7 @@ from p5_jax.prompts.plan import Plan
 from p5_jax.prompts.ragged import Ragged
 from p5_jax.prompts.sampling import EVAL_CANDIDATES, Cases, Sampler
 from p5_jax.prompts.templates import (
+    EVIDENCE_FIELDS,
     ITEM_FIELDS,
     RATING_FIELDS,
     TEXT_FIELDS,
@@ -28,6 +31,7 @@ from p5_jax.prompts.templates import (
     load_templates,
     parse,
 )
+from p5_jax.prompts.titles import Titles
 from p5_jax.prompts.tokenizer import UNK, Tokenizer
 
 _EVAL_LIST_LENGTH = 1024  # evaluation lists may be longer than those trained on
@@ -48,9 +52,10 @@ class Prompter:
         self, data: Dataset, lexicon: Lexicon, templates: Mapping[str, Template], config: PromptConfig
     ) -> None:
         self.data, self.lexicon, self.templates, self.config = data, lexicon, templates, config
-        self.fields = Fields(data, lexicon, config)
         self.sampler = Sampler(data, lexicon.scale)
-        self.plan = Plan(self.fields, templates)
+        self.fields = Fields(self.sampler, lexicon, config)
+        self.evidence = EvidenceFields(self.fields)
+        self.plan = Plan(self.fields, self.evidence, templates)
         self.constants = constants(data, lexicon.scale)
         self._words = cache(lambda text: lexicon.tokenizer.encode(text.split()))
         self.longest_prompt = max(_EVAL_LIST_LENGTH, config.lengths["inputs"])
@@ -80,6 +85,20 @@ class Prompter:
         if prompt not in self.templates:
             raise unknown("prompt", prompt, self.templates)
         return self.templates[prompt]
+
+    def own_words(self, template: Template) -> str:
+        """Its input, less the fields."""
+        return " ".join(part for part in parse(template.input, self.constants) if isinstance(part, str))
+
+    @cached_property
+    def wording(self) -> frozenset[str]:
+        """Words that frame a question, and so are not taken for an item's title or description."""
+        used = (plain_words(self.own_words(t)) for t in self.templates.values() if not t.held_out)
+        return FUNCTION_WORDS.union(FILLERS, SYNONYMS, self.constants.values(), *used)
+
+    @cached_property
+    def titles(self) -> Titles:
+        return Titles(self.data)
 
     def fill(
         self,
@@ -126,7 +145,7 @@ class Prompter:
     def inputs(self, template: Template, cases: Cases, training: bool = False) -> tuple[Examples, np.ndarray]:
         """The encoder's features, and which examples were cut to fit.
 
-        A long prompt loses its oldest history, then its review's tail, then the tails of other texts.
+        A long prompt loses its oldest history, then the tail of its review or evidence, then of other texts.
         """
         limit = (
             self.longest_prompt
@@ -203,7 +222,8 @@ class Prompter:
         self, parts: Sequence[Part], cases: Cases, training: bool, reword: bool = False
     ) -> list[Ragged]:
         """Each part's tokens. The history is left empty, since it takes what room remains."""
-        pieces = []
+        pieces, names = [], {part.name for part in parts if isinstance(part, Field)}
+        evidence = {} if names.isdisjoint(EVIDENCE_FIELDS) else self.evidence.tokens(names, cases, training)
         for index, part in enumerate(parts):
             if isinstance(part, str):
                 words = self._words(part)
@@ -213,6 +233,8 @@ class Prompter:
                     pieces.append(Ragged.repeat(words.values, len(cases)))
             elif part.name == "history":
                 pieces.append(Ragged.repeat([], len(cases)))
+            elif part.name in evidence:
+                pieces.append(evidence[part.name])
             else:
                 pieces.append(self.fields.tokens(part.name, cases, training))
         return pieces
@@ -238,6 +260,8 @@ class Prompter:
                 total += self.fields.longest_list(
                     config.max_history if part.name == "history" else config.train_candidates
                 )
+            elif part.name in EVIDENCE_FIELDS:
+                total += self.evidence.longest(part.name)
             else:
                 total += self.fields.longest(part.name)
         return min(total, config.lengths[side])
@@ -252,5 +276,6 @@ def _cut(pieces: list[Ragged], index: int, excess: np.ndarray) -> np.ndarray:
 
 def _cutting_order(parts: Sequence[Part]) -> list[int]:
     names = {index: part.name for index, part in enumerate(parts) if isinstance(part, Field)}
-    texts = [i for i, name in names.items() if name in (*TEXT_FIELDS, "details", "title") or "." in name]
-    return sorted(texts, key=lambda index: names[index] != "review")
+    cuttable = (*TEXT_FIELDS, "evidence", "interests", "topic", "details", "title")
+    texts = [index for index, name in names.items() if name in cuttable or "." in name]
+    return sorted(texts, key=lambda index: names[index] not in ("review", "evidence"))

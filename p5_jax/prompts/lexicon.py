@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -15,8 +15,10 @@ from p5_jax.data.dataset import TRAIN, Dataset
 from p5_jax.data.matching import matches
 from p5_jax.errors import P5Error
 from p5_jax.priors.codes import cluster_items, join_clusters
+from p5_jax.priors.text import TEXT_COLUMNS
 from p5_jax.prompts import draws
 from p5_jax.prompts.config import PromptConfig
+from p5_jax.prompts.english import plain_words
 from p5_jax.prompts.ragged import Ragged
 from p5_jax.prompts.scale import Scale
 from p5_jax.prompts.templates import TEXT_FIELDS, Template, parse
@@ -147,13 +149,14 @@ class Lexicon:
         # Item tokens lie past the table, whose last entry is a sentinel's: true.
         return self.tokenizer.starts_word.take(tokens, mode="clip")
 
-    def decode(self, tokens: Sequence[int]) -> str:
-        """Text, with an item's token shown as <item_N>."""
+    def decode(self, tokens: Sequence[int], spell_item: Callable[[int], str] | None = None) -> str:
+        """Text. By default an item's token is shown as <item_N>."""
+        spell_item = spell_item or (lambda item: f"<item_{self.item_numbers[item]}>")
         size = self.tokenizer.size
         words = []
         for are_items, run in groupby(tokens, lambda token: token >= size):
             if are_items:
-                words += [f"<item_{self.item_numbers[token - size]}>" for token in run]
+                words += [spell_item(token - size) for token in run]
             else:
                 words.append(self.tokenizer.decode(list(run)))
         return " ".join(" ".join(words).split())
@@ -193,7 +196,8 @@ def _corpus(
     def some(rows: np.ndarray) -> np.ndarray:
         return draws.generator(0, "corpus").choice(rows, min(len(rows), _CORPUS_ROWS), replace=False)
 
-    texts = [text for t in templates if not t.held_out for text in (t.input, t.target)]
+    trained = [template for template in templates if not template.held_out]
+    texts = [text for template in trained for text in (template.input, template.target)]
     plain = [part for text in texts for part in parse(text, words) if isinstance(part, str)]
     plain += [" ".join(pair) for pair in CHOICES.values()]
     yield from plain * 200  # often enough that each word becomes one piece
@@ -204,5 +208,9 @@ def _corpus(
     for table, name in ((data.items, "title"), (data.items, "brand"), (data.users, "name")):
         if name in table.column_names:
             columns.append(table[name].take(some(np.arange(len(table)))))
+    if any(template.request_field for template in trained):  # which spell items' words in lower case
+        described = data.items.take(some(np.arange(data.num_items)))
+        for name in (name for name in TEXT_COLUMNS if name in described.column_names):
+            yield from (" ".join(plain_words(text[:1000])) for text in described[name].to_pylist() if text)
     for column in columns:
         yield from (text[:1000] for text in column.to_pylist() if text)

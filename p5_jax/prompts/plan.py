@@ -1,17 +1,21 @@
 """Which prompts and families a data set supports, their records, and their shares of training."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from functools import cached_property
 
 import numpy as np
 
 from p5_jax.data.dataset import SPLITS
 from p5_jax.errors import P5Error, unknown
+from p5_jax.prompts.evidence_fields import EvidenceFields
 from p5_jax.prompts.fields import Fields
 from p5_jax.prompts.sampling import EVAL_CANDIDATES, PAPER_DRAWS_PER_USER
-from p5_jax.prompts.templates import ITEM_FIELDS, Answer, Template
+from p5_jax.prompts.templates import CONSTANTS, EVIDENCE_FIELDS, ITEM_FIELDS, Answer, Template
 
-_PLURALS = {"summary": "summaries", "feature": "feature words", "history": "histories"}
+_PLURALS = {
+    **{"summary": "summaries", "feature": "feature words", "history": "histories"},
+    **{"category": "item categories", "keywords": "item texts"},
+}
 MIXTURE = "p5"
 
 
@@ -21,7 +25,8 @@ def task_name(family: str) -> str:
 
 
 class Plan:
-    def __init__(self, fields: Fields, templates: Mapping[str, Template]) -> None:
+    def __init__(self, fields: Fields, evidence: EvidenceFields, templates: Mapping[str, Template]) -> None:
+        self._evidence = evidence
         self.fields, self.data, self.config = fields, fields.data, fields.config
         self.templates = templates
         self._records: dict[tuple[str, str], np.ndarray] = {}
@@ -47,6 +52,13 @@ class Plan:
         return self.config.weights.get(template.id, template.weight)
 
     def suits(self, template: Template, rows: np.ndarray, split: str) -> np.ndarray:
+        """Which rows a template is asked of. Evidence is learnt from those that a reviewer paraphrases."""
+        suits = self.fills(template, rows, split)
+        if template.reads_evidence and split == "train" and suits.any():
+            suits &= self._evidence.sentences.has_paraphrase[rows]
+        return suits
+
+    def fills(self, template: Template, rows: np.ndarray, split: str) -> np.ndarray:
         """Which rows can fill a template. A held-out row is scored even where no history comes before it."""
         suits = np.ones(len(rows), bool)
         for name in template.needs:
@@ -75,7 +87,7 @@ class Plan:
                     reasons[kind] = "a random split has no histories"
                 elif absent:
                     reasons[kind] = f"the data has no {' or '.join(_PLURALS.get(n, f'{n}s') for n in absent)}"
-                elif not self.suits(template, rows, "train").any():
+                elif not self.fills(template, rows, "train").any():
                     reasons[kind] = f"no training record has {' and '.join(needs) or 'a history before it'}"
                 else:
                     reasons[kind] = ""
@@ -131,7 +143,7 @@ class Plan:
             rows, repeats = self.data.rows(split), self.draws_per_user(family, split)
             if repeats:
                 rows = np.repeat(rows[rows == self.data.train_end[self.data.user[rows]] - 1], repeats)
-            kinds = {(*t.needs, "history" in t.fields): t for t in self.prompts(family)}
+            kinds = {(*t.needs, "history" in t.fields, t.reads_evidence): t for t in self.prompts(family)}
             usable = np.zeros(len(rows), bool)
             for template in kinds.values():
                 if not (template.held_out and split == "train"):
@@ -147,6 +159,7 @@ class Plan:
     def rates(self) -> dict[str, float]:
         """Each trained family's examples in one epoch."""
         families = dict.fromkeys(template.family for template in self.trained.values())
+        families = {name: None for name in families if len(self.records(name, "train"))}
         if not families:
             raise P5Error(f"The chosen prompts leave nothing to train on. {' '.join(self.left_out())}")
         return {name: self.config.rates.get(name, 1) * len(self.records(name, "train")) for name in families}
@@ -158,6 +171,24 @@ class Plan:
         """
         able = [t for t in self.trained.values() if t.ranks_all_items and (named or not t.names_user)]
         return min(able, key=lambda template: template.id != "2-3", default=None)
+
+    def best_prompt(self, wanted: Answer | str, given: Set[str]) -> Template | None:
+        """Of the trained prompts with this answer that need no more fields than are `given`, the best.
+
+        That is one that reads the most of a rating and a feature, and then one that reads evidence.
+        """
+        known = {*given, "user", "name", *CONSTANTS}
+        if "item" in given:
+            known |= {*ITEM_FIELDS, *EVIDENCE_FIELDS}
+        able = [
+            template
+            for template in self.trained.values()
+            if wanted in (template.answer, template.answer_field)
+            and {name.split(".")[0] for name in template.input_fields} <= known
+        ]
+        return max(
+            able, key=lambda t: (len(t.input_fields & given - {"item"}), t.reads_evidence), default=None
+        )
 
     def list_prompts(self) -> list[Template]:
         """Of the trained prompts that pick from a list, the weightiest with a history and without."""

@@ -1,21 +1,22 @@
-"""A free question: the users and items that it names, and the trained prompt that it is most like."""
+"""A free question, taken apart: the users and items that it names, what it asks for, and any review."""
 
 import dataclasses
 import itertools
-import math
 import re
 from collections.abc import Sequence
 
-import numpy as np
-
 from p5_jax.data.matching import numbers
 from p5_jax.errors import P5Error
-from p5_jax.prompts import examples
-from p5_jax.prompts.examples import Examples
+from p5_jax.prompts.english import (
+    AUXILIARIES,
+    FILLERS,
+    FUNCTION_WORDS,
+    NEGATIONS,
+    NUMBER_WORDS,
+    OPENERS,
+    plain_words,
+)
 from p5_jax.prompts.fill import Prompter
-from p5_jax.prompts.ragged import Ragged
-from p5_jax.prompts.templates import Answer, Template, parse
-from p5_jax.prompts.tokenizer import EOS
 
 MOST_CHARACTERS = 100_000
 _PUNCTUATION = ",.;:?!()[]\"'"
@@ -23,7 +24,13 @@ _JOINERS = (",", ";", "->", "and", "or", "then")
 # The nearest of these words before a list tells candidates from a history.
 _CUES = dict.fromkeys(("pick", "choose", "best", "which", "among", "between", "options", "candidates"), 1)
 _CUES |= dict.fromkeys(("who", "after", "history", "bought", "watched", "chose", "visited"), -1)
-_QUESTION_WORDS = 20  # later words are more likely a review's than the question's
+# What comes before a review: "Summarize this review by user_7:", or with no colon, "Summarize this".
+_BEFORE_REVIEW = re.compile(
+    r"[^:?]{0,200}?\b(?:review|summari[sz]e|summary|sum up|(?:rate|stars|rating)\b[^:?]{0,40}\bthis)\b"
+    r"[^:?]{0,80}[:?]"
+    r"|\W*(?:please\s+)?(?:summari[sz]e|sum up)\b(?:\s+(?:this|the)\s+review\b)?",
+    re.I,
+)
 
 
 @dataclasses.dataclass(eq=False)
@@ -34,16 +41,15 @@ class Mention:
     offered: int = 0  # see _CUES
 
 
-@dataclasses.dataclass(frozen=True)
-class Reading:
-    """A question, ready for the model."""
+@dataclasses.dataclass
+class Description:
+    """How a question describes the item that it wants."""
 
-    prompts: Examples
-    user: int  # -1 for none
-    item: int  # likewise
-    history: list[int]
-    candidates: list[int]
-    targets: list[int]  # the tokens of an answer to be scored
+    keywords: list[int] = dataclasses.field(default_factory=list)
+    without: list[int] = dataclasses.field(default_factory=list)  # "no horror"
+    unknown: list[str] = dataclasses.field(default_factory=list)  # words that no item has
+    parts: list[str | Mention] = dataclasses.field(default_factory=list)  # the question, spelt as in training
+    other_words: list[str] = dataclasses.field(default_factory=list)
 
 
 class Question:
@@ -52,42 +58,144 @@ class Question:
     def __init__(self, prompter: Prompter, text: str) -> None:
         if not text.strip() or len(text) > MOST_CHARACTERS:
             raise P5Error(f"A question must have from 1 to {MOST_CHARACTERS:,} characters.")
-        self._prompter = prompter
-        self.parts: list[str | Mention] = []
-        for word, following in itertools.pairwise([*re.sub(r"(?i),(?=item_)", ", ", text).split(), ""]):
-            self._read(word, word[-1].isalnum() and following[:1].isalpha())
+        self._prompter, self.review = prompter, ""
+        if (head := _BEFORE_REVIEW.match(text)) and not re.search(r"(?i)\bitem_", text[head.end() :]):
+            text, self.review = head[0], text[head.end() :].strip().strip('"\u201c\u201d')
+        self.parts: list[str | Mention] = []  # all but the review
+        self.titled_items: list[int] = []
+        words, place = re.sub(r"(?i),(?=item_)", ", ", text).split(), 0
+        while place < len(words):
+            place = self._read(words, place)
         mentions = [part for part in self.parts if isinstance(part, Mention)]
         self.user = next((mention.numbers[0] for mention in mentions if mention.kind == "user"), None)
-        self._lists = [mention for mention in mentions if mention.kind == "item"]
+        self.lists = [mention for mention in mentions if mention.kind == "item"]
+        self.words = plain_words(" ".join(part for part in self.parts if isinstance(part, str)))
 
-    def _read(self, word: str, before_word: bool) -> None:
-        parts, bare, words = self.parts, word.strip(_PUNCTUATION), self._prompter.data.manifest.words
+    @property
+    def wants_yes_or_no(self) -> bool:
+        first, second = [*self.words, "", ""][:2]
+        return isinstance(self.parts[0], str) and first in AUXILIARIES and second not in ("you", "i", "there")
+
+    def rating(self) -> float | None:
+        """As in "2 stars", or the end of the scale for a word such as "dislike"."""
+        scale, text = (
+            self._prompter.lexicon.scale,
+            " ".join(x for x in self.parts if isinstance(x, str)).lower(),
+        )
+        if not scale.levels:
+            return None
+        if stars := re.search(rf"\b(\d+(?:\.\d+)?|{'|'.join(NUMBER_WORDS)})[ -]stars?\b", text):
+            scale.check(rating := float(NUMBER_WORDS.get(stars[1], stars[1])))
+            return rating
+        if re.search(r"\b(dislike|hate|(not|n.t) (\w+ )?(like|enjoy|love))", text):
+            return scale.levels[0]
+        return scale.levels[-1] if re.search(r"\b(like|enjoy|love)", text) else None
+
+    def feature(self) -> str | None:
+        """The word after "feature", or else the first that training reviews judge."""
+        for word, following in itertools.pairwise(self.words):
+            if word == "feature":
+                return following
+        if "feature" not in self._prompter.data.columns or "explanation" not in self._prompter.data.columns:
+            return None
+        words = [word for word in self.words if word not in self._prompter.wording]
+        judged = self._prompter.evidence.sentences.feature_numbers(words) >= 0
+        return next(itertools.compress(words, judged), None)
+
+    def description(self) -> Description:
+        """A category's word counts anywhere. A title's counts only after a word such as "a" or "with"."""
+        keywords, found = self._prompter.sampler.keywords, Description()
+        describing, negated = True, False
+        for part in self.parts:
+            if isinstance(part, Mention):
+                found.parts.append(part)
+                describing = negated = False
+                continue
+            spelt, changed = [], False
+            for word in plain_words(part):
+                number = None if word in self._prompter.wording else keywords.number(word)
+                if number is not None and (describing or negated or keywords.is_category[number]):
+                    (found.without if negated else found.keywords).append(number)
+                    spelt += [] if negated else [keywords.words[number]]
+                    changed = True
+                    continue
+                spelt.append(word)
+                found.other_words.append(word)
+                if word in NEGATIONS:
+                    negated = True
+                elif word in OPENERS:
+                    describing = True
+                elif word not in self._prompter.wording:
+                    found.unknown += [word] * describing
+                elif word not in FILLERS and word not in ("and", "or", "me", "want", "like"):
+                    describing = negated = False
+            found.parts += spelt if changed else [part]
+            if part[-1] in ".,;:?!":
+                describing, negated = describing and part[-1] == ",", False
+        return found
+
+    def _read(self, words: Sequence[str], place: int) -> int:
+        """Adds the part that begins at this word, and returns the place after it."""
+        parts, word = self.parts, words[place]
         last = next((part for part in reversed(parts) if part not in _JOINERS), "")
         run = last if isinstance(last, Mention) and last.kind == "item" else None
-        label = last.lower() if isinstance(last, str) else ""
+        label, nouns = last.lower() if isinstance(last, str) else "", self._prompter.data.manifest.words
+        before_word = word[-1].isalnum() and "".join(words[place + 1 : place + 2])[:1].isalpha()
+        goes_on = run and (run.spaced or parts[-1] is not run or not before_word)
+        if named := self._identified(
+            word, label, bool(goes_on) or label in ("item", "items", *nouns.values())
+        ):
+            (kind, number, bare), stop = named, place + 1
+        elif titled := self._titled(words, place, in_list=bool(run) and parts[-1] is not run):
+            (number, stop), kind, bare = titled, "item", False
+            self.titled_items.append(number)
+        else:
+            # Templates space their punctuation off.
+            parts += [word[:-1], word[-1]] if len(word) > 1 and word[-1] in "?:" else [word]
+            return place + 1
+        if run and kind == "item":
+            run.spaced |= bare and parts[-1] is run
+            run.numbers.append(number)
+            while parts[-1] is not run:
+                parts.pop()
+        else:
+            self._open(kind, number, spaced=bare and label not in ("item", nouns["item"]))
+        parts += re.findall(r"[,;.?:!]$", words[stop - 1])
+        return stop
+
+    def _identified(self, word: str, label: str, item_expected: bool) -> tuple[str, int, bool] | None:
+        """The kind and number of what a word is the ID of, and whether it has no prefix."""
+        bare = word.strip(_PUNCTUATION)
         has_digit = re.search(r"\d", bare)
         # A short number or a plain word is an ID only where the question says so. "2 days" ends a run.
         unmistakable = has_digit and (len(bare) > 5 or not bare.replace(".", "").isdigit())
-        goes_on = run and (run.spaced or parts[-1] is not run or not before_word)
-        expected = {"user": label == "user", "item": goes_on or label in ("item", "items", *words.values())}
-        for kind in ("user", "item"):
+        for kind, expected in (("user", label == "user"), ("item", item_expected)):
             ids = _after_prefix(kind, word)
-            found = self._number(kind, ids + [bare] * bool(ids or expected[kind] or unmistakable))
-            if found is None:
-                if bare.startswith(f"{kind}_") or (has_digit and (ids or label == kind == "user")):
-                    raise P5Error(f"The run's data has no {kind} {[*ids, bare][0]!r}.")
-                continue
-            if run and kind == "item":
-                run.spaced |= not ids and parts[-1] is run
-                run.numbers.append(found)
-                while parts[-1] is not run:
-                    parts.pop()
-            else:
-                self._open(kind, found, spaced=not ids and label not in ("item", words["item"]))
-            parts += re.findall(r"[,;.?:!]$", word)
-            return
-        # Templates space their punctuation off.
-        parts += [word[:-1], word[-1]] if len(word) > 1 and word[-1] in "?:" else [word]
+            found = first_known(self._prompter, kind, ids + [bare] * bool(ids or expected or unmistakable))
+            if found is not None:
+                return kind, found, not ids
+            if bare.startswith(f"{kind}_") or (has_digit and (ids or label == kind == "user")):
+                raise P5Error(f"The run's data has no {kind} {[*ids, bare][0]!r}.")
+        return None
+
+    def _titled(self, words: Sequence[str], place: int, in_list: bool) -> tuple[int, int] | None:
+        prompter = self._prompter
+        # "A Western" and "the Comedy" describe an item, though a film may be called so.
+        if place and words[place - 1].lower() in ("a", "an", "some", "any", "feature"):
+            return None
+        found = prompter.titles.at(words, place, prompter.wording, in_list)
+        if found and words[place][0].isalnum():
+            named = [
+                word for word in plain_words(" ".join(words[place : found[1]])) if word not in FUNCTION_WORDS
+            ]
+            keywords = prompter.sampler.keywords
+            if (
+                len(named) == 1
+                and (number := keywords.number(named[0])) is not None
+                and keywords.is_category[number]
+            ):
+                return None
+        return found
 
     def _open(self, kind: str, number: int, spaced: bool) -> None:
         if self.parts and self.parts[-1] == kind:
@@ -96,111 +204,9 @@ class Question:
         cue = next(filter(None, (_CUES.get(str(part).lower()) for part in before)), 0)
         self.parts.append(Mention(kind, [number], spaced, cue))
 
-    def _number(self, kind: str, ids: Sequence[str]) -> int | None:
-        return next((int(row) for row in numbers(self._prompter.data, kind, ids) if row >= 0), None)
 
-    def nearest_template(self) -> Template:
-        """By shared word stems, rare ones weighing more, favouring prompts that the mentions can fill."""
-        prompter, plan = self._prompter, self._prompter.plan
-        unlearnt = [t for t in map(prompter.templates.get, plan.unsupported) if t and not t.held_out]
-        unlearnt = [template for template in unlearnt if template.family not in plan.rates]
-        stems = {
-            template: _stems(
-                " ".join(part for part in parse(template.input, prompter.constants) if isinstance(part, str))
-            )
-            for template in (*plan.trained.values(), *unlearnt)
-        }
-        asked = _stems(" ".join([part for part in self.parts if isinstance(part, str)][:_QUESTION_WORDS]))
-
-        def weight(words: set[str]) -> float:
-            return sum(
-                math.log(1 + len(stems) / sum(word in own for own in stems.values())) for word in words
-            )
-
-        scores = {
-            template: weight(asked & own) / weight(own) ** 0.5 * (1 if self._fits(template) else 0.4)
-            for template, own in stems.items()
-            if asked & own
-        }
-        if not scores:
-            raise P5Error(
-                "That is like no prompt that this run learnt. Name a user as user_ID and items as item_ID, "
-                "or say which prompt you mean with --prompt. `p5 inspect` shows samples."
-            )
-        nearest = max(scores, key=lambda template: scores[template] / (1.5 if template in unlearnt else 1))
-        if nearest in unlearnt:
-            raise P5Error(f"This run learnt no {nearest.family} prompts: {plan.unsupported[nearest.id]}.")
-        return nearest
-
-    def _asked(self, template: Template) -> Mention | None:
-        """The candidates, or the item that is asked about: the last list that looks like them."""
-        if "candidates" in template.input_fields:
-            return max(self._lists[::-1], key=lambda one: one.offered, default=None)
-        if template.input_fields & {"item", "item_number"}:
-            return max(self._lists[::-1], key=lambda one: len(one.numbers) == 1, default=None)
-        return None
-
-    def _fits(self, template: Template) -> bool:
-        fields, lists = template.input_fields, len(self._lists)
-        if "candidates" in fields and not ((asked := self._asked(template)) and len(asked.numbers) > 1):
-            return False
-        needed = bool(fields & {"candidates", "item", "item_number"})
-        if "history" in fields:
-            return lists > needed or (lists == needed and self.user is not None)
-        one_item = lists == 1 and ("candidates" in fields or len(self._lists[0].numbers) == 1)
-        return one_item if needed else lists == 0 or (one_item and template.answer is not Answer.ITEM)
-
-    def read_as(self, template: Template, target: str | None = None) -> Reading:
-        """The question's own words. If it needs a history and lists none, the user's is added at the end."""
-        prompter, fields, asked = self._prompter, template.input_fields, self._asked(template)
-        parts, candidates, history = list(self.parts), asked if "candidates" in fields else None, None
-        if "history" in fields and (lists := [one for one in self._lists if one is not asked]):
-            history = Mention("item", [item for one in lists for item in one.numbers])
-            parts = [history if part is lists[0] else part for part in parts if part not in lists[1:]]
-        elif "history" in fields and self.user is not None:
-            own = prompter.sampler.futures(np.array([self.user])).history
-            parts.append(history := Mention("item", own.tolist()[0]))
-        pieces, ages = [], []
-        for part in parts:
-            age = None
-            if isinstance(part, str):
-                piece = prompter.lexicon.tokenizer.encode([part])
-            elif part is history:
-                recent = Ragged.from_lists([part.numbers]).tail(prompter.config.max_history)
-                piece, age = prompter.fields.listed(recent, np.zeros(1, int))
-            elif len(part.numbers) > 1:
-                piece, _ = prompter.fields.listed(Ragged.from_lists([part.numbers]), np.zeros(1, int))
-            else:
-                piece = prompter.fields.table(part.kind).take(np.array(part.numbers))
-            pieces.append(piece)
-            ages.append(age or Ragged.repeat([0] * piece.lengths[0], 1))
-        tokens = examples.with_end(pieces)
-        if tokens.lengths[0] > prompter.longest_prompt:
-            raise P5Error(
-                f"The question has {tokens.lengths[0]:,} tokens; the most is {prompter.longest_prompt:,}."
-            )
-        user = -1 if self.user is None else self.user
-        item = (asked or self._lists[-1]).numbers[0] if self._lists else -1
-        leanings = prompter.leanings(template, np.array([user]), np.array([item]))
-        prompts = examples.encoder_features(
-            prompter.lexicon, tokens, np.pad(Ragged.join(ages).values, (0, 1)), leanings
-        )
-        targets = [] if target is None else self._answer(template, target)
-        lists_of = [one.numbers if one else [] for one in (history, candidates)]
-        return Reading(prompts, user, item, lists_of[0], lists_of[1], targets)
-
-    def _answer(self, template: Template, text: str) -> list[int]:
-        fields = self._prompter.fields
-        if template.answer is Answer.RATING and re.fullmatch(r"-?\d+(\.\d*)?", text.strip()):
-            scale, field = self._prompter.lexicon.scale, template.target_fields[0]
-            scale.check(float(text))
-            place = scale.nearest(np.array([float(text)]), fields.is_noisy(field))[0]
-            return [*fields.table(field).row(place).tolist(), EOS]
-        if template.answer is not Answer.ITEM:
-            return [*fields.encode([text]).tolist()[0], EOS]
-        if (item := self._number("item", [text.strip(), text.strip().removeprefix("item_")])) is None:
-            raise P5Error(f"The run's data has no item {text!r}.")
-        return [*fields.table(template.target_fields[0]).row(item).tolist(), EOS]
+def first_known(prompter: Prompter, kind: str, ids: Sequence[str]) -> int | None:
+    return next((int(row) for row in numbers(prompter.data, kind, ids) if row >= 0), None)
 
 
 def _after_prefix(kind: str, word: str) -> list[str]:
@@ -210,7 +216,3 @@ def _after_prefix(kind: str, word: str) -> list[str]:
         return []
     with_punctuation = [whole[start:end] for end in range(len(bare), len(whole) + 1)[:4]]
     return [*with_punctuation, re.sub("['\u2019]s$", "", bare[start:])]
-
-
-def _stems(text: str) -> set[str]:
-    return {word.removesuffix("ing").removesuffix("e")[:5] for word in re.findall(r"[^\W\d]+", text.lower())}

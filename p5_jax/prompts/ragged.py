@@ -38,6 +38,11 @@ class Ragged:
         return Ragged.of(matrix[keep], keep.sum(1))
 
     @staticmethod
+    def grouped(values: np.ndarray, rows: np.ndarray, count: int, keys: np.ndarray) -> "Ragged":
+        """`count` rows, with each value in the row named for it, in the order of rising `keys`."""
+        return Ragged.of(values[np.lexsort((keys, rows))], np.bincount(rows, minlength=count))
+
+    @staticmethod
     def repeat(row: Sequence[int] | np.ndarray, count: int) -> "Ragged":
         return Ragged(np.array(row, np.int32), np.zeros(count, np.int64), np.full(count, len(row)))
 
@@ -78,6 +83,19 @@ class Ragged:
     def tail(self, count: np.ndarray | int) -> "Ragged":
         kept = np.minimum(np.maximum(count, 0), self.lengths)
         return Ragged(self.values, self.starts + self.lengths - kept, kept)
+
+    def where(self, keep: np.ndarray) -> "Ragged":
+        """Only the values that are marked."""
+        return Ragged.of(self.flat()[keep], self.row_sums(keep))
+
+    def sorted_by(self, keys: np.ndarray) -> "Ragged":
+        """Each row in the order of its values' rising keys."""
+        return Ragged.grouped(self.flat(), self.row_numbers(), len(self), keys)
+
+    def expanded(self, table: "Ragged") -> "Ragged":
+        """With each value replaced by that row of `table`."""
+        entries = table.take(self.flat())
+        return Ragged.of(entries.flat(), self.row_sums(entries.lengths))
 
     def flat(self) -> np.ndarray:
         """The rows end to end. It may be `values` itself, so do not write to it."""

@@ -1,12 +1,14 @@
 """What an example is about: its user, item, history and candidates, before any words."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from p5_jax.data.dataset import TEST, TRAIN, Dataset
 from p5_jax.prompts import draws
+from p5_jax.prompts.keywords import Keywords
 from p5_jax.prompts.ragged import Ragged
 from p5_jax.prompts.scale import Scale
 from p5_jax.prompts.templates import Template
@@ -26,8 +28,10 @@ class Cases:
     truth: np.ndarray  # the answer to a yes/no prompt
     history: Ragged  # items, oldest first
     candidates: Ragged
+    keywords: Ragged  # what a request in words asks for
     key: np.ndarray  # for the case's own random draws
-    texts: Mapping[str, Ragged] = dataclasses.field(default_factory=dict)  # by field, in place of the row's
+    # Strings, by field, in place of the row's.
+    texts: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.row)
@@ -35,7 +39,16 @@ class Cases:
     def take(self, index: np.ndarray | slice) -> "Cases":
         arrays = {name: x for name, x in vars(self).items() if name != "texts"}
         taken = {name: x.take(index) if isinstance(x, Ragged) else x[index] for name, x in arrays.items()}
-        return Cases(**taken, texts={name: x.take(index) for name, x in self.texts.items()})  # type: ignore[arg-type]
+        return Cases(**taken, texts={name: x[index] for name, x in self.texts.items()})  # type: ignore[arg-type]
+
+    @staticmethod
+    def stack(blocks: Sequence["Cases"]) -> "Cases":
+        first, joined = blocks[0], {}
+        for name in vars(first).keys() - {"texts"}:
+            parts = [getattr(block, name) for block in blocks]
+            joined[name] = Ragged.stack(parts) if isinstance(parts[0], Ragged) else np.concatenate(parts)
+        texts = {name: np.concatenate([block.texts[name] for block in blocks]) for name in first.texts}
+        return Cases(**joined, texts=texts)  # type: ignore[arg-type]
 
 
 class Sampler:
@@ -43,6 +56,10 @@ class Sampler:
         self.data = data
         self.scale = scale
         self._known: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+
+    @cached_property
+    def keywords(self) -> Keywords:
+        return Keywords(self.data)
 
     def plain(self, rows: np.ndarray, keys: np.ndarray | None = None, end: np.ndarray | None = None) -> Cases:
         """The rows as they are. By default a case's draws depend on its row alone, as evaluation needs."""
@@ -57,6 +74,7 @@ class Sampler:
             truth=np.ones(len(rows), bool),
             history=Ragged(data.item, start, end - start),
             candidates=Ragged.repeat([], len(rows)),
+            keywords=Ragged.repeat([], len(rows)),
             key=draws.fold(0, "evaluation", rows) if keys is None else keys,
         )
 
@@ -89,7 +107,9 @@ class Sampler:
         return dataclasses.replace(cases, history=cases.history.tail(lengths - skipped))
 
     def for_template(self, cases: Cases, template: Template, split: int, candidates: int) -> Cases:
-        """Adds what the template asks about: a candidate list, or a wrong item or rating half of the time."""
+        """Adds what the template asks about: keywords, candidates, or at times a wrong item or rating."""
+        if field := template.request_field:
+            cases = dataclasses.replace(cases, keywords=self.keywords.draw(field, cases.item, cases.key))
         if "candidates" in template.fields:
             cases = dataclasses.replace(cases, candidates=self.candidates(cases, split, candidates))
         if "is_item" in template.fields:

@@ -32,6 +32,11 @@ class Scale:
         """At least three quarters of the way up the scale: 4 of 1 to 5."""
         return ratings >= 0.25 * self.levels[0] + 0.75 * self.levels[-1]
 
+    def sentiments(self, ratings: np.ndarray) -> np.ndarray:
+        """1 above the middle of the scale, -1 below it, and 0 on it or where there is no rating."""
+        middle = (self.levels[0] + self.levels[-1]) / 2 if self.levels else np.nan
+        return np.nan_to_num(np.sign(ratings - middle)).astype(int)
+
     def answers(self, noisy: bool = False) -> tuple[np.ndarray, list[str]]:
         """The ratings that a model may answer, and how each is spelt."""
         if not noisy:

@@ -16,11 +16,16 @@ from p5_jax.data.columns import TEXTS
 from p5_jax.errors import P5Error, unknown
 
 SHIPPED = Path(__file__).parent
+SHIPPED_FILES = ("p5.tsv", "additions.tsv", "text_prompts.tsv", "request_prompts.tsv")
 CONSTANTS = ("noun", "nouns", "verb", "low", "high", "scale")
 RATING_FIELDS = ("rating", "noisy_rating", "liked", "is_rating")
 TEXT_FIELDS = TEXTS
 ITEM_FIELDS = ("item", "item_number", "title", "details")
+EVIDENCE_FIELDS = ("evidence", "topic", "stance", "interests")  # from the training explanations
+REQUEST_FIELDS = ("category", "keywords")  # drawn from the target item's text
 FIELDS = (
+    *EVIDENCE_FIELDS,
+    *REQUEST_FIELDS,
     *("user", "name", "history", "candidates", "is_item"),
     *ITEM_FIELDS,
     *RATING_FIELDS,
@@ -84,7 +89,11 @@ class Template:
     @cached_property
     def needs(self) -> list[str]:
         """What a record must have. Other fields fall back to the ID or are left out."""
-        needed = [name for name in TEXT_FIELDS if name in self.fields]
+        needed = [name for name in (*TEXT_FIELDS, *REQUEST_FIELDS) if name in self.fields]
+        if self.reads_evidence and "explanation" not in needed:
+            needed.append("explanation")
+        if self.fields & {"topic", "interests"} and "feature" not in needed:
+            needed.append("feature")
         needed += ["rating"] * bool(self.fields.intersection(RATING_FIELDS))
         return needed + [name for name in self.target_fields if "." in name]
 
@@ -100,6 +109,15 @@ class Template:
     @property
     def names_user(self) -> bool:
         return any(name.split(".")[0] in ("user", "name") for name in self.input_fields)
+
+    @property
+    def reads_evidence(self) -> bool:
+        return not self.fields.isdisjoint(EVIDENCE_FIELDS)
+
+    @property
+    def request_field(self) -> str | None:
+        """The field that says in words what is wanted, if one does."""
+        return next((name for name in REQUEST_FIELDS if name in self.fields), None)
 
     @property
     def ranks_all_items(self) -> bool:
@@ -196,4 +214,8 @@ def _template(header: list[str], cells: list[str], origin: str) -> Template:
             raise unknown("field", name, (*FIELDS, *CONSTANTS))
     if {"history", "candidates"}.intersection(template.target_fields):
         raise P5Error("a history or a candidate list can stand in an input only.")
+    if drawn := set(template.target_fields).intersection([*EVIDENCE_FIELDS, *REQUEST_FIELDS]):
+        raise P5Error(f"{{{min(drawn)}}} can stand in an input only.")
+    if template.fields.issuperset(REQUEST_FIELDS):
+        raise P5Error("a prompt can have {category} or {keywords}, but not both.")
     return template

@@ -22,6 +22,8 @@ class TrainConfig:
     batch_size: int | None = None  # packed rows in a step; None follows the data's size
     microbatches: int | None = None  # None: as few as fit the device's memory
     learning_rate: float = 1e-3
+    item_learning_rate: float | None = None  # of the item tables, which no pretraining knows; None: the same
+    frozen_vocabulary: bool = False  # keep any pretrained token vectors, in and out, as they are
     warmup: float = 0.05  # a share of the steps; the rate then falls in a line to 0
     weight_decay: float = 0.01
     adam_epsilon: float = 1e-6
@@ -43,6 +45,10 @@ class TrainConfig:
     prior: bool = False  # fit the prior's weights at each validation
     log_period: int = 20
 
+    @property
+    def starts_pretrained(self) -> bool:
+        return bool(self.pretrained and self.pretrained_weights)
+
     def __post_init__(self) -> None:
         if self.feed not in FEEDS:
             raise unknown("feed", self.feed, FEEDS)
@@ -61,7 +67,7 @@ class TrainConfig:
             "patience",
             "log_period",
         )
-        for name in (*counts, "epochs", "learning_rate", "clip_norm"):
+        for name in (*counts, "epochs", "learning_rate", "item_learning_rate", "clip_norm"):
             if (value := getattr(self, name)) is not None and value <= 0:
                 raise P5Error(f"TrainConfig.{name} is {value}; it must be above 0.")
         if not 0 <= self.warmup < 1 or not 0 <= self.seed < 2**31:

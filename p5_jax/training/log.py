@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from p5_jax.decoding.writer import QUOTABLE
 from p5_jax.folders import in_bucket, replacing
 from p5_jax.training.checkpoints import Progress
 
@@ -71,6 +72,10 @@ def _validated(progress: Progress) -> str:
         if name in progress:
             both = progress.get(f"{name}+prior")
             parts.append(f"{label} {progress[name]:.4f}" + (f" ({both:.4f} with the prior)" if both else ""))
+    for field in QUOTABLE:
+        if (name := f"valid/text/{field}/rouge") in progress:
+            rule = progress[f"valid/text/{field}/rule_rouge"]
+            parts.append(f"{field} ROUGE-L {progress[name]:.1f} ({rule:.1f} by quoting)")
     return ", ".join(parts)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from p5_jax import hosts
 from p5_jax.errors import Terminated
 from p5_jax.model.loss import example_count
+from p5_jax.model.t5 import T5
 from p5_jax.training import feeding, memory, stops
 from p5_jax.training.checkpoints import UNLOGGED, Checkpoints, Progress, merit
 from p5_jax.training.config import TrainConfig
@@ -22,6 +23,7 @@ from p5_jax.training.step import State, Trainer
 from p5_jax.training.validation import Validation
 
 _log = logging.getLogger(__name__)
+Validate = Callable[[T5], dict[str, float]]
 
 
 def run_training(
@@ -65,7 +67,7 @@ def run_training(
         hosts.meet()
         meter = Meter(start, jax.process_count() // share.count)
 
-        def report(validated: State | None = None) -> Progress | None:
+        def report(validated: State | None = None, figures: Validate = validate) -> Progress | None:
             """Waits for the step that the meter has yet to read, and logs it if it is due."""
             if not meter.read():
                 return None
@@ -74,7 +76,7 @@ def run_training(
             if validated is None and meter.step % config.log_period:
                 return None
             model = validated and trainer.skeleton.model(hosts.local_copy(validated["weights"]))
-            line = meter.line(validate(model) if model else {})
+            line = meter.line(figures(model) if model else {})
             if log:
                 log.write(line)
             return line
@@ -97,7 +99,7 @@ def run_training(
             meter.add(loss, int(example_count(batch)), terminated.is_set())
             saving = step % period == 0 or step == steps
             if saving or (step == 1 and config.pretrained is not None):  # where it starts from
-                line = report(state)
+                line = report(state, validate if saving else validate.losses)
                 if saving and line:
                     save(state, line)
                     if _stalled(saved, config, period):

@@ -3,14 +3,15 @@
 from typing import Any
 
 from p5_jax.errors import unknown
+from p5_jax.prompts.templates import SHIPPED_FILES
 from p5_jax.training.config import Recipe
 
 _ADDITIONS = {
     **dict.fromkeys(("recency", "rating_prior", "item_text", "item_shortcuts", "item_leads"), True),
     "item_samples": 2048,
     "item_ids": "auto",
-    "rates": {"rating": 0.3, "explanation": 0.5, "review": 0.5, "direct": 0.1},
-    "templates": ("p5.tsv", "additions.tsv"),
+    "rates": {"rating": 0.3, "explanation": 0.5, "review": 0.5, "direct": 0.1, "request": 0.25},
+    "templates": SHIPPED_FILES,
     "every_prefix": True,
     "max_history": 20,
     "train_candidates": 10,
@@ -29,13 +30,27 @@ _COMPACT = {
     **{"tied_head": False, "attention_dropout": False, "lengths": {"inputs": 128, "targets": 32}},
     **{"learning_rate": 2e-3, "epochs": 4, "min_steps": 2000, "weight_decay": 0.3},
 }
-_PRETRAINED = {"pretrained": "google-t5/t5-small", "feed": "seqio"}
-_SMALL = {**_ADDITIONS, **_PRETRAINED, "lengths": {"inputs": 256, "targets": 64}}
+_SMALL = {
+    **_ADDITIONS,
+    **{"pretrained": "google/flan-t5-small", "feed": "seqio", "lengths": {"inputs": 192, "targets": 32}},
+    "rates": {
+        "rating": 0.5,
+        "sequential": 1.5,
+        "explanation": 2,
+        "review": 1.25,
+        "direct": 0.1,
+        "request": 0.5,
+    },
+    **{"dtype": "mixed", "attention_dropout": False, "word_dropout": 0.1, "word_noise": 0.05},
+    **{"learning_rate": 3e-4, "item_learning_rate": 3e-3, "frozen_vocabulary": True},
+    **{"epochs": 3, "validations": 3, "validation_users": 1500},
+}
+_PAPER = {"pretrained": "google-t5/t5-small", "feed": "seqio", "seed": 2022, "batch_size": 32}
 RECIPES: dict[str, dict[str, Any]] = {
     "compact": {**_ADDITIONS, **_COMPACT},
     "small": _SMALL,
-    "base": {**_SMALL, "pretrained": "google-t5/t5-base", "learning_rate": 5e-4},
-    "paper": {**_PRETRAINED, "seed": 2022, "batch_size": 32, "word_embeddings": "normal"},
+    "base": {**_SMALL, "pretrained": "google/flan-t5-base", "learning_rate": 2e-4},
+    "paper": {**_PAPER, "word_embeddings": "normal"},
 }
 
 

@@ -9,11 +9,13 @@ from p5_jax.model.config import T5Config
 from p5_jax.model.item_vectors import heaviest_words
 from p5_jax.model.pretrained import Pretrained
 from p5_jax.priors.codes import BRANCHES, members
+from p5_jax.priors.ratings import LEVELS
 from p5_jax.priors.text import item_tfidf
 from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.lexicon import Lexicon
 from p5_jax.training.config import Recipe
 
+_LEANING_STEP = 0.06  # of that line, between levels. Usual leanings then only tint a token.
 _MOST_OWN_ROWS = 1 << 17  # under codes; Adam reads and writes every row at every step
 
 
@@ -32,6 +34,8 @@ def starting_model(recipe: Recipe, prompter: Prompter) -> tuple[T5Config, dict[s
     )
     if pretrained and training.pretrained_weights:
         weights = pretrained.weights(config)
+        if config.rating_prior:
+            weights["leanings"] = _leanings(weights["embedding"], lexicon) / config.embedding_rms
     else:
         # T5's usual weights suit Adafactor, whose steps follow a weight's size. Under Adam its token rows
         # would barely move and its attention would saturate, so both are stored at the other weights' size.
@@ -68,6 +72,13 @@ def with_tree(config: T5Config, lexicon: Lexicon) -> tuple[T5Config, dict[str, n
         "items.tree.own_row": ((lexicon.item_numbers - 1) % config.item_rows).astype(np.int32),
     }
     return dataclasses.replace(config, cluster_size=tables["items.tree.members"].shape[1]), tables
+
+
+def _leanings(embedding: np.ndarray, lexicon: Lexicon) -> np.ndarray:
+    """The rating prior's table, in terms that pretraining knows: a line from "terrible" to "great"."""
+    bad, good = (embedding[row].mean(0) for row in lexicon.tokenizer.encode(["terrible", "great"]).tolist())
+    steps = np.concatenate([[0, 0], np.arange(LEVELS) - (LEVELS - 1) / 2])  # after padding and "none"
+    return (_LEANING_STEP * np.outer(steps, good - bad)).astype(np.float32)
 
 
 def _mostly_titled(data: Dataset) -> bool:

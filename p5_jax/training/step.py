@@ -15,7 +15,7 @@ from p5_jax.model.kernels import ROWS
 from p5_jax.model.layers import Features
 from p5_jax.model.loss import example_count, summed_loss
 from p5_jax.model.sharding import row_shards, weight_shardings
-from p5_jax.model.weights import Skeleton, Weights
+from p5_jax.model.weights import Skeleton, Weights, rounded
 from p5_jax.prompts import draws
 from p5_jax.prompts.feed import Share
 from p5_jax.prompts.packing import Batch
@@ -67,7 +67,9 @@ class Trainer:
     ) -> None:
         self.skeleton, self.config, self.item_slots = skeleton, config, item_slots
         self.steps, self.microbatches, self.row_shards = steps, config.microbatches or 1, row_shards(mesh)
-        decayed = {name: not name.endswith("bias.table") for name in skeleton.trainable}
+        frozen = ("embedding", "head") if config.frozen_vocabulary and config.starts_pretrained else ()
+        self.trainable = [name for name in skeleton.trainable if name not in frozen]
+        decayed = {name: not name.endswith("bias.table") for name in self.trainable}
         self._optimizer = optax.chain(
             optax.clip_by_global_norm(config.clip_norm),
             optax.adamw(
@@ -148,21 +150,27 @@ class Trainer:
         return {"weights": weights, "optimizer": self._optimizer.init(self._trainable(weights))}
 
     def _trainable(self, weights: Weights) -> Weights:
-        return {name: weights[name] for name in self.skeleton.trainable}
+        return {name: weights[name] for name in self.trainable}
 
     def _updated(self, state: State, batches: Features, seeds: jax.Array) -> tuple[State, jax.Array]:
         weights = state["weights"]
         parameters, count = self._trainable(weights), jnp.maximum(example_count(batches), 1)
+        factors = rounded(weights, self.skeleton.config)  # once, for all microbatches
 
         @jax.value_and_grad
         def share(parameters: Weights, batch: Features, seed: jax.Array) -> jax.Array:
-            model = self.skeleton.model(weights | parameters)
+            model = self.skeleton.model(factors | parameters)
             with jax.sharding.use_abstract_mesh(self._batch_sharding.mesh.abstract_mesh):
                 return summed_loss(model, batch, self.item_slots, seed) / count
 
+        of_batch = functools.partial(share, self._trainable(factors))
         if len(seeds) == 1:
-            loss, gradients = share(parameters, *jax.tree.map(lambda x: x[0], (batches, seeds)))
+            loss, gradients = of_batch(*jax.tree.map(lambda x: x[0], (batches, seeds)))
         else:
-            loss, gradients = _accumulated(functools.partial(share, parameters), parameters, batches, seeds)
+            loss, gradients = _accumulated(of_batch, parameters, batches, seeds)
+        gradients = optax.tree.cast(gradients, jnp.float32)
         updates, optimizer = self._optimizer.update(gradients, state["optimizer"], parameters)
+        if self.config.item_learning_rate:
+            faster = self.config.item_learning_rate / self.config.learning_rate
+            updates |= {name: faster * x for name, x in updates.items() if name.startswith("items.")}
         return {"weights": weights | optax.apply_updates(parameters, updates), "optimizer": optimizer}, loss

@@ -12,10 +12,12 @@ from p5_jax.decoding.predictor import BEAMS, Predictor
 from p5_jax.decoding.prior import Pool, lookup
 from p5_jax.decoding.ranker import HIDDEN, KEPT, Ranker, listed_way
 from p5_jax.decoding.rater import RATING, Rated, takes_prior
-from p5_jax.evaluation.metrics import Outcomes, ranks
+from p5_jax.decoding.writer import EXPLANATION, SUMMARY, Quotes, is_quotable
+from p5_jax.evaluation.metrics import Outcomes, ranks, text_columns
 from p5_jax.evaluation.studies import cases_for
 from p5_jax.model.loss import example_count, summed_loss
 from p5_jax.model.t5 import T5
+from p5_jax.model.weights import rounded_model
 from p5_jax.priors.neighbours import neighbours_of
 from p5_jax.prompts import draws, packing
 from p5_jax.prompts.fill import Prompter
@@ -27,8 +29,10 @@ _BATCH_TOKENS = 4096
 # Late in training the model grows too sure, so its loss stalls while its ranking still improves.
 # A gain counts in proportion to the NDCG, or to this floor where that is mere noise.
 _NDCG_WEIGHT, _NDCG_FLOOR = 0.5, 0.01
-_LOSSES = 2000  # records of each family, at most
-_LISTS = 1000  # at most, since each prompt with a hundred candidates costs several short ones
+# The most records for each validation user. A prompt with a hundred candidates costs several short ones.
+_LOSSES, _LISTS = 0.4, 0.2
+_LEAST_RECORDS = 100
+_TEXTS = 256  # of each kind, at most
 
 
 class Validation:
@@ -38,6 +42,7 @@ class Validation:
         self, prompter: Prompter, users: int, prior: bool = False, otherwise: Figures | None = None
     ) -> None:
         self.prompter, self._prior, self._otherwise = prompter, prior, dict(otherwise or {})
+        self._users = users
         self._predictor: Predictor | None = None
         plan, sampled = prompter.plan, prompter.sampler.some_users(prompter.data.rows("valid"), users)
         if len(sampled) > 2 * users:  # from users with many held-out rows
@@ -45,7 +50,7 @@ class Validation:
         self._rows, blocks = sampled, {}
         for family in plan.rates:
             records = np.flatnonzero(np.isin(plan.records(family, "valid"), sampled))
-            records = records[:: len(records) // _LOSSES + 1]
+            records = records[:: len(records) // self._most(_LOSSES) + 1]
             if len(records):
                 blocks[family] = prompter.fill(family, records, 0, 0, "valid", short_lists=True).examples
         longest = max((int(block["inputs"].lengths.max()) for block in blocks.values()), default=0)
@@ -57,23 +62,30 @@ class Validation:
 
     def __call__(self, model: T5) -> dict[str, float]:
         """Each family's loss, the figures of training/serving.py, and the score that picks the best."""
+        if not self._batches:
+            return self._otherwise
+        found = self.losses(model)
+        predictor = self._predictor = self._predictor or Predictor(model, self.prompter)
+        predictor.use(model)
+        found |= self._ndcg(predictor) | self._rmse(predictor) | self._texts(predictor)
+        ndcg = max(found.get(f"valid/ndcg/{way}", 0) for way in (HIDDEN, KEPT))
+        return found | {"valid/score": _NDCG_WEIGHT * math.log1p(ndcg / _NDCG_FLOOR) - found["valid/loss"]}
 
-        def losses(batches: Sequence[Batch]) -> list[np.ndarray]:
+    def losses(self, model: T5) -> dict[str, float]:
+        """Each family's, and their mean in the mixture."""
+        model = rounded_model(model)
+
+        def summed(batches: Sequence[Batch]) -> list[np.ndarray]:
             return jax.device_get([_loss(model, batch, item_slots=self._shape.examples) for batch in batches])
 
         found = {}
         for family, batches in self._batches.items():
-            total = sum(hosts.divide(losses, batches))
+            total = sum(hosts.divide(summed, batches))
             found[f"valid/loss/{family}"] = float(total / sum(example_count(batch) for batch in batches))
-        if not found:
-            return self._otherwise
-        rates = [self.prompter.plan.rates[family] for family in self._batches]
-        found["valid/loss"] = float(np.average(list(found.values()), weights=rates))
-        predictor = self._predictor = self._predictor or Predictor(model, self.prompter)
-        predictor.use(model)
-        found |= self._ndcg(predictor) | self._rmse(predictor)
-        ndcg = max(found.get(f"valid/ndcg/{way}", 0) for way in (HIDDEN, KEPT))
-        return found | {"valid/score": _NDCG_WEIGHT * math.log1p(ndcg / _NDCG_FLOOR) - found["valid/loss"]}
+        if found:
+            rates = [self.prompter.plan.rates[family] for family in self._batches]
+            found["valid/loss"] = float(np.average(list(found.values()), weights=rates))
+        return found
 
     def _rmse(self, predictor: Predictor) -> dict[str, float]:
         plan = self.prompter.plan
@@ -89,6 +101,25 @@ class Validation:
         }
         return errors | prior_figures(RATING, rated.fit(cases.rating))
 
+    def _texts(self, predictor: Predictor) -> dict[str, float]:
+        """The text that would be served if the model were trusted, beside the rule's."""
+        prompter, found = self.prompter, {}
+        for field, given in ((EXPLANATION, {"item", "rating"}), (SUMMARY, {"review"})):
+            template = prompter.plan.best_prompt(field, given)
+            if not (template and is_quotable(template)):
+                continue
+            if not len(rows := self._rows[prompter.plan.suits(template, self._rows, "valid")]):
+                continue
+            cases = prompter.sampler.plain(rows[:: len(rows) // _TEXTS + 1])
+            quotes = Quotes.of(prompter, template.input_fields, field, cases)
+            own = quotes.replaced_by(predictor.texts(predictor.prompts(template, cases)))
+            for label, written in (("", own), ("rule_", quotes.written)):
+                columns = text_columns(written.texts, prompter.references(template, cases))
+                measured = Outcomes(cases.user, columns).measure()
+                found[f"valid/text/{field}/{label}rouge"] = measured["ROUGE-L"]
+                found[f"valid/text/{field}/{label}distinct"] = measured["distinct"]
+        return found
+
     def _ndcg(self, predictor: Predictor) -> dict[str, float]:
         prompter, plan = self.prompter, self.prompter.plan
         ranker, ranked = Ranker(predictor, neighbours_of(prompter.data) if self._prior else None), {}
@@ -99,8 +130,9 @@ class Validation:
                 lookup(asked.history.marks(prompter.data.num_items), targets[:, None]).mean()
             )
             ranked = dict(zip((HIDDEN, KEPT), ranker.all_items(asked, (HIDDEN, KEPT), BEAMS), strict=True))
+        listed = self._rows[:: len(self._rows) // self._most(_LISTS) + 1]
         for template in plan.list_prompts() if self._prior else ():
-            cases = cases_for(prompter, template, self._rows[:: len(self._rows) // _LISTS + 1], "valid")
+            cases = cases_for(prompter, template, listed, "valid")
             ranked[listed_way(template)] = ranker.listed(ranker.ask(template, cases), cases.candidates)
         for way, one in ranked.items():
             targets = prompter.data.item[self._rows] if way in (HIDDEN, KEPT) else cases.item
@@ -111,6 +143,9 @@ class Validation:
                 )
                 found |= prior_figures(way, one.pool.fit(targets))
         return found
+
+    def _most(self, share: float) -> int:
+        return max(int(share * self._users), _LEAST_RECORDS)
 
     def _split(self, packed: Batch) -> list[Batch]:
         rows = max(1, _BATCH_TOKENS // self._shape.inputs)

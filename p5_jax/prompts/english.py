@@ -1,0 +1,52 @@
+"""English words that frame a question, and so name nothing in a catalogue."""
+
+import re
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+FUNCTION_WORDS = _words("""
+    a about after all also am among an and any anyone anything are as at be been before between but by can
+    could d did do does don for from get had has have he her here him his how i if in into is it its just ll m
+    may me might my no non not of on one ones or our s she should so some somebody someone something t than
+    that the their them then there these they this those to us ve was we were what when where which who whom
+    whose why will with without would you your except
+""")
+# They say nothing about what is wanted.
+FILLERS = _words("""
+    already customer earlier film films fine good great item items kindly later lately movie movies new nice
+    now person please product products really recently thanks thing things today tonight user
+""")
+# A description of the wanted item follows one of these.
+OPENERS = _words("a about an any by find need recommend show some something suggest want with")
+NEGATIONS = _words("except no non not t without")
+# A question that begins with one of these wants a yes or a no, unless "you" follows.
+AUXILIARIES = _words("are can could did do does has is should was will would")
+# An item's title may follow one of these.
+BEFORE_TITLES = _words("""
+    after among and between bought buy chose dislike disliked enjoy enjoyed from gave give gives like liked
+    loved of or played rate rated read saw then to visited watch watched
+""")
+NUMBER_WORDS = {"zero": "0", "one": "1", "two": "2", "three": "3", "four": "4", "five": "5"}
+# Words that the shipped prompts have in place of others.
+SYNONYMS = {
+    **dict.fromkeys(("suggest", "suggestion", "suggestions", "buy", "watch", "play", "try"), "recommend"),
+    **dict.fromkeys(("need", "mood", "feel", "search", "searching", "browse"), "want"),
+    **dict.fromkeys(("enjoy", "love"), "like"),
+    **dict.fromkeys(("hate", "hated"), "dislike"),
+    **dict.fromkeys(("why", "reason", "reasons", "explanation"), "explain"),
+    **dict.fromkeys(("sum", "headline", "shorten"), "summary"),
+    **dict.fromkeys(("opinions", "thought", "say"), "thinks"),
+    **dict.fromkeys(("star", "score"), "stars"),
+    **dict.fromkeys(("rate", "rated", "rates"), "rating"),
+    **dict.fromkeys(
+        ("purchased", "ordered", "owns", "played", "saw", "watched", "bought", "liked"), "history"
+    ),
+}
+
+
+def plain_words(text: str) -> list[str]:
+    """Its runs of letters and digits, in lower case."""
+    return re.findall(r"[^\W_]+", text.lower())

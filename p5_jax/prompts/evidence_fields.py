@@ -1,0 +1,78 @@
+"""The fields that give an explanation something to say: {evidence}, {topic}, {stance} and {interests}."""
+
+import dataclasses
+from collections.abc import Set
+from functools import cached_property
+
+import numpy as np
+
+from p5_jax.data.sentiment import NEUTRAL
+from p5_jax.priors.ratings import RatingPrior
+from p5_jax.prompts import draws
+from p5_jax.prompts.evidence import ANY_FEATURE, MOST_SENTENCES, Evidence, Sentences
+from p5_jax.prompts.fields import Fields
+from p5_jax.prompts.ragged import Ragged
+from p5_jax.prompts.sampling import Cases
+
+_STANCES = ("Criticize", "Describe", "Praise")  # by sentiment
+
+
+class EvidenceFields:
+    def __init__(self, fields: Fields) -> None:
+        self._fields, self._scale = fields, fields.lexicon.scale
+
+    @cached_property
+    def sentences(self) -> Sentences:
+        return Sentences(self._fields.data, self._scale)
+
+    def retrieve(self, shown: Set[str], cases: Cases) -> Evidence:
+        """By the cases' user and item, and by their feature and rating only if those fields are `shown`."""
+        features = np.full(len(cases), ANY_FEATURE)
+        if "feature" in shown:
+            features = self.sentences.feature_numbers(self._fields.texts("feature", cases))
+        if "rating" in shown:
+            sentiments = self._scale.sentiments(cases.rating)
+        elif self._scale.levels:
+            sentiments = self._scale.sentiments(self._rating_prior.expected(cases.user, cases.item))
+        else:
+            sentiments = np.full(len(cases), NEUTRAL)
+        return self.sentences.retrieve(cases.user, cases.item, features, sentiments)
+
+    def tokens(self, shown: Set[str], cases: Cases, training: bool) -> dict[str, Ragged]:
+        """All four fields. In training they follow the target, so that the model learns to follow them."""
+        if training:
+            found = self.sentences.paraphrases(cases.row)
+            count = 1 + draws.below(MOST_SENTENCES, cases.key, "evidence")
+            found = dataclasses.replace(found, sentences=found.sentences.head(count))
+        else:
+            found = self.retrieve(shown, cases)
+        return {
+            "evidence": found.sentences.expanded(self._sentence_tokens),
+            "topic": self._feature_tokens.take(np.maximum(found.feature, -1)),
+            "stance": self._stance_tokens.take(found.sentiment + 1),
+            "interests": self.sentences.interests(cases.user, cases.row).expanded(self._feature_tokens),
+        }
+
+    def longest(self, name: str) -> int:
+        """A bound on a field's tokens."""
+        if name == "stance":
+            return int(self._stance_tokens.lengths.max())
+        table = self._sentence_tokens if name == "evidence" else self._feature_tokens
+        return int(table.lengths.max(initial=0)) * (1 if name == "topic" else MOST_SENTENCES)
+
+    @cached_property
+    def _rating_prior(self) -> RatingPrior:
+        return RatingPrior.of(self._fields.data)
+
+    @cached_property
+    def _sentence_tokens(self) -> Ragged:
+        return self._fields.encode([f"{text.rstrip('.')}." for text in self.sentences.texts] or [""])
+
+    @cached_property
+    def _feature_tokens(self) -> Ragged:
+        """The last row is empty, for a feature that no review has."""
+        return self._fields.encode([*self.sentences.features, ""])
+
+    @cached_property
+    def _stance_tokens(self) -> Ragged:
+        return self._fields.encode(_STANCES)

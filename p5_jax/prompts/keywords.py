@@ -1,0 +1,116 @@
+"""The catalogue's words, by which a request asks for items: those of titles, brands and categories."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+
+from p5_jax.data.dataset import Dataset
+from p5_jax.priors.neighbours import heaviest_product
+from p5_jax.priors.text import TEXT_COLUMNS
+from p5_jax.prompts import draws
+from p5_jax.prompts.english import FILLERS, FUNCTION_WORDS
+from p5_jax.prompts.ragged import Ragged
+
+_CATEGORY_WEIGHT = 4  # lacking a category's word counts as lacking this many others
+_IGNORED = FUNCTION_WORDS | FILLERS | {""}
+
+
+class Keywords:
+    """A keyword is a place in `words`."""
+
+    def __init__(self, data: Dataset) -> None:
+        self._data = data
+        absent = pa.array([""] * data.num_items)
+        columns = {
+            name: data.items[name].cast(pa.string()).fill_null("").combine_chunks()
+            if name in data.items.column_names
+            else absent
+            for name in TEXT_COLUMNS
+        }
+        listed = pc.split_pattern_regex(columns["categories"], "[|>,;]")
+        categories = pc.list_flatten(listed).dictionary_encode()
+        texts = pa.concat_arrays([pc.binary_join_element_wise(*columns.values(), " "), categories.dictionary])
+        split = pc.split_pattern_regex(pc.utf8_lower(texts), r"[^\pL\pN]+")
+        encoded = pc.list_flatten(split).dictionary_encode()
+        self.words: list[str] = encoded.dictionary.to_pylist()
+        telling = np.array([word not in _IGNORED for word in self.words])
+        self._numbers = {self.words[number]: number for number in np.flatnonzero(telling).tolist()}
+        words = _ragged(split, encoded)
+        words = words.where(telling[words.flat()])
+
+        self._has = words.take(slice(data.num_items)).marks(len(self.words))  # [items, words]
+        self._category_words = words.take(slice(data.num_items, None))
+        own = _ragged(listed, categories)
+        self._categories = own.where(self._category_words.lengths[own.flat()] > 0)
+        self.is_category = np.bincount(self._category_words.flat(), minlength=len(self.words)) > 0
+
+    def number(self, word: str) -> int | None:
+        """Of a word in lower case, or else of its singular or plural."""
+        forms = (
+            word,
+            word.removesuffix("s"),
+            word.removesuffix("es"),
+            word.removesuffix("ies") + "y",
+            word + "s",
+        )
+        found = [self._numbers[form] for form in forms if form in self._numbers]
+        return max(found, key=self.is_category.__getitem__, default=None)
+
+    def draw(self, field: str, items: np.ndarray, keys: np.ndarray) -> Ragged:
+        """What someone who wants each item might ask for: a "category" of its, or one or two "keywords"."""
+        own = (self._categories if field == "category" else self._shared_words).take(items)
+        shuffled = own.sorted_by(draws.uniform(own.spread(keys), field, own.positions()))
+        if field == "category":
+            return shuffled.head(1).expanded(self._category_words)
+        return shuffled.head(1 + draws.below(2, keys, "how many"))
+
+    def holders(self, keywords: Sequence[int]) -> np.ndarray:
+        """The items that have any of these."""
+        return np.unique(self._holders[np.array(keywords, int)].indices)
+
+    def matching(self, wanted: Ragged) -> np.ndarray:
+        """[requests, items]: whether an item has every word of a request."""
+        marks = wanted.marks(len(self.words))
+        return (marks @ self._holders).toarray() == marks.sum(1)[:, None]
+
+    def missing(self, wanted: Ragged, items: np.ndarray) -> np.ndarray:
+        """For each request's own items [requests, C], the weight of the words that they lack."""
+        lacking = np.zeros(items.shape)
+        for words in wanted.matrix().T:
+            rows = np.maximum(words, 0).repeat(items.shape[1])
+            has = self._holders[rows, np.maximum(items, 0).ravel()].reshape(items.shape)
+            lacking += (1 - has) * (self._weights[words] * (words >= 0))[:, None]
+        return lacking
+
+    def best_matches(self, wanted: Ragged, count: int, allowed: np.ndarray | None) -> Ragged:
+        """For each request, the `count` items that lack the least, and of those the most popular."""
+        popular = np.argsort(np.argsort(self._data.popularity, kind="stable")) / self._data.num_items
+        # Added for each word, popularity stays below the weight of one more word.
+        merit = sp.csr_array(self._holders.multiply(self._weights[:, None]), dtype=np.float32)
+        merit.data += popular[merit.indices] / (wanted.lengths.max() + 1)
+        if allowed is not None:
+            merit.data *= allowed[merit.indices]
+        best = heaviest_product(wanted.marks(len(self.words)), merit, count)
+        return Ragged.of(best.indices, np.diff(best.indptr)).sorted_by(-best.data)
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        return np.where(self.is_category, _CATEGORY_WEIGHT, 1)
+
+    @cached_property
+    def _holders(self) -> sp.csr_array:
+        return self._has.T.tocsr()
+
+    @cached_property
+    def _shared_words(self) -> Ragged:
+        """Each item's words, less any that it alone has, which would name it and teach nothing."""
+        own = Ragged.of(self._has.indices, np.diff(self._has.indptr))
+        return own.where(self._has.sum(0)[own.flat()] > 1)
+
+
+def _ragged(lists: pa.ListArray, encoded: pa.DictionaryArray) -> Ragged:
+    return Ragged.of(encoded.indices.to_numpy(), pc.list_value_length(lists).to_numpy())

@@ -1,0 +1,107 @@
+"""A free question, made ready for the model as one of its prompts."""
+
+import dataclasses
+import re
+
+import numpy as np
+
+from p5_jax.errors import P5Error
+from p5_jax.prompts import draws, examples
+from p5_jax.prompts.examples import Examples
+from p5_jax.prompts.fill import Prompter
+from p5_jax.prompts.intent import asked_about
+from p5_jax.prompts.question import Description, Mention, Question, first_known
+from p5_jax.prompts.ragged import Ragged
+from p5_jax.prompts.sampling import Cases
+from p5_jax.prompts.templates import TEXT_FIELDS, Answer, Template
+from p5_jax.prompts.tokenizer import EOS
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    prompts: Examples  # of one row
+    case: Cases  # likewise; a user or an item that is not named is -1
+    without: list[int]  # keywords that no listed item may have
+    targets: list[int]  # the tokens of an answer to be scored
+
+
+def read_as(prompter: Prompter, question: Question, template: Template, target: str | None = None) -> Reading:
+    """The model reads the question's own words, except in a prompt that must be filled with evidence.
+
+    If the template needs a history and the question lists none, the user's is added at the end.
+    """
+    fields, asked = template.input_fields, asked_about(question, template)
+    description = (
+        question.description() if template.request_field else Description(parts=list(question.parts))
+    )
+    parts, history = [*description.parts, *filter(None, [question.review])], None
+    if "history" in fields and (lists := [one for one in question.lists if one is not asked]):
+        history = Mention("item", [item for one in lists for item in one.numbers])
+        parts = [history if part is lists[0] else part for part in parts if part not in lists[1:]]
+    elif "history" in fields and question.user is not None:
+        own = prompter.sampler.futures(np.array([question.user])).history
+        parts.append(history := Mention("item", own.tolist()[0]))
+    rating, texts = None, dict.fromkeys(TEXT_FIELDS, "") | {"review": question.review}
+    if template.answer_field == "explanation":
+        rating, texts["feature"] = question.rating(), question.feature() or ""
+    case = Cases(
+        row=np.array([-1]),
+        user=np.array([-1 if question.user is None else question.user]),
+        item=np.array([(asked or question.lists[-1]).numbers[0] if question.lists else -1]),
+        rating=np.array([rating], float),
+        truth=np.ones(1, bool),
+        history=Ragged.from_lists([history.numbers if history else []]),
+        candidates=Ragged.from_lists([asked.numbers if asked and "candidates" in fields else []]),
+        keywords=Ragged.from_lists([list(dict.fromkeys(description.keywords))]),
+        key=draws.fold(0, 0),
+        texts={name: np.array([text], object) for name, text in texts.items()},
+    )
+    if template.reads_evidence:
+        if "rating" in fields and rating is None:
+            raise P5Error(f'Prompt {template.id} needs a rating, such as "4 stars".')
+        prompts = prompter.inputs(template, case)[0]
+    else:
+        prompts = _own_words(prompter, parts, history, prompter.leanings(template, case.user, case.item))
+    targets = [] if target is None else _answer(prompter, template, target)
+    return Reading(prompts, case, description.without, targets)
+
+
+def _own_words(
+    prompter: Prompter, parts: list[str | Mention], history: Mention | None, leanings: np.ndarray | None
+) -> Examples:
+    pieces, ages = [], []
+    for part in parts:
+        age = None
+        if isinstance(part, str):
+            piece = prompter.lexicon.tokenizer.encode([" ".join(part.split())])
+        elif part is history:
+            recent = Ragged.from_lists([part.numbers]).tail(prompter.config.max_history)
+            piece, age = prompter.fields.listed(recent, np.zeros(1, int))
+        elif len(part.numbers) > 1:
+            piece, _ = prompter.fields.listed(Ragged.from_lists([part.numbers]), np.zeros(1, int))
+        else:
+            piece = prompter.fields.table(part.kind).take(np.array(part.numbers))
+        pieces.append(piece)
+        ages.append(age or Ragged.repeat([0] * piece.lengths[0], 1))
+    tokens = examples.with_end(pieces)
+    if tokens.lengths[0] > prompter.longest_prompt:
+        raise P5Error(
+            f"The question has {tokens.lengths[0]:,} tokens; the most is {prompter.longest_prompt:,}."
+        )
+    return examples.encoder_features(
+        prompter.lexicon, tokens, np.pad(Ragged.join(ages).values, (0, 1)), leanings
+    )
+
+
+def _answer(prompter: Prompter, template: Template, text: str) -> list[int]:
+    fields = prompter.fields
+    if template.answer is Answer.RATING and re.fullmatch(r"-?\d+(\.\d*)?", text.strip()):
+        scale, field = prompter.lexicon.scale, template.target_fields[0]
+        scale.check(float(text))
+        place = scale.nearest(np.array([float(text)]), fields.is_noisy(field))[0]
+        return [*fields.table(field).row(place).tolist(), EOS]
+    if template.answer is not Answer.ITEM:
+        return [*fields.encode([text]).tolist()[0], EOS]
+    if (item := first_known(prompter, "item", [text.strip(), text.strip().removeprefix("item_")])) is None:
+        raise P5Error(f"The run's data has no item {text!r}.")
+    return [*fields.table(template.target_fields[0]).row(item).tolist(), EOS]
