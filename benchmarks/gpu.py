@@ -24,6 +24,7 @@ import p5_jax
 from p5_jax.cli import process
 from p5_jax.data.dataset import Dataset
 from p5_jax.model.loss import summed_loss
+from p5_jax.model.pretrained import T5_SMALL
 from p5_jax.model.weights import Skeleton
 from p5_jax.prompts.feed import DirectFeed
 from p5_jax.training import setup
@@ -98,7 +99,7 @@ def run(args: argparse.Namespace) -> None:
     name = f"{args.recipe}-{Path(args.sequences).name}"
     folder, out = args.runs / name, args.out / name
     settings = {"feed": "direct", **json.loads(args.settings)}
-    settings |= {} if args.recipe == "compact" else {"pretrained": args.model}
+    settings |= {"pretrained": args.model} if args.model and args.recipe != "compact" else {}
     if (done := args.runs / f"{name}.trained").exists():
         p5_jax.evaluate(folder, out)
     else:
@@ -124,7 +125,7 @@ def main() -> None:
     add("out", type=Path)
     add("--reviews", metavar="DATA", help="prepared data with ratings and reviews")
     add("--sequences", metavar="DATA", help="prepared data to rank on, or for `run` to train on")
-    add("--model", default="google-t5/t5-small")
+    add("--model", help="default: t5-small, or for `run` the recipe's own")
     add("--work", default="train", help="of benchmarks.speed")
     add("--scale", type=float, default=1.0, help="likewise")
     add("--recipe", default="compact")
@@ -132,6 +133,8 @@ def main() -> None:
     add("--runs", type=Path, default=Path("out/gpu-runs"), metavar="FOLDER", help="where weights stay")
     add("--seconds", type=float, default=500)
     args = parser.parse_args()
+    if args.step != "run":
+        args.model = args.model or T5_SMALL
     process.set_up()
     args.out.mkdir(parents=True, exist_ok=True)
     steps[args.step](args)

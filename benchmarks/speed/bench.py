@@ -22,10 +22,11 @@ class Bench:
         self._scale = scale * (64 if self.gpu else 1)
         torch.set_num_threads(self.cores)
         size = 8192 if self.gpu else 1024
-        x, product = jnp.ones((size, size), "bfloat16" if self.gpu else "float32"), jax.jit(jnp.matmul)
-        self.peak = 2 * size**3 / min(seconds(lambda: product(x, x).block_until_ready()) for _ in range(30))
+        self.peak = _matmul_rate(size, "bfloat16" if self.gpu else "float32")
+        self.mixed_peak = max(self.peak, _matmul_rate(size, "bfloat16"))
         print(
-            f"{jax.devices()[0].device_kind}, {self.cores} core(s): matmul at {self.peak / 1e9:,.0f} GFLOP/s"
+            f"{jax.devices()[0].device_kind}, {self.cores} core(s): "
+            f"matmul at {self.peak / 1e9:,.0f} GFLOP/s, or {self.mixed_peak / 1e9:,.0f} in bfloat16"
         )
 
     def count(self, on_cpu: int) -> int:
@@ -52,15 +53,25 @@ class Bench:
                 rates[f"{name}, patched to use oneDNN"] = rate()
         return rates
 
-    def show(self, title: str, ours: float, peers: dict[str, float], flops: float | None = None) -> None:
-        share = (
-            f", {ours * flops / self.peak:.0%} of the matmul rate ({self.peak / flops:,.1f}/s)"
-            if flops
-            else ""
-        )
+    def show(
+        self,
+        title: str,
+        ours: float,
+        peers: dict[str, float],
+        flops: float | None = None,
+        mixed: bool = False,
+    ) -> None:
+        peak = self.mixed_peak if mixed else self.peak
+        share = f", {ours * flops / peak:.0%} of the matmul rate ({peak / flops:,.1f}/s)" if flops else ""
         print(f"\n{title}: {ours:,.1f}/s{share}")
         for name, rate in peers.items():
             print(f"  {ours / rate:6.2f}x {name}, {rate:,.2f}/s", flush=True)
+
+
+def _matmul_rate(size: int, dtype: str) -> float:
+    x = jnp.ones((size, size), dtype)
+    product = jax.jit(lambda x, y: jnp.matmul(x, y, preferred_element_type=jnp.float32))
+    return 2 * size**3 / min(seconds(lambda: product(x, x).block_until_ready()) for _ in range(30))
 
 
 def seconds(work: Callable[[], Any]) -> float:

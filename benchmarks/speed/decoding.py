@@ -60,7 +60,7 @@ def top(bench: Bench, data: str, model: str, run: str | None) -> None:
     flops = forward_flops(predictor.model.config, inputs.lengths, np.array(sum(beams)), np.array(logits))
     bench.show(f"Top 20, digits, {inputs.lengths.mean():.0f} input tokens", ours, peers | translated, flops)
 
-    predictor, prompts = _ours(data, p5_jax.recipe("small", pretrained=model), "2-3", count)
+    predictor, prompts = _ours(data, p5_jax.recipe("small", pretrained=model, dtype="auto"), "2-3", count)
     ours, lengths = (
         bench.ours(lambda: _top(predictor, prompts), count),
         prompts["inputs"].lengths,
@@ -79,17 +79,20 @@ def top(bench: Bench, data: str, model: str, run: str | None) -> None:
         bench.show("p5 infer, as a whole process", Dataset(Path(run) / "data").num_users / taken, translated)
 
 
-def greedy(bench: Bench, data: str, model: str) -> None:
-    count = bench.count(256)
-    predictor, prompts = _ours(
-        data, p5_jax.recipe("paper", pretrained=model, word_embeddings="off"), "3-9", count
-    )
+def greedy(bench: Bench, data: str, recipe: Recipe, prompt: str) -> None:
+    """Beside a recipe that rounds to bfloat16, the peer is tried in that too."""
+    model, mixed = str(recipe.training.pretrained), recipe.model.dtype == "mixed"
+    predictor, prompts = _ours(data, recipe.changed(word_embeddings="off"), prompt, bench.count(256))
     inputs, length = prompts["inputs"], predictor.prompter.config.lengths["targets"]
     ours, answers = bench.ours(lambda: predictor.tokens(prompts), len(inputs)), predictor.tokens(prompts)
     rows, theirs = 512 if bench.gpu else 64, {}
     peers = bench.with_onednn(
         "transformers", lambda: _transformers(bench, model, inputs, rows, {"max_new_tokens": length}, theirs)
     )
+    if mixed and not bench.gpu:
+        peers["transformers, in bfloat16 on oneDNN"] = _transformers(
+            bench, model, inputs, rows, {"max_new_tokens": length}, {}, True
+        )
     if not bench.gpu:
         options = {"beam_size": 1, "max_decoding_length": length}
         peers |= _ctranslate2(bench, model, predictor, inputs, options, ("float32",), 64)
@@ -99,7 +102,11 @@ def greedy(bench: Bench, data: str, model: str) -> None:
     )
     same = np.mean([answer == theirs[index] for index, answer in enumerate(answers)])
     bench.show(
-        f"Greedy, {written.mean():.0f} tokens written, {same:.0%} as transformers writes", ours, peers, flops
+        f"Greedy, {model}, {written.mean():.0f} tokens written, {same:.0%} as transformers writes",
+        ours,
+        peers,
+        flops,
+        mixed,
     )
 
 
@@ -119,11 +126,17 @@ def _ours(data: str, recipe: Recipe, prompt: str, count: int) -> tuple[Predictor
 
 
 def _transformers(
-    bench: Bench, name: str, inputs: Ragged, rows: int, options: dict[str, Any], answers: dict[int, list[int]]
+    bench: Bench,
+    name: str,
+    inputs: Ragged,
+    rows: int,
+    options: dict[str, Any],
+    answers: dict[int, list[int]],
+    bfloat16: bool = False,
 ) -> float:
     """The rate. What it writes goes into `answers`, by the input's number."""
     model = transformers.T5ForConditionalGeneration.from_pretrained(
-        name, dtype=torch.bfloat16 if bench.gpu else torch.float32
+        name, dtype=torch.bfloat16 if bench.gpu or bfloat16 else torch.float32
     )
     model, order = model.to(bench.device).eval(), np.argsort(inputs.lengths)
 

@@ -22,9 +22,10 @@ class _Linear(torch.autograd.Function):
         return _product(x, weight)
 
     @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
         x, weight = context.saved_tensors
-        return _product(gradient, weight.T), _product(gradient.flatten(0, -2).T, x.flatten(0, -2).T)
+        flat = gradient.flatten(0, -2).T, x.flatten(0, -2).T
+        return _product(gradient, weight.T), _product(*flat) if context.needs_input_grad[1] else None
 
 
 def patched() -> contextlib.AbstractContextManager[Any]:

@@ -32,6 +32,23 @@ def pretrained(bench: Bench, data: str, model: str) -> None:
     bench.show(f"Train {model}, {lengths[0].mean():.0f} input tokens an example", ours, peers, flops)
 
 
+def small(bench: Bench, data: str) -> None:
+    """The peer also keeps its token vectors fixed, and is tried in bfloat16 too."""
+    recipe, steps = p5_jax.recipe("small"), bench.count(4)
+    ours, config, block = _ours(bench, data, recipe, 16, steps)
+    lengths = [block[side].lengths for side in ("inputs", "targets")]
+    order, sizes = np.lexsort(lengths[::-1]), [64] if bench.gpu else [8, 16, 32]
+
+    def rate(bfloat16: bool) -> float:
+        return max(_peer(bench, config, block, order, steps, each, True, bfloat16) for each in sizes)
+
+    peers = bench.with_onednn("transformers, sorted by length", lambda: rate(False))
+    if not bench.gpu:
+        peers["transformers, sorted by length, in bfloat16 on oneDNN"] = rate(True)
+    flops = 3 * forward_flops(config, *lengths, 2 / 3 * lengths[1] * config.vocab_size)
+    bench.show(f"Train small, {lengths[0].mean():.0f} input tokens an example", ours, peers, flops, True)
+
+
 def compact(bench: Bench, data: str) -> None:
     steps = bench.count(16)
     ours, config, block = _ours(bench, data, p5_jax.recipe("compact"), 64, steps)
@@ -124,8 +141,18 @@ class _Peer(torch.nn.Module):
         return loss
 
 
-def _peer(bench: Bench, config: T5Config, block: Examples, order: np.ndarray, steps: int, each: int) -> float:
+def _peer(
+    bench: Bench,
+    config: T5Config,
+    block: Examples,
+    order: np.ndarray,
+    steps: int,
+    each: int,
+    frozen_vocabulary: bool = False,
+    bfloat16: bool = False,
+) -> float:
     model = _Peer(config).to(bench.device).train()
+    model.t5.shared.weight.requires_grad_(not frozen_vocabulary)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
     forward = torch.compile(model, dynamic=True) if bench.gpu else model
     updates = [
@@ -142,7 +169,7 @@ def _peer(bench: Bench, config: T5Config, block: Examples, order: np.ndarray, st
     def train(updates: list[list[list[torch.Tensor]]]) -> None:
         for update in updates:
             for inputs, targets in update:
-                with torch.autocast(bench.device, torch.bfloat16, enabled=bench.gpu):
+                with torch.autocast(bench.device, torch.bfloat16, enabled=bench.gpu or bfloat16):
                     loss = forward(inputs, targets)
                 loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)

@@ -9,15 +9,15 @@ def _words(text: str) -> frozenset[str]:
 
 FUNCTION_WORDS = _words("""
     a about after all also am among an and any anyone anything are as at be been before between but by can
-    could d did do does don for from get had has have he her here him his how i if in into is it its just ll m
-    may me might my no non not of on one ones or our s she should so some somebody someone something t than
-    that the their them then there these they this those to us ve was we were what when where which who whom
-    whose why will with without would you your except
+    could d did do does don except for from get got had has have he her here him his how i if in into is it
+    its just ll m may me might my no non not of on one ones or our s she should so some somebody someone
+    something t than that the their them then there these they this those to us ve was we were what when
+    where which who whom whose why will with without would you your
 """)
 # They say nothing about what is wanted.
 FILLERS = _words("""
     already customer earlier film films fine good great item items kindly later lately movie movies new nice
-    now person please product products really recently thanks thing things today tonight user
+    now person please product products really recently thanks thing things today tonight use user
 """)
 # A description of the wanted item follows one of these.
 OPENERS = _words("a about an any by find need recommend show some something suggest want with")
@@ -32,8 +32,12 @@ BEFORE_TITLES = _words("""
 NUMBER_WORDS = {"zero": "0", "one": "1", "two": "2", "three": "3", "four": "4", "five": "5"}
 # Words that the shipped prompts have in place of others.
 SYNONYMS = {
-    **dict.fromkeys(("suggest", "suggestion", "suggestions", "buy", "watch", "play", "try"), "recommend"),
+    **dict.fromkeys(
+        ("suggest", "suggestion", "suggestions", "buy", "watch", "play", "see", "try"), "recommend"
+    ),
     **dict.fromkeys(("need", "mood", "feel", "search", "searching", "browse"), "want"),
+    **dict.fromkeys(("top", "better"), "best"),
+    **{"similar": "next", "much": "many", "title": "summary"},
     **dict.fromkeys(("enjoy", "love"), "like"),
     **dict.fromkeys(("hate", "hated"), "dislike"),
     **dict.fromkeys(("why", "reason", "reasons", "explanation"), "explain"),

@@ -2,12 +2,14 @@
 
 import collections
 import math
+import weakref
 from collections.abc import Iterable
 
 from p5_jax.errors import P5Error
+from p5_jax.prompts.description import Description, describe
 from p5_jax.prompts.english import FILLERS, FUNCTION_WORDS, SYNONYMS, plain_words
 from p5_jax.prompts.fill import Prompter
-from p5_jax.prompts.question import Description, Mention, Question
+from p5_jax.prompts.question import Mention, Question
 from p5_jax.prompts.templates import ITEM_FIELDS, Answer, Template
 
 _UNLEARNT = 1.5  # how much likelier a family that the run lacks must be, to be taken for what was meant
@@ -19,40 +21,71 @@ _REFUSAL = (
 )
 
 
-def nearest_template(prompter: Prompter, question: Question) -> Template:
-    """By shared word stems, rare ones weighing more, among the prompts that account for most of its words."""
-    plan = prompter.plan
-    unlearnt = [t for t in map(prompter.templates.get, plan.unsupported) if t and not t.held_out]
-    unlearnt = [template for template in unlearnt if template.family not in plan.rates]
-    stems = {t: _stems(plain_words(prompter.own_words(t))) for t in (*plan.trained.values(), *unlearnt)}
-    counts = collections.Counter(stem for own in stems.values() for stem in own)
-    takes_requests = any(template.request_field for template in plan.trained.values())
-    description = question.description() if takes_requests else Description(other_words=question.words)
-    asked = _stems(question.words)
+class _Wordings:
+    """The stems of the prompts that a run learnt, and of the families that its data could not train."""
 
-    def likeness(template: Template) -> float:
+    def __init__(self, prompter: Prompter) -> None:
+        plan = prompter.plan
+        unfilled = (prompter.templates[prompt] for prompt in plan.unsupported)
+        self.unlearnt = [t for t in unfilled if not t.held_out and t.family not in plan.rates]
+        # "Rate and then explain" would draw questions about ratings.
+        templates = [
+            t for t in (*plan.trained.values(), *self.unlearnt) if t.answer_field or t.family != "explanation"
+        ]
+        self.own = {template: _stems(plain_words(prompter.own_words(template))) for template in templates}
+        counts = collections.Counter(stem for own in self.own.values() for stem in own)
+        self._weights = {stem: math.log(1 + len(templates) / count) for stem, count in counts.items()}
+        # Those of its family and, for a prompt that asks for items or a rating, of all others that do.
+        self.kin = {
+            template: set[str]().union(
+                *(
+                    own
+                    for t, own in self.own.items()
+                    if t.family == template.family or t.answer is template.answer in _SHARED_WORDING
+                )
+            )
+            for template in templates
+        }
+
+    def overlap(self, template: Template, stems: set[str]) -> float:
+        """Rare stems weigh more."""
         shared, own = (
-            sum(math.log(1 + len(stems) / counts[stem]) for stem in some)
-            for some in (asked & stems[template], stems[template])
+            sum(map(self._weights.__getitem__, x)) for x in (stems & self.own[template], self.own[template])
         )
-        return shared / (own or 1) ** 0.5 / (_UNLEARNT if template in unlearnt else 1)
+        return shared / (own or 1) ** 0.5 / (_UNLEARNT if template in self.unlearnt else 1)
 
-    understood = [t for t in stems if _accounts_for(prompter, question, description, t, stems)]
-    understood.sort(key=likeness, reverse=True)
-    for template in understood:
-        if template in unlearnt and template is understood[0]:
-            raise P5Error(f"This run learnt no {template.family} prompts: {plan.unsupported[template.id]}.")
-        if template not in unlearnt and not _lacks(question, description, template):
-            if template.answer is Answer.ITEM and description.unknown and not description.keywords:
-                break
-            return _best_of_kind(prompter, question, template)
-    wants_items = (
-        understood[0].answer is Answer.ITEM if understood else not asked.isdisjoint(_stems(_WANTING))
-    )
-    if description.unknown and wants_items:
+
+_wordings: weakref.WeakKeyDictionary[Prompter, _Wordings] = weakref.WeakKeyDictionary()
+
+
+def nearest_template(prompter: Prompter, question: Question) -> Template:
+    """Of the prompts that account for most of its words, the one that shares the most, and the rarest."""
+    if prompter not in _wordings:
+        _wordings[prompter] = _Wordings(prompter)
+    plan, wordings = prompter.plan, _wordings[prompter]
+    takes_requests = any(template.request_field for template in plan.trained.values())
+    description = describe(prompter, question) if takes_requests else Description()
+    asked, telling = _stems(question.words), _telling(prompter, question.words)
+    understood = _understood(prompter, question, description, wordings)
+    understood.sort(key=lambda t: (len(telling & wordings.own[t]), wordings.overlap(t, asked)), reverse=True)
+
+    nearest = understood[0] if understood else None
+    if nearest and nearest in wordings.unlearnt:
+        raise P5Error(f"This run learnt no {nearest.family} prompts: {plan.unsupported[nearest.id]}.")
+    able = (t for t in understood if t not in wordings.unlearnt and not _lacks(question, description, t))
+    chosen = next(able, None)
+    likeliest = chosen or nearest
+    wants_items = likeliest.answer is Answer.ITEM if likeliest else not asked.isdisjoint(_stems(_WANTING))
+    if wants_items and description.unknown and not (chosen and description.keywords):
         raise P5Error(f"No item has {description.unknown[0]!r} in its title, brand or categories.")
-    if understood and (lacking := _lacks(question, description, understood[0])):
-        raise P5Error(f"That is most like prompt {understood[0].id}, which needs {lacking}.")
+    if chosen:
+        return _best_of_kind(prompter, question, chosen)
+    if nearest:
+        raise P5Error(
+            f"That is most like prompt {nearest.id}, which needs {_lacks(question, description, nearest)}."
+        )
+    if wants_items and not takes_requests:
+        raise P5Error("This run cannot find items by a description: it learnt no request prompts.")
     raise P5Error(_REFUSAL.format(families=", ".join(plan.rates)))
 
 
@@ -65,39 +98,47 @@ def asked_about(question: Question, template: Template) -> Mention | None:
     return None
 
 
-def _accounts_for(
-    prompter: Prompter,
-    question: Question,
-    description: Description,
-    template: Template,
-    stems: dict[Template, set[str]],
-) -> bool:
-    """Whether the template's kin know more of the question's telling words than they do not know.
+def _understood(
+    prompter: Prompter, question: Question, description: Description, wordings: _Wordings
+) -> list[Template]:
+    """The templates whose kin know more of the question's telling words than they do not know."""
+    telling = _telling(prompter, question.words)
+    of_items, like = telling - _stems(["give"]), _stems(["like"])
+    of_explanation = telling - _stems(["like", "dislike", *_WANTING, question.feature() or ""])
 
-    Its kin are its family and, for a prompt that asks for items or a rating, all others that do.
-    """
-    if question.wants_yes_or_no and template.answer is not Answer.CHOICE:
+    def understands(template: Template) -> bool:
+        known = wordings.kin[template]
+        if template.request_field:
+            return _is_request(prompter, question, description, known | like)
+        if template.answer is Answer.ITEM:
+            return _mostly(of_items, known | like)
+        if template.answer is Answer.RATING and telling.isdisjoint(wordings.own[template]):
+            return False
+        return _mostly(of_explanation if template.answer_field == "explanation" else telling, known)
+
+    return [
+        template
+        for template in wordings.own
+        if (template.answer is Answer.CHOICE or not question.wants_yes_or_no)
+        and ("review" in template.input_fields or not question.review)
+        and understands(template)
+    ]
+
+
+def _mostly(stems: set[str], known: set[str]) -> bool:
+    return len(stems & known) > len(stems - known)
+
+
+def _is_request(prompter: Prompter, question: Question, description: Description, known: set[str]) -> bool:
+    if not (described := description.keywords + description.without):
         return False
-    if question.review and "review" not in template.input_fields:
-        return False
-    described = description.keywords + description.without
-    if template.request_field and not described:
-        return False
-    if len(template.target_fields) > 1 and template.family == "explanation":
-        return False  # "rate and then explain" would draw questions about ratings
-    kin = [t for t in stems if t.family == template.family or t.answer is template.answer in _SHARED_WORDING]
-    known = set[str]().union(*(stems[t] for t in kin))
-    words = description.other_words if template.request_field else question.words
-    if template.answer_field == "explanation" and "explanation" in prompter.data.columns:
-        known |= _stems(["like", "dislike", question.feature() or ""])
-    nouns = (prompter.constants["noun"], prompter.constants["nouns"])
-    telling = _stems(w for w in words if w in SYNONYMS or w not in (*FUNCTION_WORDS, *FILLERS, *nouns))
-    accounted = len(telling & known)
-    if template.request_field:
-        # Nearly any word is in some title, so those count only beside another sign of a request.
-        sure = accounted or question.user is not None or not set(nouns).isdisjoint(words)
-        accounted += sum(bool(sure or prompter.sampler.keywords.is_category[word]) for word in described)
-    return accounted > len(telling - known)
+    others = _telling(prompter, description.other_words) - _stems(["give"])
+    accounted, unaccounted = len(others & known), len(others - known)
+    for_someone = question.user is not None or bool(question.lists)
+    if for_someone or prompter.sampler.keywords.is_category[described].any():
+        return accounted + len(described) + for_someone > unaccounted
+    # Nearly any word is in some title, so those alone are no sign of a request.
+    return not unaccounted and (accounted > 0 or prompter.constants["noun"] in description.other_words)
 
 
 def _lacks(question: Question, description: Description, template: Template) -> str:
@@ -112,7 +153,7 @@ def _lacks(question: Question, description: Description, template: Template) -> 
     if template.ranks_all_items and (description.keywords or description.without):
         return "a question that does not describe the item"
     has_history = lists > bool(asked) or question.user is not None
-    if not has_history and ("history" in fields or template.answer_field == "is_item"):
+    if not has_history and ("history" in fields or template.answer is Answer.CHOICE):
         return "a user, as user_ID, or the items that they have had"
     if "history" not in fields and (lists > bool(asked) or (template.request_field and has_history)):
         return "a question with fewer items"
@@ -131,6 +172,12 @@ def _best_of_kind(prompter: Prompter, question: Question, template: Template) ->
 
 def _shows_item(template: Template) -> bool:
     return template.reads_evidence or not template.input_fields.isdisjoint(ITEM_FIELDS)
+
+
+def _telling(prompter: Prompter, words: Iterable[str]) -> set[str]:
+    """The stems of the words that say what is asked."""
+    plain = FUNCTION_WORDS | FILLERS | {prompter.constants["noun"], prompter.constants["nouns"]}
+    return _stems(word for word in words if word in SYNONYMS or word not in plain)
 
 
 def _stems(words: Iterable[str]) -> set[str]:

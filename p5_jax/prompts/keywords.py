@@ -16,6 +16,7 @@ from p5_jax.prompts.english import FILLERS, FUNCTION_WORDS
 from p5_jax.prompts.ragged import Ragged
 
 _CATEGORY_WEIGHT = 4  # lacking a category's word counts as lacking this many others
+_LONG_WORD = 7  # letters
 _IGNORED = FUNCTION_WORDS | FILLERS | {""}
 
 
@@ -48,16 +49,15 @@ class Keywords:
         self._categories = own.where(self._category_words.lengths[own.flat()] > 0)
         self.is_category = np.bincount(self._category_words.flat(), minlength=len(self.words)) > 0
 
-    def number(self, word: str) -> int | None:
-        """Of a word in lower case, or else of its singular or plural."""
-        forms = (
-            word,
-            word.removesuffix("s"),
-            word.removesuffix("es"),
-            word.removesuffix("ies") + "y",
-            word + "s",
-        )
-        found = [self._numbers[form] for form in forms if form in self._numbers]
+    def number(self, word: str, exact: bool = False) -> int | None:
+        """Of a word in lower case, or of another form of it. A category's is preferred."""
+        if exact or word.isdigit():
+            return self._numbers.get(word)
+        singular = (word.removesuffix("s"), word.removesuffix("es"), word.removesuffix("ies") + "y")
+        found = [self._numbers[form] for form in (word, *singular, word + "s") if form in self._numbers]
+        if len(word) >= _LONG_WORD:  # "romantic" for "romance"
+            stem = word[: max(len(word) - 3, _LONG_WORD - 2)]
+            found += [x for x in np.flatnonzero(self.is_category).tolist() if self.words[x].startswith(stem)]
         return max(found, key=self.is_category.__getitem__, default=None)
 
     def draw(self, field: str, items: np.ndarray, keys: np.ndarray) -> Ragged:

@@ -9,11 +9,8 @@ from p5_jax.data.matching import numbers
 from p5_jax.errors import P5Error
 from p5_jax.prompts.english import (
     AUXILIARIES,
-    FILLERS,
     FUNCTION_WORDS,
-    NEGATIONS,
     NUMBER_WORDS,
-    OPENERS,
     plain_words,
 )
 from p5_jax.prompts.fill import Prompter
@@ -41,17 +38,6 @@ class Mention:
     offered: int = 0  # see _CUES
 
 
-@dataclasses.dataclass
-class Description:
-    """How a question describes the item that it wants."""
-
-    keywords: list[int] = dataclasses.field(default_factory=list)
-    without: list[int] = dataclasses.field(default_factory=list)  # "no horror"
-    unknown: list[str] = dataclasses.field(default_factory=list)  # words that no item has
-    parts: list[str | Mention] = dataclasses.field(default_factory=list)  # the question, spelt as in training
-    other_words: list[str] = dataclasses.field(default_factory=list)
-
-
 class Question:
     """IDs are the user's own: user_ID, item_ID, or an ID after the word user or item, or in a list."""
 
@@ -74,7 +60,8 @@ class Question:
     @property
     def wants_yes_or_no(self) -> bool:
         first, second = [*self.words, "", ""][:2]
-        return isinstance(self.parts[0], str) and first in AUXILIARIES and second not in ("you", "i", "there")
+        is_open = second in ("you", "i", "there") or not {"something", "anything"}.isdisjoint(self.words)
+        return isinstance(self.parts[0], str) and first in AUXILIARIES and not is_open
 
     def rating(self) -> float | None:
         """As in "2 stars", or the end of the scale for a word such as "dislike"."""
@@ -98,41 +85,10 @@ class Question:
                 return following
         if "feature" not in self._prompter.data.columns or "explanation" not in self._prompter.data.columns:
             return None
-        words = [word for word in self.words if word not in self._prompter.wording]
+        if not (words := [word for word in self.words if word not in self._prompter.wording]):
+            return None
         judged = self._prompter.evidence.sentences.feature_numbers(words) >= 0
         return next(itertools.compress(words, judged), None)
-
-    def description(self) -> Description:
-        """A category's word counts anywhere. A title's counts only after a word such as "a" or "with"."""
-        keywords, found = self._prompter.sampler.keywords, Description()
-        describing, negated = True, False
-        for part in self.parts:
-            if isinstance(part, Mention):
-                found.parts.append(part)
-                describing = negated = False
-                continue
-            spelt, changed = [], False
-            for word in plain_words(part):
-                number = None if word in self._prompter.wording else keywords.number(word)
-                if number is not None and (describing or negated or keywords.is_category[number]):
-                    (found.without if negated else found.keywords).append(number)
-                    spelt += [] if negated else [keywords.words[number]]
-                    changed = True
-                    continue
-                spelt.append(word)
-                found.other_words.append(word)
-                if word in NEGATIONS:
-                    negated = True
-                elif word in OPENERS:
-                    describing = True
-                elif word not in self._prompter.wording:
-                    found.unknown += [word] * describing
-                elif word not in FILLERS and word not in ("and", "or", "me", "want", "like"):
-                    describing = negated = False
-            found.parts += spelt if changed else [part]
-            if part[-1] in ".,;:?!":
-                describing, negated = describing and part[-1] == ",", False
-        return found
 
     def _read(self, words: Sequence[str], place: int) -> int:
         """Adds the part that begins at this word, and returns the place after it."""

@@ -7,10 +7,11 @@ import numpy as np
 
 from p5_jax.errors import P5Error
 from p5_jax.prompts import draws, examples
+from p5_jax.prompts.description import Description, describe
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.intent import asked_about
-from p5_jax.prompts.question import Description, Mention, Question, first_known
+from p5_jax.prompts.question import Mention, Question, first_known
 from p5_jax.prompts.ragged import Ragged
 from p5_jax.prompts.sampling import Cases
 from p5_jax.prompts.templates import TEXT_FIELDS, Answer, Template
@@ -32,7 +33,7 @@ def read_as(prompter: Prompter, question: Question, template: Template, target: 
     """
     fields, asked = template.input_fields, asked_about(question, template)
     description = (
-        question.description() if template.request_field else Description(parts=list(question.parts))
+        describe(prompter, question) if template.request_field else Description(parts=list(question.parts))
     )
     parts, history = [*description.parts, *filter(None, [question.review])], None
     if "history" in fields and (lists := [one for one in question.lists if one is not asked]):

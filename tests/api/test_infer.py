@@ -132,7 +132,7 @@ def test_a_user_beside_a_free_prompt_is_not_ignored(trained, shop, tmp_path):
     request = {"user_id": shop.users["user_id"][0].as_py(), "inputs": "Which item comes next?"}
     file, nothing = write(tmp_path / "in.jsonl", [request]), write(tmp_path / "none.txt", [])
     (line,) = read(infer(trained, tmp_path, input_file=file, excluded_file=nothing))
-    assert "names its own user" in line["error"]
+    assert "needs a user, as user_ID" in line["error"]
     write(file, [request | {"inputs": f"Which item comes next for user_{shop.users['user_id'][1]}?"}])
     assert "names its own user" in read(infer(trained, tmp_path, input_file=file))[0]["error"]
 

@@ -63,7 +63,7 @@ def test_served_explanations_vary_and_follow_the_rating(recommender, records, mo
         assert len(set(found)) > 0.2 * len(found)
         assert all(sentence.split()[-1] in opinions for sentence in found)
         assert all(x == x.evidence[0]["text"] for x in found if x.quoted)
-        assert np.mean([bool(sentence.evidence) for sentence in found]) > 0.9
+    assert np.mean([bool(sentence.evidence) for sentence in found]) > 0.9
 
 
 def test_a_constant_model_is_shown_as_one_and_is_not_served(shop, make_recipe, records, tmp_path):
@@ -128,9 +128,9 @@ def test_a_request_in_words_gets_items_that_have_them(recommender, shop, questio
 def test_requests_are_evaluated_beside_a_filter(trained_run, tmp_path):
     table = p5_jax.evaluate(trained_run, tmp_path, prompts=["W-1"])["tables"][0]
     rows = {row["system"]: {name: x["value"] for name, x in row["metrics"].items()} for row in table["rows"]}
-    assert rows["2-3, filtered"]["matching"] == rows["popularity, filtered"]["matching"] == 1
+    assert [rows[f"{name}, filtered"]["matching"] for name in ("2-3", "popularity")] == pytest.approx([1, 1])
     # Each category has under ten items, so a list that holds them all holds the target.
-    assert rows["W-1 + words"]["HR@10"] == rows["2-3, filtered"]["HR@10"] == 1
+    assert [rows[name]["HR@10"] for name in ("W-1 + words", "2-3, filtered")] == pytest.approx([1, 1])
     assert rows["W-1 + words"]["NDCG@10"] >= rows["W-1"]["NDCG@10"]
 
 

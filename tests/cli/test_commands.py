@@ -1,5 +1,6 @@
 import argparse
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from p5_jax.cli.train import read_recipe
 from p5_jax.data.dataset import Dataset
 from p5_jax.data.prepare import prepare
 from p5_jax.errors import P5Error
+from p5_jax.prompts.intent import nearest_template
 from p5_jax.prompts.question import Question
 from p5_jax.training.recipes import recipe
 
@@ -49,8 +51,8 @@ def test_shipped_recipes(tmp_path, monkeypatch):
     assert [compact, small, base, paper] == list(map(recipe, ("compact", "small", "base", "paper")))
     assert [r.training.pretrained for r in (compact, small, base)] == [
         None,
-        "google-t5/t5-small",
-        "google-t5/t5-base",
+        "google/flan-t5-small",
+        "google/flan-t5-base",
     ]
     assert [r.training.feed for r in (compact, small, base, paper)] == ["direct", "seqio", "seqio", "seqio"]
     assert (paper.prompts.templates, paper.prompts.item_ids, paper.prompts.train_candidates) == (
@@ -160,9 +162,14 @@ def test_an_unfinished_run_says_so(p5, shop, trained_run):
 
 
 def test_a_question_about_nobody_known_says_so(p5, trained_run):
-    status, output = p5("ask", trained_run, "Which item comes next for Ann?")
-    assert status == 0 and "names no user or item that the run knows" in output
-    assert "names no item" in p5("ask", trained_run, "How many stars will user_U0001 give item 999?")[1]
+    for question, prompt, refusal, warning in (
+        ("Which item comes next for Ann?", "2-3", "needs a user", "names no user or item that the run knows"),
+        ("How many stars will user_U0001 give item 999?", "1-1", "needs one item", "names no item"),
+    ):
+        status, output = p5("ask", trained_run, question)
+        assert status == 2 and refusal in output
+        status, output = p5("ask", trained_run, question, "--prompt", prompt)
+        assert status == 0 and warning in output
     status, output = p5("ask", trained_run, "Which item comes next for user 9999?")
     assert status == 2 and "has no user '9999'" in output
 
@@ -172,8 +179,17 @@ def test_a_question_of_a_family_that_the_data_lacks_is_refused(make_prompter, tm
     (tmp_path / "log.csv").write_text("\n".join(["user,item,rating", *rows]))
     prompter = make_prompter(Dataset(prepare(tmp_path / "log.csv", tmp_path / "data").path))
     with pytest.raises(P5Error, match="learnt no review prompts"):
-        Question(prompter, "Summarize this review: it broke").nearest_template()
-    assert Question(prompter, "How will user_u1 rate item_i2?").nearest_template().family == "rating"
+        nearest_template(prompter, Question(prompter, "Summarize this review: it broke"))
+    assert nearest_template(prompter, Question(prompter, "How will user_u1 rate item_i2?")).family == "rating"
+
+
+@pytest.mark.parametrize(("column", "recipe_file"), [("review", "small"), ("note", "compact")])
+def test_prepare_ends_with_a_command_that_suits_the_data(p5, column, recipe_file):
+    rows = [f"u{user},i{(user + n) % 9},The strap is good" for user in range(9) for n in range(5)]
+    Path("log.csv").write_text("\n".join([f"user,item,{column}", *rows]))
+    program, command, *flags = shlex.split(p5("prepare", "log.csv", "--out", "a b; $c")[1].splitlines()[-1])
+    found, rest = recipe_of(*(flag.replace("--gin.", "--gin=") for flag in flags))
+    assert (program, command, found, rest["data_dir"]) == ("p5", "train", recipe(recipe_file), "a b; $c")
 
 
 def test_the_demo_and_its_stored_settings(p5):
@@ -235,7 +251,7 @@ def test_infer_and_ask_answer_in_the_users_own_ids(p5, shop, trained_run):
         ("What should {user} buy next?", "item_number"),
         ("Recommend something to {user}", "item_number"),
         ("Which item comes next for someone who bought {item}, {other}?", "item_number"),
-        ("Which item comes next for a keen camper?", "item_number"),
+        ("Which item comes next for a keen camping fan?", "item_number"),
         ("How will {user} rate {item}?", "noisy_rating"),
         ("Will {user} like {item}?", "liked"),
         ("Explain why {user} would want {item}", "explanation"),
@@ -246,7 +262,8 @@ def test_infer_and_ask_answer_in_the_users_own_ids(p5, shop, trained_run):
 def test_a_question_is_decoded_as_its_nearest_prompt(trained_run, shop, question, target):
     items = [f"item_{item}" for item in shop.items["item_id"].to_pylist()]
     text = question.format(user=f"user_{shop.users['user_id'][0]}", item=items[0], other=items[1])
-    assert Question(Trained(trained_run).prompter, text).nearest_template().answer_field == target
+    prompter = Trained(trained_run).prompter
+    assert nearest_template(prompter, Question(prompter, text)).answer_field == target
 
 
 def test_inspect_shows_tasks_and_word_boundaries(p5, shop, trained_run):

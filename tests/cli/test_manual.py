@@ -61,11 +61,15 @@ def test_the_readme_and_the_pages_on_decoding_and_python(movielens, monkeypatch,
         "item_sku-4": "item_4",
         "item_sku-90": "item_9",
     }
-    listed = [command for page in (PAGES[0], ROOT / "docs/decoding.md") for command in commands(page)]
+    listed = [
+        command
+        for page in (PAGES[0], ROOT / "docs/decoding.md", ROOT / "docs/requests.md")
+        for command in commands(page)
+    ]
     assert len(listed) > 10
     for command in listed:
         words = [re.sub(r"(?<![\w.])[\w-]+", lambda word: names.get(word[0], word[0]), x) for x in command]
-        if "review" not in words[-1]:  # MovieLens has none
+        if "review" not in " ".join(words):  # MovieLens has none
             assert main(words + extra.get(words[0], [])) == 0, capsys.readouterr().err
 
     Path("out").rename("earlier")

@@ -88,4 +88,4 @@ def test_the_prior_is_on_only_where_validation_gains():
     for serving in (Serving.of(figures), Serving.of(inherited(figures, prior=True))):
         assert (serving.gains, serving.hide_seen) == ({KEPT}, False)
     assert Serving.of(figures | {"valid/repeats": 0}).hide_seen
-    assert Serving.of(inherited(figures, prior=False)) == Serving(True, {}, frozenset())
+    assert Serving.of(inherited(figures, prior=False)) == Serving(True, {}, frozenset(), {})

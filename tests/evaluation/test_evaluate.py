@@ -21,7 +21,7 @@ from p5_jax.evaluation.transfer import Transfer
 
 
 def value(results, table, system, metric):
-    (rows,) = (t["rows"] for t in results["tables"] if t["name"].endswith(table))
+    (rows,) = (t["rows"] for t in results["tables"] if t["name"].endswith(table) and t["family"] != "request")
     (row,) = (row for row in rows if row["system"] == system)
     return row["metrics"][metric]["value"]
 
@@ -38,12 +38,14 @@ def results(trained):
 
 def test_the_default_covers_the_papers_tables_with_baselines(results, trained):
     rows = [row for table in results["tables"] for row in table["rows"]]
-    assert {row["system"].removesuffix(" + prior") for row in rows if row["kind"] == "unseen prompt"} == {
+    assert {row["system"].partition(" + ")[0] for row in rows if row["kind"] == "unseen prompt"} == {
         "1-10",
         "2-13",
         "3-12",
         "4-4",
         "5-8",
+        "W-8",
+        "W-9",
     }
     assert {row["system"] for row in rows} >= {
         *PAPER_PROMPTS,
@@ -51,7 +53,7 @@ def test_the_default_covers_the_papers_tables_with_baselines(results, trained):
         "user and item biases",
         "review's first sentence",
     }
-    assert list(results["headline"]) == ["rating", "sequential", "explanation", "review", "direct"]
+    assert list(results["headline"]) == ["rating", "sequential", "explanation", "review", "direct", "request"]
     assert json.loads((trained.run.path / "eval" / "metrics.json").read_text()) == json.loads(
         json.dumps(results)
     )
@@ -78,7 +80,7 @@ def test_scoring_the_runs_own_output_gives_its_evaluation(results, trained, shop
             )
     for prompt, field, table, metric in (
         ("1-6" + " + prior" * ("rating" in results["prior"]), "rating", "rating", "RMSE"),
-        ("4-1", "summary", "summary", "ROUGE-L"),
+        ("4-1" + " + quotes" * ("summary" not in results["own_text"]), "summary", "summary", "ROUGE-L"),
     ):
         scored = score(
             shop.path,

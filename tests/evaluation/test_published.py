@@ -32,7 +32,7 @@ def test_the_audit_finds_the_leak_in_given_ids_and_none_in_digits(beauty, make_p
     assert given["number_arithmetic"]["NDCG@10"]["value"] == pytest.approx(0.0278, abs=0.0005)
     assert describe(given)[0].startswith("LEAKING") and describe(given)[1].endswith(": a leak.")
     assert describe(digits)[0].endswith(": no leak.")
-    assert digits["held_out_pairs_in_training"] == {"sequential": 0, "direct": 0}
+    assert digits["held_out_pairs_in_training"] == {"sequential": 0, "direct": 0, "request": 0}
     assert digits["tied_in_time"] == pytest.approx(9719 / 22363)
 
 

@@ -156,7 +156,7 @@ def test_shards_are_disjoint_and_complete_in_every_epoch(prompter):
 def test_the_mixture_has_the_set_rates_and_no_zero_shot_task(prompter):
     mixture, records = seqio.get_mixture_or_task("p5"), len(prompter.data.rows("train"))
     rates = {task.name: mixture.get_rate(task) for task in mixture.tasks}
-    assert len(rates) == 5 and (rates["p5_rating"], rates["p5_review"]) == (3 * records, records)
+    assert len(rates) == 6 and (rates["p5_rating"], rates["p5_review"]) == (3 * records, records)
     assert set(seqio.get_mixture_or_task("p5_zeroshot").splits) == {"validation", "test"}
 
 

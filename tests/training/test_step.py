@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from p5_jax.errors import P5Error
+from p5_jax.model import cpu
 from p5_jax.model.sharding import make_mesh
 from p5_jax.model.weights import Skeleton
 from p5_jax.prompts import packing
@@ -59,6 +60,29 @@ def test_accumulation_gives_the_whole_batchs_update_through_either_decoder(updat
     assert (batch["targets"][:, 12:] > 0).any(1).sum() == 3
     settings = {"dropout_rate": 0.0, "shortcut_dropout_rate": 0.0}
     assert_same(update(batch, microbatches=4, **settings)[1], update(batch, **settings)[1])
+
+
+def test_only_the_item_tables_take_their_own_rate(update):
+    usual, faster = update()[1], update(item_learning_rate=0.3)[1]
+    assert_same(faster, {name: x * (3 if name.startswith("items.") else 1) for name, x in usual.items()})
+
+
+@pytest.mark.parametrize("pretrained", [None, "a name"])
+def test_only_a_pretrained_vocabulary_is_frozen(make_recipe, pretrained):
+    recipe = make_recipe(frozen_vocabulary=True, pretrained=pretrained, tied_head=False)
+    trainer = Trainer(Skeleton(recipe.model), recipe.training, make_mesh((1, 1, 1)), 2, 0)
+    moments = trainer.abstract_state["optimizer"][1][0].mu
+    assert "encoder_layers.0.mlp.up" in moments
+    assert ("embedding" in moments) == ("head" in moments) == (pretrained is None)
+
+
+@pytest.mark.parametrize("mesh", [(1, 1, 1), (1, 2, 2)])
+def test_rounding_the_factors_barely_changes_the_update(update, monkeypatch, mesh):
+    monkeypatch.setattr(cpu, "has_bfloat16", lambda: True)
+    settings = {"tied_head": False, "microbatches": 2, "mesh": mesh}
+    exact, mixed = update(**settings)[1], update(dtype="mixed", **settings)[1]
+    for name in ("head", "embedding", "encoder_layers.0.mlp.up", "decoder_layers.0.mlp.down"):
+        assert 0 < np.linalg.norm(mixed[name] - exact[name]) < 0.05 * np.linalg.norm(exact[name]), name
 
 
 def test_the_rate_rises_then_falls_and_is_never_zero():
