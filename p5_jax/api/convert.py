@@ -10,6 +10,7 @@ import jax
 from p5_jax.api.inherit import Parent
 from p5_jax.api.trained import Trained
 from p5_jax.data.dataset import Dataset
+from p5_jax.decoding.writer import is_quotable
 from p5_jax.errors import P5Error
 from p5_jax.folders import as_path, check_free, new_folder
 from p5_jax.model.config import T5Config
@@ -78,6 +79,11 @@ def to_hf(trained: Trained, folder: str | Path, with_users: bool = False) -> lis
         "Decoding is transformers' own: it is not held to the catalogue or to a list, seen items are not "
         "hidden, a rating is the likeliest one and not the expected one, and long prompts are not cut."
     ]
+    if any(is_quotable(t) or t.request_field for t in trained.prompter.plan.trained.values()):
+        left_out.append(
+            "Text and requests in words get the model's own answers: no evidence is retrieved, nothing is "
+            "quoted, and a request's words are not matched to items."
+        )
     if trained.serving.gains:
         left_out.append(
             "The prior, which this run adds to the model's scores, is left out. Rankings and ratings are "

@@ -95,9 +95,9 @@ class Ranker:
     def listed(self, asked: Asked, candidates: Ragged) -> Ranked:
         items = permitted(candidates.matrix(), asked.excluded, asked.allowed)
         scores = self.predictor.score(asked.prompts, asked.field, items)
-        evidence = self._evidence(asked)
+        history = self._history_features(asked)
         return Ranked(
-            Ranking.of(items, scores), Pool(items, evidence.features(items, scores)) if evidence else None
+            Ranking.of(items, scores), Pool(items, history.features(items, scores)) if history else None
         )
 
     def best(self, asked: Asked, way: str, count: int, candidates: Ragged) -> Ranking:
@@ -121,37 +121,51 @@ class Ranker:
             return None
         return Rated.of(self.predictor.prompter, ratings, cases).scores(self.weights[RATING])
 
-    def _evidence(self, asked: Asked) -> HistoryFeatures | None:
+    def _history_features(self, asked: Asked) -> HistoryFeatures | None:
         return HistoryFeatures(self._neighbours, asked.history) if self._neighbours else None
 
     def _block(self, asked: Asked, ways: Sequence[str], count: int) -> list[Ranked]:
-        evidence, flat = self._evidence(asked), len(self.predictor.trie(asked.field).levels) == 1
-        suggested = evidence.suggestions(asked.allowed, KEPT in ways) if evidence else None
-        if asked.keywords is not None:
-            matches = self._matches(asked, asked.keywords, ways, count)
-            suggested = matches if suggested is None else np.hstack([suggested, matches])
-        beams = max(count, _FLAT_BEAMS if evidence and flat else BEAMS)
-        tops, scores = self.predictor.search(
-            asked.prompts, asked.field, beams, list(map(asked.hidden, ways)), asked.allowed, suggested
+        history, flat = self._history_features(asked), len(self.predictor.trie(asked.field).levels) == 1
+        # Beside the model's best, the prior's items compete, and for each way those that match a request.
+        shared = (
+            history.suggestions(asked.allowed, KEPT in ways)
+            if history
+            else np.zeros((len(asked.history), 0), int)
         )
+        suggested = [shared, *(self._matches(asked, way, count) for way in ways)]
+        beams = max(count, _FLAT_BEAMS if history and flat else BEAMS)
+        tops, scored = self.predictor.search(
+            asked.prompts,
+            asked.field,
+            beams,
+            list(map(asked.hidden, ways)),
+            asked.allowed,
+            np.hstack(suggested),
+        )
+        scores = np.split(scored, np.cumsum([part.shape[1] for part in suggested[:-1]]), 1)
         found = []
-        for way, top in zip(ways, tops, strict=True):
-            pool = None
-            if suggested is not None:
-                items = permitted(np.hstack([top.items, suggested]), asked.hidden(way), asked.allowed)
-                own = np.where(items >= 0, np.hstack([top.scores, scores]), -np.inf)
-                pool = Pool(items, evidence.features(items, own)) if evidence else None
-                if asked.keywords is not None:
-                    top = Ranking.of(items, own)
-            found.append(Ranked(top, pool))
+        for number, (way, top) in enumerate(zip(ways, tops, strict=True), 1):
+            if not history and asked.keywords is None:
+                found.append(Ranked(top, None))
+                continue
+            items = permitted(
+                np.hstack([top.items, shared, suggested[number]]), asked.hidden(way), asked.allowed
+            )
+            own = np.where(items >= 0, np.hstack([top.scores, scores[0], scores[number]]), -np.inf)
+            pool = Pool(items, history.features(items, own)) if history else None
+            found.append(Ranked(top if asked.keywords is None else Ranking.of(items, own), pool))
         return found
 
-    def _matches(self, asked: Asked, keywords: Ragged, ways: Sequence[str], count: int) -> np.ndarray:
-        """[requests, C]: items that have the words, in case the model's own best do not."""
-        hidden, count = asked.hidden(KEPT if KEPT in ways else HIDDEN), max(count, _MATCHES)
+    def _matches(self, asked: Asked, way: str, count: int) -> np.ndarray:
+        """[requests, C]: items that have a request's words, in case the model's own best do not."""
+        if asked.keywords is None:
+            return np.zeros((len(asked.history), 0), int)
+        hidden, count = asked.hidden(way), max(count, _MATCHES)
         spare = min(int(hidden.lengths.max()), _MOST_SKIPPED)
-        best = self.predictor.prompter.sampler.keywords.best_matches(keywords, count + spare, asked.allowed)
-        items = permitted(best.matrix(), hidden, None)
+        keywords = self.predictor.prompter.sampler.keywords
+        items = permitted(
+            keywords.best_matches(asked.keywords, count + spare, asked.allowed).matrix(), hidden, None
+        )
         return Ragged.from_matrix(items, items >= 0).head(count).padded(count, fill=-1)
 
 

@@ -84,7 +84,7 @@ class Writer:
         prompter, field = self.predictor.prompter, template.answer_field
         if self.trusted is None or not is_quotable(template):
             return None
-        if field == EXPLANATION and field not in prompter.data.columns:  # newer data may have lost it
+        if field == EXPLANATION and not prompter.evidence.exists:
             return None
         return Quotes.of(prompter, template.input_fields, str(field), cases)
 

@@ -31,6 +31,7 @@ def graded_texts(prompter: Prompter, study: Study, answers: Sequence[str]) -> Ou
         columns["feature match"] = np.array(
             [names(x, feature) if feature else np.nan for x, feature in features]
         )
+    if template.answer_field == EXPLANATION and prompter.evidence.exists:
         columns["grounded"] = grounded(prompter, cases.item, answers)
     return study.outcomes(**columns)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from p5_jax.data.sentiment import NEUTRAL
+from p5_jax.errors import P5Error
 from p5_jax.priors.ratings import RatingPrior
 from p5_jax.prompts import draws
 from p5_jax.prompts.evidence import ANY_FEATURE, MOST_SENTENCES, Evidence, Sentences
@@ -22,7 +23,16 @@ class EvidenceFields:
         self._fields, self._scale = fields, fields.lexicon.scale
 
     @cached_property
+    def exists(self) -> bool:
+        """Whether any training record has an explanation. Newer data than a run's own may have none."""
+        return bool(self._fields.known("explanation")[self._fields.data.rows("train")].any())
+
+    @cached_property
     def sentences(self) -> Sentences:
+        if not self.exists:
+            raise P5Error(
+                f"{self._fields.data.path} has no training explanations to draw on. Prepare it with reviews."
+            )
         return Sentences(self._fields.data, self._scale)
 
     def retrieve(self, shown: Set[str], cases: Cases) -> Evidence:

@@ -45,7 +45,8 @@ class Question:
         if not text.strip() or len(text) > MOST_CHARACTERS:
             raise P5Error(f"A question must have from 1 to {MOST_CHARACTERS:,} characters.")
         self._prompter, self.review = prompter, ""
-        if (head := _BEFORE_REVIEW.match(text)) and not re.search(r"(?i)\bitem_", text[head.end() :]):
+        head = _BEFORE_REVIEW.match(text)
+        if head and (re.search("(?i)sum|this review", head[0]) or "item_" not in text[head.end() :].lower()):
             text, self.review = head[0], text[head.end() :].strip().strip('"\u201c\u201d')
         self.parts: list[str | Mention] = []  # all but the review
         self.titled_items: list[int] = []
@@ -83,9 +84,8 @@ class Question:
         for word, following in itertools.pairwise(self.words):
             if word == "feature":
                 return following
-        if "feature" not in self._prompter.data.columns or "explanation" not in self._prompter.data.columns:
-            return None
-        if not (words := [word for word in self.words if word not in self._prompter.wording]):
+        words = [word for word in self.words if word not in self._prompter.wording]
+        if not words or not self._prompter.evidence.exists:
             return None
         judged = self._prompter.evidence.sentences.feature_numbers(words) >= 0
         return next(itertools.compress(words, judged), None)

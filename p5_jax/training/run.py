@@ -19,7 +19,7 @@ from p5_jax.prompts.templates import Template
 from p5_jax.training.config import Recipe, TrainConfig
 from p5_jax.training.feeding import Length
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RUN_FILE, _GIN_FILE, _NEIGHBOURS_FILE = "run.json", "config.gin", "neighbours.npz"
 # Settings that may differ when a run is resumed.
 _FREE = (

@@ -154,6 +154,8 @@ def test_a_stored_run_still_gives_its_lists(archive, tmp_path):
     np.testing.assert_allclose(
         [one.scores for one in found], [line["scores"] for line in expected], atol=1e-3
     )
+    item = expected[0]["items"][0]
+    assert stored.explain(None, item, rating=5) != stored.explain(None, item, rating=1)
     for name, opener, folder in (("run.json", Trained, "run"), ("manifest.json", Dataset, "run/data")):
         file = tmp_path / folder / name
         file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 99}))

@@ -149,6 +149,7 @@ def test_requests(films, text, keywords, without):
         ("Summarize this review: Toy Story was a western. I want my money back.", "summary"),
         ("Summarize It caught fire and I want my money back", "summary"),
         ("What rating goes with this review? It caught fire.", "rating"),
+        ("Summarize this review: item_3 broke", "summary"),
         ("Rate this review: It caught fire.", "rating"),
         ("Something like The Matrix", "item_number"),
         ("How many stars is this: Terrible. It caught fire.", "rating"),
