@@ -5,6 +5,7 @@ import dataclasses
 from p5_jax.prompts.english import FILLERS, FUNCTION_WORDS, NEGATIONS, OPENERS, plain_words
 from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.question import Mention, Question
+from p5_jax.prompts.wording import wording_of
 
 _WITHIN_PHRASES = FILLERS | {"and", "or", "me", "like"}
 _YEAR_DIGITS = 4  # a shorter number is a list's length or a rating
@@ -22,7 +23,10 @@ class Description:
 def describe(prompter: Prompter, question: Question) -> Description:
     """A category's word counts anywhere. Another counts at the start, or after a word such as "a"."""
     sampler, found = prompter.sampler, Description()  # its keywords are found only if a word needs them
-    describing, negated = True, False
+    framing = wording_of(prompter).framing
+    # "Red polish for user_7" opens with a description, and "Guess what user_7 wants" does not.
+    first = next((word for word in question.words if word in framing and word not in FILLERS), "for")
+    describing, negated, before_phrase = first in ("for", "with", "without"), False, (0, 0)
     for place, part in enumerate(question.parts):
         if isinstance(part, Mention):
             found.parts.append(part)
@@ -30,9 +34,7 @@ def describe(prompter: Prompter, question: Question) -> Description:
             continue
         spelt, changed, in_name = [], False, describing and _in_name(question.parts, place)
         for word in plain_words(part):
-            frames = (word in prompter.wording and not in_name) or (
-                word.isdigit() and len(word) < _YEAR_DIGITS
-            )
+            frames = (word in framing and not in_name) or (word.isdigit() and len(word) < _YEAR_DIGITS)
             number = None if frames else sampler.keywords.number(word, exact=in_name)
             if number is not None and (describing or negated or sampler.keywords.is_category[number]):
                 (found.without if negated else found.keywords).append(number)
@@ -41,10 +43,12 @@ def describe(prompter: Prompter, question: Question) -> Description:
                 continue
             spelt.append(word)
             found.other_words.append(word)
+            if word == "who" and describing:  # "a friend who ..."
+                del found.keywords[before_phrase[0] :], found.unknown[before_phrase[1] :]
             if word in NEGATIONS:
                 negated = True
             elif word in OPENERS or (word == "for" and found.keywords):  # "a cream for dry skin"
-                describing = True
+                describing, before_phrase = True, (len(found.keywords), len(found.unknown))
             elif not frames and describing:
                 found.unknown.append(word)
             elif frames and word not in _WITHIN_PHRASES:

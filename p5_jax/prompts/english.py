@@ -16,8 +16,9 @@ FUNCTION_WORDS = _words("""
 """)
 # They say nothing about what is wanted.
 FILLERS = _words("""
-    already customer earlier film films fine good great item items kindly later lately movie movies new nice
-    now person please product products really recently thanks thing things today tonight use user
+    already another couple customer earlier else few film films fine generate good great hello hey hi item
+    items kindly lately later list make more movie movies new nice now other person please product products
+    really recently several tell thanks thing things today tonight use user
 """)
 # A description of the wanted item follows one of these.
 OPENERS = _words("a about an any by find need recommend show some something suggest want with")
@@ -35,6 +36,7 @@ SYNONYMS = {
     **dict.fromkeys(
         ("suggest", "suggestion", "suggestions", "buy", "watch", "play", "see", "try"), "recommend"
     ),
+    **dict.fromkeys(("recommendation", "recommendations", "idea", "ideas", "picks"), "recommend"),
     **dict.fromkeys(("need", "mood", "feel", "search", "searching", "browse"), "want"),
     **dict.fromkeys(("top", "better"), "best"),
     **{"similar": "next", "much": "many", "title": "summary"},

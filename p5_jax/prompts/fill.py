@@ -12,7 +12,6 @@ from p5_jax.errors import P5Error, unknown
 from p5_jax.priors.ratings import RatingPrior
 from p5_jax.prompts import draws, examples
 from p5_jax.prompts.config import PromptConfig
-from p5_jax.prompts.english import FILLERS, FUNCTION_WORDS, SYNONYMS, plain_words
 from p5_jax.prompts.evidence_fields import EvidenceFields
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.fields import Fields
@@ -31,7 +30,6 @@ from p5_jax.prompts.templates import (
     load_templates,
     parse,
 )
-from p5_jax.prompts.titles import Titles
 from p5_jax.prompts.tokenizer import UNK, Tokenizer
 
 _EVAL_LIST_LENGTH = 1024  # evaluation lists may be longer than those trained on
@@ -85,20 +83,6 @@ class Prompter:
         if prompt not in self.templates:
             raise unknown("prompt", prompt, self.templates)
         return self.templates[prompt]
-
-    def own_words(self, template: Template) -> str:
-        """Its input, less the fields."""
-        return " ".join(part for part in parse(template.input, self.constants) if isinstance(part, str))
-
-    @cached_property
-    def wording(self) -> frozenset[str]:
-        """Words that frame a question, and so are not taken for an item's title or description."""
-        used = (plain_words(self.own_words(t)) for t in self.templates.values() if not t.held_out)
-        return FUNCTION_WORDS.union(FILLERS, SYNONYMS, self.constants.values(), *used)
-
-    @cached_property
-    def titles(self) -> Titles:
-        return Titles(self.data)
 
     def fill(
         self,

@@ -1,19 +1,12 @@
 """The trained prompt that a free question is most like. A question that none of them fits is refused."""
 
-import collections
-import math
-import weakref
-from collections.abc import Iterable
-
 from p5_jax.errors import P5Error
 from p5_jax.prompts.description import Description, describe
-from p5_jax.prompts.english import FILLERS, FUNCTION_WORDS, SYNONYMS, plain_words
 from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.question import Mention, Question
 from p5_jax.prompts.templates import ITEM_FIELDS, Answer, Template
+from p5_jax.prompts.wording import stems, wording_of
 
-_UNLEARNT = 1.5  # how much likelier a family that the run lacks must be, to be taken for what was meant
-_SHARED_WORDING = (Answer.ITEM, Answer.RATING)
 _WANTING = ("want", "recommend")
 _REFUSAL = (
     "That is like no prompt that this run learnt. It answers {families} questions, which `p5 inspect` has "
@@ -21,61 +14,22 @@ _REFUSAL = (
 )
 
 
-class _Wordings:
-    """The stems of the prompts that a run learnt, and of the families that its data could not train."""
-
-    def __init__(self, prompter: Prompter) -> None:
-        plan = prompter.plan
-        unfilled = (prompter.templates[prompt] for prompt in plan.unsupported)
-        self.unlearnt = [t for t in unfilled if not t.held_out and t.family not in plan.rates]
-        # "Rate and then explain" would draw questions about ratings.
-        templates = [
-            t for t in (*plan.trained.values(), *self.unlearnt) if t.answer_field or t.family != "explanation"
-        ]
-        self.own = {template: _stems(plain_words(prompter.own_words(template))) for template in templates}
-        counts = collections.Counter(stem for own in self.own.values() for stem in own)
-        self._weights = {stem: math.log(1 + len(templates) / count) for stem, count in counts.items()}
-        # Those of its family and, for a prompt that asks for items or a rating, of all others that do.
-        self.kin = {
-            template: set[str]().union(
-                *(
-                    own
-                    for t, own in self.own.items()
-                    if t.family == template.family or t.answer is template.answer in _SHARED_WORDING
-                )
-            )
-            for template in templates
-        }
-
-    def overlap(self, template: Template, stems: set[str]) -> float:
-        """Rare stems weigh more."""
-        shared, own = (
-            sum(map(self._weights.__getitem__, x)) for x in (stems & self.own[template], self.own[template])
-        )
-        return shared / (own or 1) ** 0.5 / (_UNLEARNT if template in self.unlearnt else 1)
-
-
-_wordings: weakref.WeakKeyDictionary[Prompter, _Wordings] = weakref.WeakKeyDictionary()
-
-
 def nearest_template(prompter: Prompter, question: Question) -> Template:
     """Of the prompts that account for most of its words, the one that shares the most, and the rarest."""
-    if prompter not in _wordings:
-        _wordings[prompter] = _Wordings(prompter)
-    plan, wordings = prompter.plan, _wordings[prompter]
+    plan, wording = prompter.plan, wording_of(prompter)
     takes_requests = any(template.request_field for template in plan.trained.values())
     description = describe(prompter, question) if takes_requests else Description()
-    asked, telling = _stems(question.words), _telling(prompter, question.words)
-    understood = _understood(prompter, question, description, wordings)
-    understood.sort(key=lambda t: (len(telling & wordings.own[t]), wordings.overlap(t, asked)), reverse=True)
+    asked, telling = stems(question.words), wording.telling(question.words)
+    understood = _understood(prompter, question, description)
+    understood.sort(key=lambda t: (len(telling & wording.own[t]), wording.overlap(t, asked)), reverse=True)
 
     nearest = understood[0] if understood else None
-    if nearest and nearest in wordings.unlearnt:
+    if nearest and nearest in wording.unlearnt:
         raise P5Error(f"This run learnt no {nearest.family} prompts: {plan.unsupported[nearest.id]}.")
-    able = (t for t in understood if t not in wordings.unlearnt and not _lacks(question, description, t))
+    able = (t for t in understood if t not in wording.unlearnt and not _lacks(question, description, t))
     chosen = next(able, None)
     likeliest = chosen or nearest
-    wants_items = likeliest.answer is Answer.ITEM if likeliest else not asked.isdisjoint(_stems(_WANTING))
+    wants_items = likeliest.answer is Answer.ITEM if likeliest else not asked.isdisjoint(stems(_WANTING))
     if wants_items and description.unknown and not (chosen and description.keywords):
         raise P5Error(f"No item has {description.unknown[0]!r} in its title, brand or categories.")
     if chosen:
@@ -98,41 +52,40 @@ def asked_about(question: Question, template: Template) -> Mention | None:
     return None
 
 
-def _understood(
-    prompter: Prompter, question: Question, description: Description, wordings: _Wordings
-) -> list[Template]:
+def _understood(prompter: Prompter, question: Question, description: Description) -> list[Template]:
     """The templates whose kin know more of the question's telling words than they do not know."""
-    telling = _telling(prompter, question.words)
-    of_items, like = telling - _stems(["give"]), _stems(["like"])
-    of_explanation = telling - _stems(["like", "dislike", *_WANTING, question.feature() or ""])
+    wording = wording_of(prompter)
+    telling = wording.telling(question.words)
+    of_items, like = telling - stems(["give"]), stems(["like"])
+    of_explanation = telling - stems(["like", "dislike", *_WANTING, question.feature() or ""])
 
     def understands(template: Template) -> bool:
-        known = wordings.kin[template]
+        known = wording.of_kin[template]
         if template.request_field:
             return _is_request(prompter, question, description, known | like)
         if template.answer is Answer.ITEM:
             return _mostly(of_items, known | like)
-        if template.answer is Answer.RATING and telling.isdisjoint(wordings.own[template]):
+        if template.answer is Answer.RATING and telling.isdisjoint(wording.own[template]):
             return False
         return _mostly(of_explanation if template.answer_field == "explanation" else telling, known)
 
     return [
         template
-        for template in wordings.own
+        for template in wording.own
         if (template.answer is Answer.CHOICE or not question.wants_yes_or_no)
         and ("review" in template.input_fields or not question.review)
         and understands(template)
     ]
 
 
-def _mostly(stems: set[str], known: set[str]) -> bool:
-    return len(stems & known) > len(stems - known)
+def _mostly(asked: set[str], known: set[str]) -> bool:
+    return len(asked & known) > len(asked - known)
 
 
 def _is_request(prompter: Prompter, question: Question, description: Description, known: set[str]) -> bool:
     if not (described := description.keywords + description.without):
         return False
-    others = _telling(prompter, description.other_words) - _stems(["give"])
+    others = wording_of(prompter).telling(description.other_words) - stems(["give"])
     accounted, unaccounted = len(others & known), len(others - known)
     for_someone = question.user is not None or bool(question.lists)
     if for_someone or prompter.sampler.keywords.is_category[described].any():
@@ -172,15 +125,3 @@ def _best_of_kind(prompter: Prompter, question: Question, template: Template) ->
 
 def _shows_item(template: Template) -> bool:
     return template.reads_evidence or not template.input_fields.isdisjoint(ITEM_FIELDS)
-
-
-def _telling(prompter: Prompter, words: Iterable[str]) -> set[str]:
-    """The stems of the words that say what is asked."""
-    plain = FUNCTION_WORDS | FILLERS | {prompter.constants["noun"], prompter.constants["nouns"]}
-    return _stems(word for word in words if word in SYNONYMS or word not in plain)
-
-
-def _stems(words: Iterable[str]) -> set[str]:
-    """A word that the prompts lack stands for the one that they have."""
-    meant = (SYNONYMS.get(word, word) for word in words if not word.isdigit())
-    return {word.removesuffix("ing").removesuffix("s").removesuffix("e")[:5] for word in meant}

@@ -14,6 +14,7 @@ from p5_jax.prompts.english import (
     plain_words,
 )
 from p5_jax.prompts.fill import Prompter
+from p5_jax.prompts.wording import wording_of
 
 MOST_CHARACTERS = 100_000
 _PUNCTUATION = ",.;:?!()[]\"'"
@@ -84,7 +85,7 @@ class Question:
         for word, following in itertools.pairwise(self.words):
             if word == "feature":
                 return following
-        words = [word for word in self.words if word not in self._prompter.wording]
+        words = [word for word in self.words if word not in wording_of(self._prompter).framing]
         if not words or not self._prompter.evidence.exists:
             return None
         judged = self._prompter.evidence.sentences.feature_numbers(words) >= 0
@@ -139,7 +140,7 @@ class Question:
         # "A Western" and "the Comedy" describe an item, though a film may be called so.
         if place and words[place - 1].lower() in ("a", "an", "some", "any", "feature"):
             return None
-        found = prompter.titles.at(words, place, prompter.wording, in_list)
+        found = wording_of(prompter).titles.at(words, place, in_list)
         if found and words[place][0].isalnum():
             named = [
                 word for word in plain_words(" ".join(words[place : found[1]])) if word not in FUNCTION_WORDS

@@ -17,15 +17,13 @@ _AFTER_TITLES = ",.;:?!"
 class Titles:
     """Case, spaces and punctuation do not matter, nor do a bracketed year or a leading "The"."""
 
-    def __init__(self, data: Dataset) -> None:
-        self._items = data.items
+    def __init__(self, data: Dataset, ordinary: Container[str]) -> None:
+        self._items, self._ordinary = data.items, ordinary
 
-    def at(
-        self, words: Sequence[str], start: int, ordinary: Container[str], in_list: bool
-    ) -> tuple[int, int] | None:
+    def at(self, words: Sequence[str], start: int, in_list: bool) -> tuple[int, int] | None:
         """The item whose title begins at this word, and the place after the title.
 
-        A title of `ordinary` words alone, such as "Next", needs quotes. One in lower case must follow a word
+        A title of ordinary words alone, such as "Next", needs quotes. One in lower case must follow a word
         such as "watched", or stand `in_list` after another item.
         """
         if "title" not in self._items.column_names:
@@ -42,7 +40,7 @@ class Titles:
             if re.match(r"(?i)\W*(user|item)_", words[stop - 1]):
                 break
             key += "".join(plain)
-            telling |= any(word not in ordinary and not word.isdigit() for word in plain)
+            telling |= any(word not in self._ordinary and not word.isdigit() for word in plain)
             if plain and telling and not (opens_sentence and stop == start + 1) and key in self._by_key:
                 found = self._by_key[key], stop
         return found and (self._only(found[0], " ".join(words[start : found[1]])), found[1])
