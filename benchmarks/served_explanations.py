@@ -1,4 +1,4 @@
-"""What `Recommender.explain` says for a run's held-out records, judged by an independent sentiment model.
+"""A run's served explanations and summaries of held-out records, judged by an independent sentiment model.
 
     pip install -e '.[dev]' torch
     python benchmarks/served_explanations.py RUN [--split valid] [--show 100]
@@ -31,6 +31,14 @@ def main():
     recommender, judge = p5_jax.Recommender(args.run), transformers.pipeline("text-classification", JUDGE)
     prompter = recommender.trained.prompter
     data, scale, rows = prompter.data, prompter.lexicon.scale, prompter.data.held_out(args.split)
+    if "summary" in data.columns:
+        bad = rows[(scale.sentiments(data.rating[rows]) < 0) & prompter.fields.known("review")[rows]]
+        for name, texts in (
+            ("served", recommender.summarize(data.column("review").take(bad))),
+            ("the reviewer's own", data.column("summary").take(bad).fill_null("").to_pylist()),
+        ):
+            share = np.mean([found["label"] == "NEGATIVE" for found in judge(list(map(str, texts)))])
+            print(f"Summaries of {len(bad):,} bad reviews that are negative, {name}: {share:.1%}")
     rows = rows[prompter.plan.suits(prompter.template("3-3"), rows, args.split)]
     users, items = (data.column(name).take(rows) for name in ("user_id", "item_id"))
 

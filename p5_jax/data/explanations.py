@@ -49,6 +49,8 @@ def stands_alone(words: list[str], feature: str) -> float:
     """From -1 to 1: how well a clause reads away from its review. It should be whole, and about the item."""
     if not words or words[0] in _LINKS | WORD_LISTS["prepositions"] | WORD_LISTS["continuations"]:
         return -1.0
+    if "also" in words or words[-1] == "too" or words[-2:] == ["as", "well"]:  # it follows another
+        return -0.5
     return (judges_subject(words, feature) + WORD_LISTS["personal"].isdisjoint(words)) / 2
 
 
@@ -56,6 +58,10 @@ def _clauses(review: str) -> Iterator[tuple[str, list[str]]]:
     for clause in _CLAUSE_END.split(review):
         clause = _OPENER.sub("", clause).rstrip(" ,-")
         yield clause, words_of(clause)
+
+
+def short_clauses(review: str) -> list[str]:
+    return [clause for clause, words in _clauses(review) if MIN_WORDS <= len(words) <= MAX_WORDS]
 
 
 def _is_subject(words: list[str], at: int) -> bool:

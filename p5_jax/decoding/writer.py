@@ -1,12 +1,13 @@
 """Explanations and summaries as served: the model's own text where that is sound, or else a quote."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Set
 
 import numpy as np
 
-from p5_jax.data.explanations import first_sentence, words_of
+from p5_jax.data.explanations import first_sentence, short_clauses, words_of
 from p5_jax.data.sentiment import NEGATIVE, sentiment_of
 from p5_jax.decoding.predictor import Predictor
 from p5_jax.prompts.english import FUNCTION_WORDS
@@ -14,9 +15,10 @@ from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.ragged import Ragged
 from p5_jax.prompts.sampling import Cases
-from p5_jax.prompts.templates import Template
+from p5_jax.prompts.templates import Answer, Template
 
 EXPLANATION, SUMMARY = QUOTABLE = ("explanation", "summary")
+_MOST_CLAUSES = 16  # of a review, among which its complaint is looked for
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,9 +98,46 @@ class Writer:
         if quotes and template.answer_field not in (self.trusted or ()):
             return quotes.written
         own = self.predictor.texts(prompts) if own is None else own
-        if quotes:
-            return quotes.replaced_by(own)
-        return Written(own, np.zeros(len(own), bool), Ragged.repeat([], len(own)))
+        if quotes is None:
+            return Written(own, np.zeros(len(own), bool), Ragged.repeat([], len(own)))
+        written = quotes.replaced_by(own)
+        return self._no_kinder(written, cases) if template.answer_field == SUMMARY else written
+
+    def _no_kinder(self, summaries: Written, cases: Cases) -> Written:
+        """Where a summary is kinder than the model's own rating of a review, the clause it rates lowest.
+
+        Most training summaries praise, so the likeliest one often does even for a bad review.
+        """
+        prompter, scale = self.predictor.prompter, self.predictor.prompter.lexicon.scale
+        rater = prompter.plan.best_prompt(Answer.RATING, {"review"})
+        said = np.array([sentiment_of(words_of(text)) for text in summaries.texts])
+        if (
+            rater is None
+            or "review" not in rater.fields
+            or not len(doubtful := np.flatnonzero(said != NEGATIVE))
+        ):
+            return summaries
+
+        def ratings(some: Cases) -> np.ndarray:
+            return self.predictor.ratings(self.predictor.prompts(rater, some), rater.target_fields[0])
+
+        rated = scale.sentiments(np.array(scale.levels)[scale.nearest(ratings(cases.take(doubtful)))])
+        too_kind = doubtful[said[doubtful] > rated]
+        options = [
+            short_clauses(text)[:_MOST_CLAUSES]
+            for text in prompter.fields.texts("review", cases.take(too_kind))
+        ]
+        owners, listed = (
+            too_kind.repeat(list(map(len, options))),
+            np.array(list(itertools.chain(*options)), object),
+        )
+        if not len(owners):
+            return summaries
+        each = dataclasses.replace(cases.take(owners), texts={"review": listed})
+        texts, quoted = np.array(summaries.texts, object), summaries.quoted.copy()
+        for at in np.argsort(-ratings(each), kind="stable"):  # the lowest is written last
+            texts[owners[at]], quoted[owners[at]] = listed[at], True
+        return Written(texts.tolist(), quoted, summaries.evidence)
 
 
 def is_quotable(template: Template) -> bool:

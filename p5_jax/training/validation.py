@@ -12,7 +12,7 @@ from p5_jax.decoding.predictor import BEAMS, Predictor
 from p5_jax.decoding.prior import Pool, lookup
 from p5_jax.decoding.ranker import HIDDEN, KEPT, Ranker, listed_way
 from p5_jax.decoding.rater import RATING, Rated, takes_prior
-from p5_jax.decoding.writer import EXPLANATION, SUMMARY, Quotes, is_quotable
+from p5_jax.decoding.writer import EXPLANATION, SUMMARY, Quotes, Writer, is_quotable
 from p5_jax.evaluation.metrics import Outcomes, ranks, text_columns
 from p5_jax.evaluation.studies import cases_for
 from p5_jax.model.loss import example_count, summed_loss
@@ -112,7 +112,7 @@ class Validation:
                 continue
             cases = prompter.sampler.plain(rows[:: len(rows) // _TEXTS + 1])
             quotes = Quotes.of(prompter, template.input_fields, field, cases)
-            own = quotes.replaced_by(predictor.texts(predictor.prompts(template, cases)))
+            own = Writer(predictor, {field}).write(template, predictor.prompts(template, cases), cases)
             for label, written in (("", own), ("rule_", quotes.written)):
                 columns = text_columns(written.texts, prompter.references(template, cases))
                 measured = Outcomes(cases.user, columns).measure()

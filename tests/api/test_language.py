@@ -1,5 +1,6 @@
 """Text and requests in words, from a trained model."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -64,6 +65,22 @@ def test_served_explanations_vary_and_follow_the_rating(recommender, records, mo
         assert all(sentence.split()[-1] in opinions for sentence in found)
         assert all(x == x.evidence[0]["text"] for x in found if x.quoted)
     assert np.mean([bool(sentence.evidence) for sentence in found]) > 0.9
+
+
+def test_a_summary_is_no_kinder_than_the_models_rating_of_the_review(recommender, shop, monkeypatch):
+    trained = recommender.trained
+
+    def ratings(_, prompts, field):
+        texts = map(trained.prompter.lexicon.decode, prompts["inputs"].tolist())
+        return np.array([1.4 if "fell off" in text else 4.2 for text in texts])
+
+    monkeypatch.setattr(Predictor, "ratings", ratings)
+    reviews = ["It came today. The lid fell off. I sent it back.", "The lid is good.", "The lid fell off."]
+    cases = trained.prompter.sampler.plain(shop.rows("test")[:3])
+    cases = dataclasses.replace(cases, texts={"review": np.array(reviews, object)})
+    own = ["Great", "Great", "Awful lid"]
+    written = Writer(trained.predictor, {"summary"}).write(trained.template("4-1"), {}, cases, own)
+    assert (written.texts, written.quoted.tolist()) == (["The lid fell off", *own[1:]], [True, False, False])
 
 
 def test_a_constant_model_is_shown_as_one_and_is_not_served(shop, make_recipe, records, tmp_path):
