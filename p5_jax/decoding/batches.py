@@ -30,12 +30,13 @@ def map_batches(
     tokens: int,
     most_rows: int,
     fine: bool = False,
+    short_last: bool = False,
 ) -> list[np.ndarray]:
     """Calls `function(batch, index)` on batches of about `tokens` tokens, and returns its outputs in order.
 
     `index` says which prompt each row holds; a short batch repeats its last. The next batch is built
     while the device works on this one. Several hosts divide the batches, and each gets all the outputs.
-    `fine` pads less and compiles more.
+    `fine` pads less and compiles more, and so does `short_last`, which lets the last batch have fewer rows.
     """
     lengths = prompts["inputs"].lengths
     order = np.argsort(-lengths, kind="stable")
@@ -50,6 +51,8 @@ def map_batches(
         rows = min(
             round_up(tokens // length + 1) // 2 or 1, round_up(most_rows + 1) // 2, round_up(len(order))
         )
+        if short_last:
+            rows = min(rows, max(round_up(len(order) - start), rows // 4))
         planned.append((order.take(np.arange(start, start + rows), mode="clip"), length))
         start += rows
 

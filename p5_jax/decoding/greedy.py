@@ -1,7 +1,7 @@
 """Greedy text, on the device.
 
-Once half of a large batch's rows have ended, the rest go on in a batch of half the size. Every step reads
-the whole cache, so a large batch begins with half of it.
+Once half of a batch's rows have ended, the rest go on in a batch of half the size. Every step reads the
+whole cache, so a large batch begins with half of it.
 """
 
 import functools
@@ -17,8 +17,8 @@ from p5_jax.model.layers import Features, KeysValues
 from p5_jax.model.t5 import T5
 from p5_jax.prompts.tokenizer import EOS, PAD
 
-_HALVINGS = 3  # each compiles the decoder once more, which takes seconds for a pretrained model
-_MANY_ROWS = 256  # fewer are a small job, or long prompts whose time goes to the encoder
+_LEAST_ROWS = 16  # below this, a step's time is that of reading the weights
+_MOST_HALVINGS = 3  # each compiles the decoder once more
 _LONG = 32  # a shorter cache costs too little to be worth growing
 _BLOCK = 256  # logits, at most
 
@@ -34,7 +34,7 @@ def greedy(model: T5, items: Table | None, batch: Features, length: int, parts: 
     """Tokens [B, length], padded after each end mark. It stops once every row has ended."""
     session = Session.encode(model, items, batch, length, parts)
     answers, places = jnp.zeros((session.rows, length + 1), jnp.int32), jnp.arange(session.rows)
-    halves = [session.rows >> n for n in range(1, _HALVINGS + 1)] if session.rows >= _MANY_ROWS else []
+    halves = [session.rows >> n for n in range(1, _MOST_HALVINGS + 1) if session.rows >> n >= _LEAST_ROWS]
     slots = length // 2 if halves and length >= _LONG else length
     step, rows = (
         jnp.int32(0),

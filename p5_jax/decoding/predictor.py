@@ -143,7 +143,7 @@ class Predictor:
 
         # Each shape is slow to compile, so prompts of many lengths get few.
         fine = self._fine and prompts["inputs"].lengths.max() <= _SHORT_PROMPT
-        (tokens,) = map_batches(run, prompts, *self._greedy_batch, fine)
+        (tokens,) = map_batches(run, prompts, *self._greedy_batch, fine, short_last=self._fine)
         return Ragged.from_matrix(tokens, tokens > EOS).tolist()
 
     def likelihoods(self, block: Examples) -> np.ndarray:

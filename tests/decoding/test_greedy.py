@@ -10,27 +10,27 @@ from p5_jax.prompts.packing import take_rows
 def test_a_batch_that_shrinks_as_rows_end_writes_what_small_batches_write(trained_run):
     trained = Trained(trained_run)
     prompter, predictor = trained.prompter, trained.predictor
-    cases = prompter.sampler.plain(prompter.data.rows("train")[:160])
+    cases = prompter.sampler.plain(prompter.data.rows("test")[:24])
     prompts = examples.stack(
         [
             predictor.prompts(prompter.templates[p], cases.take(slice(n)))
-            for p, n in (("2-14", 160), ("3-9", 96))
+            for p, n in (("2-14", 20), ("3-9", 12))
         ]
     )
     together = predictor.tokens(prompts)
-    apart = [predictor.tokens(examples.take(prompts, part)) for part in np.arange(256).reshape(2, -1)]
+    apart = [predictor.tokens(examples.take(prompts, part)) for part in np.arange(32).reshape(2, -1)]
     assert together == apart[0] + apart[1] and len(set(map(len, together))) > 1
 
 
 def test_a_growing_cache_and_an_encoder_in_parts_change_nothing(make_prompter, make_model):
     prompter = make_prompter(item_ids="digits")
-    model, cases = make_model(prompter), prompter.sampler.plain(prompter.data.rows("train")[:256])
+    model, cases = make_model(prompter), prompter.sampler.plain(prompter.data.rows("test")[:32])
     batch = {name: x.padded(64) for name, x in prompter.inputs(prompter.templates["2-3"], cases)[0].items()}
     batch["inputs_segments"] = np.sign(batch["inputs"])
     together = greedy(model, None, batch, length=32, parts=4)
     assert (together[:, -1] > 0).any()
     np.testing.assert_array_equal(
-        together[-8:], greedy(model, None, take_rows(batch, slice(248, 256)), length=32)
+        together[-8:], greedy(model, None, take_rows(batch, slice(24, 32)), length=32)
     )
 
 
