@@ -80,7 +80,7 @@ def test_scoring_the_runs_own_output_gives_its_evaluation(results, trained, shop
             )
     for prompt, field, table, metric in (
         ("1-6" + " + prior" * ("rating" in results["prior"]), "rating", "rating", "RMSE"),
-        ("4-1" + " + quotes" * ("summary" not in results["own_text"]), "summary", "summary", "ROUGE-L"),
+        (results["headline"]["review"]["prompt"], "summary", "summary", "ROUGE-L"),
     ):
         scored = score(
             shop.path,
