@@ -8,7 +8,7 @@ import numpy as np
 
 from p5_jax.data.dataset import Dataset
 from p5_jax.evaluation.metrics import LOWER_IS_BETTER, Figure, Outcomes
-from p5_jax.evaluation.studies import Study
+from p5_jax.evaluation.studies import Kind, Study
 
 Json = dict[str, Any]
 _STOCK = 0.1  # with no more distinct answers than this share, a system gives stock answers
@@ -35,11 +35,13 @@ class Table:
         rows += [
             {"system": name, "kind": "baseline", "metrics": x.figures()} for name, x in self.baselines.items()
         ]
-        for row in rows:
-            if "distinct" in row["metrics"] and row["metrics"]["distinct"]["value"] <= max(
-                _STOCK, 1 / len(study.cases)
-            ):
-                row["stock"] = True
+        if study.kind is Kind.TEXT:
+            shares = [row["metrics"]["distinct"]["value"] for row in rows]
+            # Among many records, or few possible answers, every system's share is small.
+            few = max(min(_STOCK, max(shares) / 4), 1 / len(study.cases))
+            for row, share in zip(rows, shares, strict=True):
+                if share <= few:
+                    row["stock"] = True
         return {
             "name": self.name,
             "family": study.templates[0].family,
