@@ -38,7 +38,7 @@ class HistoryFeatures:
             if allowed is not None:
                 unseen.data *= allowed[unseen.indices]
             best = heaviest(unseen, _SUGGESTED)
-            columns.append(Ragged.of(best.indices, np.diff(best.indptr)).padded(_SUGGESTED, fill=-1))
+            columns.append(Ragged.from_sparse(best).padded(_SUGGESTED, fill=-1))
         return np.hstack(columns)
 
     def features(self, items: np.ndarray, model: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ class Rated:
 
     @staticmethod
     def of(prompter: Prompter, alone: np.ndarray, cases: Cases) -> "Rated":
-        prior, levels = prompter.rating_prior, prompter.lexicon.scale.levels
+        prior, levels = prompter.fields.rating_prior, prompter.lexicon.scale.levels
         terms = prior.deviation * prior.terms(prompter.data, cases.user, cases.item, cases.row)
         return Rated(
             alone, np.column_stack([np.ones(len(alone)), alone - prior.mean, terms]), (levels[0], levels[-1])

@@ -49,4 +49,4 @@ class Transfer:
         )
         config = dataclasses.replace(source.config, families=None, prompts=None, weights={}, rates={})
         self.prompter = Prompter(target, lexicon, {template.id: template for template in templates}, config)
-        self.prompter.rating_prior = source.rating_prior.for_domain(target, shared)
+        self.prompter.fields.rating_prior = source.fields.rating_prior.for_domain(target, shared)

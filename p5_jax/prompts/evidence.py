@@ -210,7 +210,7 @@ class Sentences:
         words = self._words_by(self._opinion)
         unit = sp.csr_array(words.multiply(np.maximum(words.sum(1), 1)[:, None] ** -0.5), dtype=np.float32)
         cosines = heaviest_product(unit, heaviest(unit.T.tocsr(), _POSTINGS), _SHORTLIST)
-        near = Ragged.of(cosines.indices, np.diff(cosines.indptr))
+        near = Ragged.from_sparse(cosines)
         kept = cosines.data >= _PARAPHRASE
         return self._not_by(self.user, near.where(kept).sorted_by(-cosines.data[kept])).head(MOST_SENTENCES)
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from p5_jax.data.sentiment import NEUTRAL
 from p5_jax.errors import P5Error
-from p5_jax.priors.ratings import RatingPrior
 from p5_jax.prompts import draws
 from p5_jax.prompts.evidence import ANY_FEATURE, MOST_SENTENCES, Evidence, Sentences
 from p5_jax.prompts.fields import Fields
@@ -43,7 +42,7 @@ class EvidenceFields:
         if "rating" in shown:
             sentiments = self._scale.sentiments(cases.rating)
         elif self._scale.levels:
-            sentiments = self._scale.sentiments(self._rating_prior.expected(cases.user, cases.item))
+            sentiments = self._scale.sentiments(self._fields.rating_prior.expected(cases.user, cases.item))
         else:
             sentiments = np.full(len(cases), NEUTRAL)
         return self.sentences.retrieve(cases.user, cases.item, features, sentiments)
@@ -71,12 +70,8 @@ class EvidenceFields:
         return int(table.lengths.max(initial=0)) * (1 if name == "topic" else MOST_SENTENCES)
 
     @cached_property
-    def _rating_prior(self) -> RatingPrior:
-        return RatingPrior.of(self._fields.data)
-
-    @cached_property
     def _sentence_tokens(self) -> Ragged:
-        return self._fields.encode([f"{text.rstrip('.')}." for text in self.sentences.texts] or [""])
+        return self._fields.encode([f"{text.rstrip('.')}." for text in self.sentences.texts])
 
     @cached_property
     def _feature_tokens(self) -> Ragged:

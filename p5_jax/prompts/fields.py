@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from p5_jax.data.dataset import TRAIN
 from p5_jax.errors import P5Error
+from p5_jax.priors.ratings import RatingPrior
 from p5_jax.priors.text import TEXT_COLUMNS
 from p5_jax.prompts import draws
 from p5_jax.prompts.config import PromptConfig
@@ -90,6 +91,10 @@ class Fields:
             )
         return found
 
+    @cached_property
+    def rating_prior(self) -> RatingPrior:
+        return RatingPrior.of(self.data)
+
     def is_noisy(self, name: str | None) -> bool:
         return name == "noisy_rating" and self.config.rating_noise
 
@@ -117,7 +122,8 @@ class Fields:
             numbers = numbers + items.spread((style + 1) * self.data.num_items)
             last = items.lengths.cumsum()[items.lengths > 0] - 1
             numbers[last] %= self.data.num_items
-        return Ragged.of(numbers, items.lengths).expanded(self._entries), self._entries.take(numbers)
+        entries = self._entries.take(numbers)
+        return Ragged.of(entries.flat(), items.row_sums(entries.lengths)), entries
 
     @cached_property
     def _entries(self) -> Ragged:

@@ -3,13 +3,12 @@
 import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 
 from p5_jax.data.dataset import SPLITS, TRAIN, Dataset
 from p5_jax.errors import P5Error, unknown
-from p5_jax.priors.ratings import RatingPrior
 from p5_jax.prompts import draws, examples
 from p5_jax.prompts.config import PromptConfig
 from p5_jax.prompts.evidence_fields import EvidenceFields
@@ -165,10 +164,6 @@ class Prompter:
         leanings = self.leanings(template, cases.user, cases.item, cases.row)
         return examples.encoder_features(self.lexicon, examples.with_end(pieces), age, leanings), truncated
 
-    @cached_property
-    def rating_prior(self) -> RatingPrior:
-        return RatingPrior.of(self.data)
-
     def leanings(
         self,
         template: Template,
@@ -181,7 +176,9 @@ class Prompter:
             return None
         names_user = self.config.user_ids and template.input_fields & {"user", "name"}
         names_item = template.input_fields & set(ITEM_FIELDS)
-        return self.rating_prior.levels(users if names_user else None, items if names_item else None, rows)
+        return self.fields.rating_prior.levels(
+            users if names_user else None, items if names_item else None, rows
+        )
 
     def targets(self, template: Template, cases: Cases, training: bool = False) -> tuple[Ragged, np.ndarray]:
         tokens = Ragged.join(self._pieces(parse(template.target, self.constants), cases, training))

@@ -95,7 +95,7 @@ class Keywords:
         if allowed is not None:
             merit.data *= allowed[merit.indices]
         best = heaviest_product(wanted.marks(len(self.words)), merit, count)
-        return Ragged.of(best.indices, np.diff(best.indptr)).sorted_by(-best.data)
+        return Ragged.from_sparse(best).sorted_by(-best.data)
 
     @cached_property
     def _weights(self) -> np.ndarray:
@@ -108,7 +108,7 @@ class Keywords:
     @cached_property
     def _shared_words(self) -> Ragged:
         """Each item's words, less any that it alone has, which would name it and teach nothing."""
-        own = Ragged.of(self._has.indices, np.diff(self._has.indptr))
+        own = Ragged.from_sparse(self._has)
         return own.where(self._has.sum(0)[own.flat()] > 1)
 
 

@@ -38,6 +38,11 @@ class Ragged:
         return Ragged.of(matrix[keep], keep.sum(1))
 
     @staticmethod
+    def from_sparse(matrix: sp.csr_array) -> "Ragged":
+        """The columns of each row's entries, in the order of `matrix.data`."""
+        return Ragged.of(matrix.indices, np.diff(matrix.indptr))
+
+    @staticmethod
     def grouped(values: np.ndarray, rows: np.ndarray, count: int, keys: np.ndarray) -> "Ragged":
         """`count` rows, with each value in the row named for it, in the order of rising `keys`."""
         return Ragged.of(values[np.lexsort((keys, rows))], np.bincount(rows, minlength=count))

@@ -95,7 +95,7 @@ def _items(prompter: Prompter, leanings: bool) -> pa.Table:
     columns = {name: data.items[name] for name in ("item_id", "title") if name in data.items.column_names}
     for name, spellings in (("item", lexicon.items), ("item_number", lexicon.bare_items)):
         columns[name] = list(map(lexicon.decode, spellings.tolist()))
-    return pa.table(columns | ({"leaning": _means(prompter.rating_prior.items)} if leanings else {}))
+    return pa.table(columns | ({"leaning": _means(prompter.fields.rating_prior.items)} if leanings else {}))
 
 
 def _users(prompter: Prompter, leanings: bool) -> pa.Table:
@@ -104,7 +104,7 @@ def _users(prompter: Prompter, leanings: bool) -> pa.Table:
         "user_id": prompter.data.users["user_id"],
         "user": list(map(prompter.lexicon.decode, spellings)),
     }
-    return pa.table(columns | ({"leaning": _means(prompter.rating_prior.users)} if leanings else {}))
+    return pa.table(columns | ({"leaning": _means(prompter.fields.rating_prior.users)} if leanings else {}))
 
 
 def _means(leaning: Leaning) -> np.ndarray:
