@@ -42,7 +42,9 @@ def read_as(prompter: Prompter, question: Question, template: Template, target: 
     elif "history" in fields and question.user is not None:
         own = prompter.sampler.futures(np.array([question.user])).history
         parts.append(history := Mention("item", own.tolist()[0]))
-    rating, texts = None, dict.fromkeys(TEXT_FIELDS, "") | {"review": question.review}
+    # With its prompt named, a question may be the bare review.
+    review = question.review or " ".join(part for part in question.parts if isinstance(part, str))
+    rating, texts = None, dict.fromkeys(TEXT_FIELDS, "") | {"review": review}
     if template.answer_field == "explanation":
         rating, texts["feature"] = question.rating(), question.feature() or ""
     case = Cases(

@@ -92,6 +92,7 @@ def test_a_constant_model_is_shown_as_one_and_is_not_served(shop, make_recipe, r
         x.quoted and review.startswith(x) for x, review in zip(written, records["review"], strict=True)
     )
     assert len(set(written)) > 0.5 * len(written)
+    assert p5_jax.Recommender(run).ask("It broke. Never again.", prompt="4-1")["prediction"] == "It broke."
 
 
 @pytest.mark.parametrize(
