@@ -23,10 +23,10 @@ import optax
 import p5_jax
 from p5_jax.cli import process
 from p5_jax.data.dataset import Dataset
+from p5_jax.feeds.feed import DirectFeed
 from p5_jax.model.loss import summed_loss
 from p5_jax.model.pretrained import T5_SMALL
-from p5_jax.model.weights import Skeleton
-from p5_jax.prompts.feed import DirectFeed
+from p5_jax.model.weights import AbstractModel
 from p5_jax.training import setup
 from p5_jax.training.log import LOG_FILE
 
@@ -43,21 +43,23 @@ p5_jax.train(data, run, p5_jax.recipe(name, **json.loads(settings)))
 def precision(args: argparse.Namespace) -> None:
     """Relative errors of bfloat16, plain and fused, against float32."""
     recipe = p5_jax.recipe("paper", pretrained=args.model, attention_dropout=False, word_embeddings="zeros")
-    prompter = setup.new_prompter(Dataset(args.reviews), recipe)
-    (config, given), batch = setup.starting_model(recipe, prompter), DirectFeed(prompter, 0).batch(2, 0)
-    weights = jax.jit(lambda given: Skeleton(config).initial(0) | given)(given)
+    builder = setup.new_builder(Dataset(args.reviews), recipe)
+    (config, given), batch = setup.starting_model(recipe, builder), DirectFeed(builder, 0).batch(2, 0)
+    weights = jax.jit(lambda given: AbstractModel(config).initial(0) | given)(given)
 
     def measure(**changes: object) -> dict[str, object]:
-        skeleton = Skeleton(dataclasses.replace(config, **changes))
+        abstract_model = AbstractModel(dataclasses.replace(config, **changes))
 
         def logits(weights: dict) -> jax.Array:
-            model = skeleton.model(weights)
+            model = abstract_model.model(weights)
             return (
                 model.text_logits(model(batch, None, lambda x, rate=None: x))
                 * (batch["targets"] > 0)[..., None]
             )
 
-        gradients = jax.jit(jax.grad(lambda weights: summed_loss(skeleton.model(weights), batch, 0)))(weights)
+        gradients = jax.jit(jax.grad(lambda weights: summed_loss(abstract_model.model(weights), batch, 0)))(
+            weights
+        )
         biases = [gradients[f"{side}_bias.table"] for side in ("encoder", "decoder")]
         return {"logits": jax.jit(logits)(weights), "gradients": gradients, "position bias gradients": biases}
 
@@ -111,7 +113,7 @@ def run(args: argparse.Namespace) -> None:
                     sys.exit(child.returncode)
                 done.touch()
             child.terminate()  # it saves first
-        print("Trained. Call again to evaluate." if done.exists() else "Call again to go on training.")
+        print("LoadedRun. Call again to evaluate." if done.exists() else "Call again to go on training.")
     out.mkdir(exist_ok=True)
     shutil.copy(folder / LOG_FILE, out)
 

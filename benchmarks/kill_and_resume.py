@@ -26,13 +26,13 @@ import jax
 import numpy as np
 
 from p5_jax.cli.main import main as p5
-from p5_jax.data.prepare import prepare
+from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.data.synthetic import write_shop
 from p5_jax.model.sharding import make_mesh
-from p5_jax.model.weights import Skeleton
-from p5_jax.training.checkpoints import Checkpoints
+from p5_jax.model.weights import AbstractModel
+from p5_jax.runs.checkpoints import Checkpoints
+from p5_jax.runs.run import Run
 from p5_jax.training.log import read_log
-from p5_jax.training.run import Run
 from p5_jax.training.step import Trainer
 
 TINY = [
@@ -143,7 +143,7 @@ def trained(path: Path) -> object:
     """The log but for its times, and each checkpoint's weights and optimiser state."""
     run = Run(path)
     abstract = Trainer(
-        Skeleton(run.model_config), run.recipe.training, make_mesh((1, 1, 1)), 1, 0
+        AbstractModel(run.model_config), run.recipe.training, make_mesh((1, 1, 1)), 1, 0
     ).abstract_state
     with Checkpoints(run.checkpoint_folder) as checkpoints:
         states = {line["step"]: checkpoints.state(line["step"], abstract) for line in checkpoints.saved()}

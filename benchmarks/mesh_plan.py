@@ -18,8 +18,8 @@ import jax
 from p5_jax.model import cpu
 from p5_jax.model.config import T5Config
 from p5_jax.model.sharding import make_mesh, row_shards
-from p5_jax.model.weights import Skeleton
-from p5_jax.training.config import TrainConfig
+from p5_jax.model.weights import AbstractModel
+from p5_jax.runs.config import TrainConfig
 from p5_jax.training.step import Trainer
 
 MODELS = {
@@ -50,13 +50,15 @@ UTILISATION = (0.25, 0.10)
 
 
 def compile_step(
-    skeleton: Skeleton, sizes: list[int], args: argparse.Namespace
+    abstract_model: AbstractModel, sizes: list[int], args: argparse.Namespace
 ) -> tuple[int, jax.stages.Compiled]:
     """The rows in a batch, and the step. Each row shard gets at least one row of each microbatch."""
     mesh = make_mesh(sizes)
     unit = row_shards(mesh) * args.microbatches
     rows = math.ceil(args.rows / unit) * unit
-    trainer = Trainer(skeleton, TrainConfig(microbatches=args.microbatches), mesh, steps=1000, item_slots=0)
+    trainer = Trainer(
+        abstract_model, TrainConfig(microbatches=args.microbatches), mesh, steps=1000, item_slots=0
+    )
     widths = {
         side + suffix: getattr(args, side) for side, suffixes in FEATURES.items() for suffix in suffixes
     }
@@ -87,11 +89,11 @@ def print_plans(args: argparse.Namespace) -> None:
     print(f"For one device and one step. Rows have {args.inputs} input and {args.targets} target tokens.\n")
     print_head("Model", "`MESH`", "Rows", "State, GB", "Working, GB", "TFLOP", "Collectives: arrays, GB")
     for name, mesh in args.case:
-        skeleton = Skeleton(MODELS[name])
-        rows, step = compile_step(skeleton, [int(size) for size in mesh.split(",")], args)
+        abstract_model = AbstractModel(MODELS[name])
+        rows, step = compile_step(abstract_model, [int(size) for size in mesh.split(",")], args)
         memory, moved = step.memory_analysis(), collectives(step.as_text())
         print_row(
-            f"{name}, {sum(x.size for x in skeleton.shapes.values()) / 1e6:,.0f} M",
+            f"{name}, {sum(x.size for x in abstract_model.shapes.values()) / 1e6:,.0f} M",
             f"`{mesh}`",
             rows,
             f"{memory.argument_size_in_bytes / 1e9:.2f}",

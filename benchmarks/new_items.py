@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow.parquet as pq
 
 import p5_jax
+from p5_jax import keyed_random
+from p5_jax.answers.metrics import Outcomes, ranks
 from p5_jax.cli import process
+from p5_jax.counts.item_text import TEXT_COLUMNS
+from p5_jax.counts.rules import Rules, recent
 from p5_jax.data.dataset import INTERACTIONS, Dataset
-from p5_jax.evaluation.metrics import Outcomes, ranks
-from p5_jax.priors.rules import Rules, recent
-from p5_jax.priors.text import TEXT_COLUMNS
-from p5_jax.prompts import draws
-from p5_jax.prompts.ragged import Ragged
+from p5_jax.ragged import Ragged
 
 
 def main() -> None:
@@ -30,7 +30,7 @@ def main() -> None:
     args = parser.parse_args()
     process.set_up()
     process.reuse_memory()
-    data, hidden = args.data, draws.uniform(np.arange(args.data.num_items), "hidden") < 0.1
+    data, hidden = args.data, keyed_random.uniform(np.arange(args.data.num_items), "hidden") < 0.1
     items = data.items.select(
         ["item_id", *(name for name in TEXT_COLUMNS if name in data.items.column_names)]
     )

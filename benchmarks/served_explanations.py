@@ -29,17 +29,17 @@ def main():
     args = parser.parse_args()
     process.set_up()
     recommender, judge = p5_jax.Recommender(args.run), transformers.pipeline("text-classification", JUDGE)
-    prompter = recommender.trained.prompter
-    data, scale, rows = prompter.data, prompter.lexicon.scale, prompter.data.held_out(args.split)
+    builder = recommender.trained.builder
+    data, scale, rows = builder.data, builder.vocabulary.scale, builder.data.held_out(args.split)
     if "summary" in data.columns:
-        bad = rows[(scale.sentiments(data.rating[rows]) < 0) & prompter.fields.known("review")[rows]]
+        bad = rows[(scale.sentiments(data.rating[rows]) < 0) & builder.fields.known("review")[rows]]
         for name, texts in (
             ("served", recommender.summarize(data.column("review").take(bad))),
             ("the reviewer's own", data.column("summary").take(bad).fill_null("").to_pylist()),
         ):
             share = np.mean([found["label"] == "NEGATIVE" for found in judge(list(map(str, texts)))])
             print(f"Summaries of {len(bad):,} bad reviews that are negative, {name}: {share:.1%}")
-    rows = rows[prompter.plan.suits(prompter.template("3-3"), rows, args.split)]
+    rows = rows[builder.mixture.suits(builder.template("3-3"), rows, args.split)]
     users, items = (data.column(name).take(rows) for name in ("user_id", "item_id"))
 
     for title, ratings in (
@@ -57,7 +57,7 @@ def main():
         ]
         shares = {
             "distinct": len(set(served)) / len(served),
-            "grounded": np.nanmean(grounded(prompter, data.item[rows], served)),
+            "grounded": np.nanmean(grounded(builder, data.item[rows], served)),
             "with evidence on the item itself": np.mean(own_item),
             "written by the model": np.mean([bool(one.evidence) and not one.quoted for one in served]),
             "quoted": np.mean([one.quoted for one in served]),

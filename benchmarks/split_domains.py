@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from p5_jax.data.dataset import INTERACTIONS, Dataset
-from p5_jax.data.prepare import prepare
-from p5_jax.folders import new_folder
+from p5_jax.data.prepare.pipeline import prepare
+from p5_jax.paths import new_folder
 
 
 def main():

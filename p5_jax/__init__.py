@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from p5_jax.api.infer import infer
     from p5_jax.api.recommender import Recommendation, Recommender, Sentence
     from p5_jax.api.train import train
-    from p5_jax.data.prepare import prepare
-    from p5_jax.training.config import Recipe
-    from p5_jax.training.recipes import recipe
+    from p5_jax.data.prepare.pipeline import prepare
+    from p5_jax.runs.config import Recipe
+    from p5_jax.runs.recipes import recipe
 
 __all__ = [
     "P5Error",
@@ -31,9 +31,9 @@ __all__ = [
     "train",
 ]
 _HOMES = {
-    "prepare": "data.prepare",
-    "Recipe": "training.config",
-    "recipe": "training.recipes",
+    "prepare": "data.prepare.pipeline",
+    "Recipe": "runs.config",
+    "recipe": "runs.recipes",
     "Recommendation": "api.recommender",
     "Recommender": "api.recommender",
     "Sentence": "api.recommender",

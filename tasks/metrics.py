@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from p5_jax.evaluation.metrics import Outcomes, as_number, rating_errors, text_columns
+from p5_jax.answers.metrics import Outcomes, as_number, rating_errors, text_columns
 from p5_jax.prompts.templates import Answer
 
 Parsed = tuple[Answer, str]

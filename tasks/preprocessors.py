@@ -8,7 +8,7 @@ import seqio
 import tensorflow as tf
 
 from p5_jax.prompts.examples import FEATURES, encoder_features
-from p5_jax.prompts.ragged import Ragged
+from p5_jax.ragged import Ragged
 
 _ADDED = [name for name in FEATURES if name.startswith("inputs_")]
 
@@ -17,10 +17,10 @@ def add_token_features(
     dataset: tf.data.Dataset, output_features: Mapping[str, seqio.Feature]
 ) -> tf.data.Dataset:
     """Adds word ids and our other per-token features. It goes last, after the end mark is appended."""
-    lexicon = output_features["inputs"].vocabulary.lexicon
+    vocabulary = output_features["inputs"].vocabulary.vocabulary
 
     def compute(tokens: np.ndarray) -> list[np.ndarray]:
-        features = encoder_features(lexicon, Ragged.from_matrix(tokens[None]))
+        features = encoder_features(vocabulary, Ragged.from_matrix(tokens[None]))
         return [features[name].values for name in _ADDED]
 
     def add(example: dict[str, Any]) -> dict[str, Any]:

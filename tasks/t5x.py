@@ -3,7 +3,7 @@
 import seqio
 
 from p5_jax.errors import P5Error
-from p5_jax.prompts.plan import MIXTURE
+from p5_jax.prompts.mixture import MIXTURE
 
 
 def vocabulary() -> seqio.Vocabulary:
@@ -11,7 +11,7 @@ def vocabulary() -> seqio.Vocabulary:
     if MIXTURE not in seqio.MixtureRegistry.names():
         raise P5Error("Set P5_DATA_DIR to a prepared data set, or P5_MODEL_DIR to a run.")
     found = seqio.get_mixture_or_task(MIXTURE).output_features["targets"].vocabulary
-    if found.lexicon.scheme not in ("digits", "given"):
+    if found.vocabulary.scheme not in ("digits", "given"):
         raise P5Error("T5X's network has no item head. Set P5_MODEL_DIR to a run with ITEM_IDS=digits.")
     return found
 

@@ -14,11 +14,11 @@ import numpy as np
 import seqio
 import tensorflow as tf
 
+from p5_jax import keyed_random
 from p5_jax.errors import P5Error
-from p5_jax.prompts import draws
+from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.examples import FEATURES, Examples
-from p5_jax.prompts.fill import Prompter
-from p5_jax.prompts.plan import task_name
+from p5_jax.prompts.mixture import task_name
 from p5_jax.tasks import metrics
 
 BLOCK = 2048
@@ -61,30 +61,30 @@ class RecordSource(seqio.DataSource):
         return tf.data.Dataset.zip({"record": records, **repeated})
 
 
-def _source(prompter: Prompter, family: str) -> RecordSource:
-    digest, records = hashlib.sha256(prompter.data.manifest.fingerprint.encode()), {}
+def _source(builder: ExampleBuilder, family: str) -> RecordSource:
+    digest, records = hashlib.sha256(builder.data.manifest.fingerprint.encode()), {}
     for theirs, ours in _SPLITS.items():
-        if len(rows := prompter.plan.records(family, ours)):
+        if len(rows := builder.mixture.records(family, ours)):
             digest.update(rows.astype(np.int64).tobytes())
             records[theirs] = np.arange(len(rows))
     return RecordSource(records, int.from_bytes(digest.digest()[:7]))
 
 
 class FamilyTask(seqio.Task):
-    def __init__(self, prompter: Prompter, family: str, vocabulary: seqio.Vocabulary, seed: int) -> None:
-        self._prompter, self._family, self._seed = prompter, family, seed
+    def __init__(self, builder: ExampleBuilder, family: str, vocabulary: seqio.Vocabulary, seed: int) -> None:
+        self._builder, self._family, self._seed = builder, family, seed
         self._cached: dict[str, RecordSource] = {}
         counts = seqio.PassThroughVocabulary(1 << 16)
         super().__init__(
             task_name(family),
-            source=_source(prompter, family),
+            source=_source(builder, family),
             output_features={
                 name: seqio.Feature(counts, add_eos=False) if "_" in name else seqio.Feature(vocabulary)
                 for name in FEATURES
             },
             preprocessors=[seqio.CacheDatasetPlaceholder(), self._fill_examples],
             postprocess_fn=metrics.postprocess,
-            metric_fns=[functools.partial(metrics.score, levels=prompter.lexicon.scale.levels)],
+            metric_fns=[functools.partial(metrics.score, levels=builder.vocabulary.scale.levels)],
         )
 
     def get_blocks(self, start: int, shard: seqio.ShardInfo, use_cached: bool) -> Iterator[Examples]:
@@ -96,13 +96,13 @@ class FamilyTask(seqio.Task):
 
         @functools.lru_cache(2)
         def order(epoch: int) -> np.ndarray:
-            return draws.generator(self._seed, "task", self._family, epoch).permutation(records)
+            return keyed_random.generator(self._seed, "task", self._family, epoch).permutation(records)
 
         for first in itertools.count(start, BLOCK):
             numbers = np.arange(first, first + BLOCK) * shard.num_shards + shard.index
             epochs, places = np.divmod(numbers, len(records))
             chosen = np.concatenate([order(e)[places[epochs == e]] for e in np.unique(epochs).tolist()])
-            yield self._prompter.fill(self._family, chosen, self._seed, epochs).examples
+            yield self._builder.fill(self._family, chosen, self._seed, epochs).examples
 
     def _get_cached_source(self, split: str, file_shuffle_buffer_size: int | None = None) -> RecordSource:
         """SeqIO's hook for `use_cached`. Its own source shards by file, which would miscount epochs."""
@@ -125,10 +125,10 @@ class FamilyTask(seqio.Task):
     def _fill_examples(
         self, dataset: tf.data.Dataset, sequence_length: Mapping[str, int] | None
     ) -> tf.data.Dataset:
-        prompter = self._prompter
+        builder = self._builder
         if sequence_length:
-            own = prompter.config.lengths
-            prompter = prompter.within({side: sequence_length.get(side, own[side]) for side in own})
+            own = builder.config.lengths
+            builder = builder.within({side: sequence_length.get(side, own[side]) for side in own})
 
         def ragged(block: dict[str, Any]) -> dict[str, Any]:
             return block | {
@@ -136,22 +136,23 @@ class FamilyTask(seqio.Task):
             }
 
         # The last map turns the specs of unbatched ragged rows into those of plain tensors.
-        return self._fill_blocks(dataset, prompter).map(ragged).unbatch().map(lambda example: example)
+        return self._fill_blocks(dataset, builder).map(ragged).unbatch().map(lambda example: example)
 
-    def _fill_blocks(self, records: tf.data.Dataset, prompter: Prompter) -> tf.data.Dataset:
+    def _fill_blocks(self, records: tf.data.Dataset, builder: ExampleBuilder) -> tf.data.Dataset:
         def fill(
             number: int, records: np.ndarray, splits: np.ndarray, shard_sizes: np.ndarray
         ) -> list[np.ndarray]:
             epochs = (number * BLOCK + np.arange(len(records))) // shard_sizes
-            filled = prompter.fill(
+            filled = builder.fill(
                 self._family, records, self._seed, epochs, list(_SPLITS.values())[splits[0]]
             )
             arrays = [
                 x for name in FEATURES for x in (filled.examples[name].flat(), filled.examples[name].lengths)
             ]
-            answers = [prompter.templates[prompt].answer.value for prompt in filled.prompts]
+            answers = [builder.templates[prompt].answer.value for prompt in filled.prompts]
             spelt = [
-                map(prompter.lexicon.decode, filled.examples[side].tolist()) for side in ("inputs", "targets")
+                map(builder.vocabulary.decode, filled.examples[side].tolist())
+                for side in ("inputs", "targets")
             ]
             return arrays + [
                 np.array([text.encode() for text in column], object)

@@ -9,15 +9,15 @@ from hypothesis import settings
 
 from p5_jax.api.train import train
 from p5_jax.data.dataset import Dataset
-from p5_jax.data.prepare import prepare
+from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.data.synthetic import write_shop
 from p5_jax.model.config import T5Config
-from p5_jax.model.weights import Skeleton
+from p5_jax.model.weights import AbstractModel
 from p5_jax.offline import quiet_tensorflow
+from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.config import PromptConfig
-from p5_jax.prompts.fill import Prompter
 from p5_jax.prompts.templates import SHIPPED_FILES
-from p5_jax.training.config import Recipe, TrainConfig
+from p5_jax.runs.config import Recipe, TrainConfig
 from p5_jax.training.setup import starting_model
 
 # Compiling is most of the tests' time, and their models are too small for optimised code to repay it.
@@ -88,23 +88,23 @@ def make_recipe():
 
 
 @pytest.fixture(scope="session")
-def make_prompter(shop, make_recipe):
-    return lambda data=shop, **changes: Prompter.build(data, make_recipe(**changes).prompts)
+def make_builder(shop, make_recipe):
+    return lambda data=shop, **changes: ExampleBuilder.build(data, make_recipe(**changes).prompts)
 
 
 @pytest.fixture(scope="session")
 def make_model(make_recipe):
     """A model with every weight random, those that start at zero too, so that every part matters."""
 
-    def make(prompter, **changes):
-        config, given = starting_model(make_recipe(**changes), prompter)
-        skeleton, rng = Skeleton(config), np.random.default_rng(0)
+    def make(builder, **changes):
+        config, given = starting_model(make_recipe(**changes), builder)
+        abstract_model, rng = AbstractModel(config), np.random.default_rng(0)
         weights = {
             name: rng.normal(0, 0.2, shape.shape).astype(np.float32)
-            for name, shape in skeleton.shapes.items()
+            for name, shape in abstract_model.shapes.items()
         }
         weights |= {name: value + 1 for name, value in weights.items() if name.endswith("norm.scale")}
-        return skeleton.model(jax.device_put(weights | given))
+        return abstract_model.model(jax.device_put(weights | given))
 
     return make
 

@@ -16,19 +16,19 @@ import p5_jax
 from benchmarks.speed.bench import Bench, forward_flops, seconds
 from p5_jax.data.dataset import Dataset
 from p5_jax.decoding.predictor import BEAMS, Predictor
-from p5_jax.model.weights import Skeleton
+from p5_jax.model.weights import AbstractModel
 from p5_jax.prompts.examples import Examples
-from p5_jax.prompts.ragged import Ragged
 from p5_jax.prompts.tokenizer import EOS
+from p5_jax.ragged import Ragged
+from p5_jax.runs.config import Recipe
 from p5_jax.training import setup
-from p5_jax.training.config import Recipe
 
 
 def top(bench: Bench, data: str, model: str, run: str | None) -> None:
     count = bench.count(256)
     predictor, prompts = _ours(data, p5_jax.recipe("paper", pretrained=model), "2-3", count)
     ours = bench.ours(lambda: _top(predictor, prompts), count)
-    ids, inputs = predictor.prompter.lexicon.bare_items, prompts["inputs"]
+    ids, inputs = predictor.builder.vocabulary.bare_items, prompts["inputs"]
     children: dict[tuple[int, ...], set[int]] = {}
     for tokens in ids.tolist():
         for place, token in enumerate([*tokens, EOS]):
@@ -83,7 +83,7 @@ def greedy(bench: Bench, data: str, recipe: Recipe, prompt: str) -> None:
     """Beside a recipe that rounds to bfloat16, the peer is tried in that too."""
     model, mixed = str(recipe.training.pretrained), recipe.model.dtype == "mixed"
     predictor, prompts = _ours(data, recipe.changed(word_embeddings="off"), prompt, bench.count(256))
-    inputs, length = prompts["inputs"], predictor.prompter.config.lengths["targets"]
+    inputs, length = prompts["inputs"], predictor.builder.config.lengths["targets"]
     ours, answers = bench.ours(lambda: predictor.tokens(prompts), len(inputs)), predictor.tokens(prompts)
     rows, theirs = 512 if bench.gpu else 64, {}
     peers = bench.with_onednn(
@@ -115,14 +115,18 @@ def _top(predictor: Predictor, prompts: Examples) -> None:
 
 
 def _ours(data: str, recipe: Recipe, prompt: str, count: int) -> tuple[Predictor, Examples]:
-    prompter = setup.new_prompter(Dataset(data), recipe)
-    config, weights = setup.starting_model(recipe, prompter)
-    skeleton, template, rows = Skeleton(config), prompter.templates[prompt], prompter.data.rows("test")
-    predictor = Predictor(
-        skeleton.model(jax.jit(lambda given: skeleton.initial(0) | given)(weights)), prompter
+    builder = setup.new_builder(Dataset(data), recipe)
+    config, weights = setup.starting_model(recipe, builder)
+    abstract_model, template, rows = (
+        AbstractModel(config),
+        builder.templates[prompt],
+        builder.data.rows("test"),
     )
-    cases = prompter.sampler.plain(np.resize(rows[prompter.plan.suits(template, rows, "test")], count))
-    return predictor, predictor.prompts(template, cases)
+    predictor = Predictor(
+        abstract_model.model(jax.jit(lambda given: abstract_model.initial(0) | given)(weights)), builder
+    )
+    records = builder.sampler.plain(np.resize(rows[builder.mixture.suits(template, rows, "test")], count))
+    return predictor, predictor.prompts(template, records)
 
 
 def _transformers(
@@ -161,7 +165,7 @@ def _ctranslate2(
 ) -> dict[str, float]:
     import ctranslate2
 
-    spellings, rates = predictor.prompter.lexicon.tokenizer.spellings, {}
+    spellings, rates = predictor.builder.vocabulary.tokenizer.spellings, {}
     texts = [[spellings[token] for token in row] for row in inputs.tolist()]
     with tempfile.TemporaryDirectory() as folder:
         ctranslate2.converters.TransformersConverter(name).convert(folder, force=True)

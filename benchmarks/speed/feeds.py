@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import p5_jax
 from benchmarks.speed.bench import Bench, seconds
 from p5_jax.data.dataset import Dataset
-from p5_jax.prompts.feed import DirectFeed
+from p5_jax.feeds.feed import DirectFeed
 from p5_jax.training import setup
 
 _ROWS = 64
@@ -18,22 +18,22 @@ def compare(bench: Bench, data: str, model: str) -> None:
     import tensorflow as tf
 
     from p5_jax.tasks.feed import SeqioFeed
-    from p5_jax.tasks.vocabulary import Vocabulary
+    from p5_jax.tasks.vocabulary import SeqioVocabulary
 
     for name in ("paper", "small"):
-        prompter = setup.new_prompter(Dataset(data), p5_jax.recipe(name, pretrained=model))
-        direct, lexicon = DirectFeed(prompter, 0), prompter.lexicon
+        builder = setup.new_builder(Dataset(data), p5_jax.recipe(name, pretrained=model))
+        direct, vocabulary = DirectFeed(builder, 0), builder.vocabulary
         sample = direct.stream.between(0, 20_000)
         # An item's token has no spelling, so a one-token word stands in for it.
-        size, word = lexicon.tokenizer.size, lexicon.tokenizer.encode(["item"]).values[0]
+        size, word = vocabulary.tokenizer.size, vocabulary.tokenizer.encode(["item"]).values[0]
         texts = {
             side: [
-                lexicon.decode([token if token < size else int(word) for token in row])
+                vocabulary.decode([token if token < size else int(word) for token in row])
                 for row in sample[side].tolist()
             ]
             for side in ("inputs", "targets")
         }
-        features = dict.fromkeys(texts, seqio.Feature(Vocabulary(lexicon)))
+        features = dict.fromkeys(texts, seqio.Feature(SeqioVocabulary(vocabulary)))
         usual = seqio.preprocessors.tokenize(
             tf.data.Dataset.from_tensor_slices(texts).repeat(),
             features,
@@ -41,12 +41,12 @@ def compare(bench: Bench, data: str, model: str) -> None:
             with_eos=True,
         )
         usual = seqio.EncDecFeatureConverter(pack=True, apply_length_check=False)(
-            usual, prompter.config.lengths
+            usual, builder.config.lengths
         )
         batches = usual.batch(_ROWS).prefetch(tf.data.AUTOTUNE).as_numpy_iterator()
         peer = {"SeqIO's usual pipeline": _rate(batches, "decoder_segment_ids", bench.count(24))}
         tokens = f"the {name} recipe, {sample['inputs'].lengths.mean():.0f} input tokens an example"
-        for title, feed in (("The direct feed", direct), ("The SeqIO feed", SeqioFeed(prompter, 0, "p5"))):
+        for title, feed in (("The direct feed", direct), ("The SeqIO feed", SeqioFeed(builder, 0, "p5"))):
             bench.show(
                 f"{title}, {tokens}", _rate(feed.batches(_ROWS), "targets_segments", bench.count(512)), peer
             )

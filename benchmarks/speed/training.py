@@ -9,15 +9,15 @@ from torch.nn.functional import cross_entropy
 import p5_jax
 from benchmarks.speed.bench import Bench, forward_flops
 from p5_jax.data.dataset import Dataset
+from p5_jax.feeds import packing
+from p5_jax.feeds.feed import DirectFeed
 from p5_jax.model.config import T5Config
 from p5_jax.model.sharding import make_mesh
-from p5_jax.model.weights import Skeleton
-from p5_jax.prompts import packing
+from p5_jax.model.weights import AbstractModel
 from p5_jax.prompts.examples import Examples
-from p5_jax.prompts.feed import DirectFeed
-from p5_jax.prompts.ragged import Ragged
+from p5_jax.ragged import Ragged
+from p5_jax.runs.config import Recipe
 from p5_jax.training import memory, setup
-from p5_jax.training.config import Recipe
 from p5_jax.training.step import Trainer
 
 
@@ -73,11 +73,11 @@ def _sorted_peers(
 
 def _ours(bench: Bench, data: str, recipe: Recipe, rows: int, steps: int) -> tuple[float, T5Config, Examples]:
     """The rate, the model's sizes, and the examples that were trained on."""
-    prompter = setup.new_prompter(Dataset(data), recipe)
-    feed, (config, weights) = DirectFeed(prompter, 0), setup.starting_model(recipe, prompter)
+    builder = setup.new_builder(Dataset(data), recipe)
+    feed, (config, weights) = DirectFeed(builder, 0), setup.starting_model(recipe, builder)
     batches = [feed.batch(rows, step) for step in range(steps)]
-    slots = min(feed.shape.targets, feed.shape.examples * prompter.plan.most_target_items())
-    trainer = Trainer(Skeleton(config), recipe.training, make_mesh((1, 1, 1)), 1000, slots)
+    slots = min(feed.shape.targets, feed.shape.examples * builder.mixture.most_target_items())
+    trainer = Trainer(AbstractModel(config), recipe.training, make_mesh((1, 1, 1)), 1000, slots)
     memory.fit(trainer, rows, feed.widths)
     state = trainer.initial_state(weights)
 

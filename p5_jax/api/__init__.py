@@ -1,1 +1,1 @@
-"""What Python callers use."""
+"""The calls that users make."""

@@ -7,20 +7,20 @@ from pathlib import Path
 
 import jax
 
-from p5_jax.api.inherit import Parent
-from p5_jax.api.trained import Trained
+from p5_jax.answers.text import is_quotable
 from p5_jax.data.dataset import Dataset
-from p5_jax.decoding.writer import is_quotable
 from p5_jax.errors import P5Error
-from p5_jax.folders import as_path, check_free, new_folder
 from p5_jax.model.config import T5Config
 from p5_jax.model.formats import hf_folder
 from p5_jax.model.pretrained import Pretrained
-from p5_jax.prompts.fill import Prompter
-from p5_jax.training.checkpoints import Checkpoints
-from p5_jax.training.config import Recipe
-from p5_jax.training.run import Run
-from p5_jax.training.stops import full_disk_explained
+from p5_jax.paths import as_path, check_free, new_folder
+from p5_jax.prompts.builder import ExampleBuilder
+from p5_jax.runs.checkpoints import Checkpoints
+from p5_jax.runs.config import Recipe
+from p5_jax.runs.loaded import LoadedRun
+from p5_jax.runs.run import Run
+from p5_jax.training.inherit import Parent
+from p5_jax.training.interrupts import full_disk_explained
 
 _log = logging.getLogger(__name__)
 
@@ -56,30 +56,30 @@ def to_run(
     elif recipe.prompts.item_ids not in ("digits", "given"):
         raise P5Error(f"{source} has no item tokens. Add --gin.ITEM_IDS=digits.")
     if parent:
-        prompter = parent.new_prompter(data, recipe)
+        builder = parent.new_builder(data, recipe)
     else:
-        prompter = Prompter.build(data, recipe.prompts, pretrained.tokenizer())
+        builder = ExampleBuilder.build(data, recipe.prompts, pretrained.tokenizer())
 
     # None of the recipe's additions to the model, since nothing would train their weights.
     words = recipe.model.word_embeddings if pretrained.has_words else "off"
     config = pretrained.config(T5Config(dtype=recipe.model.dtype, word_embeddings=words))
-    config = dataclasses.replace(config, vocab_size=prompter.lexicon.tokenizer.size)
+    config = dataclasses.replace(config, vocab_size=builder.vocabulary.tokenizer.size)
     weights = pretrained.weights(config)
     recipe = dataclasses.replace(recipe, model=config).changed(pretrained=str(source), prior=False)
     with full_disk_explained(path, "Make room, and convert again."), new_folder(path) as folder:
-        run = Run.create(folder, recipe, config, prompter, "")
+        run = Run.create(folder, recipe, config, builder, "")
         with Checkpoints(run.checkpoint_folder, writing=True) as checkpoints:
             checkpoints.save({"weights": jax.device_put(weights)}, {"step": 0, "examples": 0, "seconds": 0.0})
     return Run(model_dir)
 
 
-def to_hf(trained: Trained, folder: str | Path, with_users: bool = False) -> list[str]:
+def to_hf(trained: LoadedRun, folder: str | Path, with_users: bool = False) -> list[str]:
     """Writes a folder that transformers loads, and returns a line for each thing that it cannot carry."""
     left_out = [
         "Decoding is transformers' own: it is not held to the catalogue or to a list, seen items are not "
         "hidden, a rating is the likeliest one and not the expected one, and long prompts are not cut."
     ]
-    if any(is_quotable(t) or t.request_field for t in trained.prompter.plan.trained.values()):
+    if any(is_quotable(t) or t.request_field for t in trained.builder.mixture.trained.values()):
         left_out.append(
             "Text and requests in words get the model's own answers: no evidence is retrieved, nothing is "
             "quoted, and a request's words are not matched to items."
@@ -90,5 +90,5 @@ def to_hf(trained: Trained, folder: str | Path, with_users: bool = False) -> lis
             "the model's alone, which did worse on validation."
         )
     with new_folder(as_path(folder)) as partial:
-        hf_folder.write(partial, trained.model, trained.prompter, trained.step, left_out, with_users)
+        hf_folder.write(partial, trained.model, trained.builder, trained.step, left_out, with_users)
     return left_out

@@ -6,30 +6,30 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from p5_jax import hosts
-from p5_jax.api.trained import Trained
-from p5_jax.arguments import checked
+from p5_jax.answers.calibration import TERMS
+from p5_jax.answers.metrics import Outcomes
+from p5_jax.answers.text import Writer
+from p5_jax.checks import checked
 from p5_jax.data.dataset import Dataset
 from p5_jax.decoding.predictor import Predictor
 from p5_jax.decoding.ranker import Ranker
-from p5_jax.decoding.writer import Writer
 from p5_jax.errors import P5Error
 from p5_jax.evaluation import report, transfer
 from p5_jax.evaluation.answers import filtered_next_item, grade
 from p5_jax.evaluation.audit import audit
 from p5_jax.evaluation.baselines import Baselines
-from p5_jax.evaluation.metrics import Outcomes
-from p5_jax.evaluation.studies import Kind, Users, default_prompts, plan_studies
+from p5_jax.evaluation.eval_sets import Kind, Users, default_prompts, plan_studies
 from p5_jax.evaluation.tables import Json, Table, best_baseline, tables_of
-from p5_jax.folders import as_path
+from p5_jax.paths import as_path
+from p5_jax.runs.loaded import LoadedRun
 from p5_jax.training.log import read_log
-from p5_jax.training.serving import TERMS
 
 _log = logging.getLogger(__name__)
 
 
 @checked
 def evaluate(
-    run: str | Path | Trained,
+    run: str | Path | LoadedRun,
     output_dir: str | Path | None = None,
     split: str = "test",
     prompts: Sequence[str] | None = None,
@@ -39,8 +39,8 @@ def evaluate(
     data_dir: str | Path | None = None,
 ) -> Json:
     """Writes metrics.json and report.html, and returns what the first holds."""
-    trained = run if isinstance(run, Trained) else Trained(run, checkpoint, data_dir)
-    source = prompter = trained.prompter
+    trained = run if isinstance(run, LoadedRun) else LoadedRun(run, checkpoint, data_dir)
+    source = builder = trained.builder
     if isinstance(users, int) and users < 1:
         raise P5Error("EVAL_USERS must be 1 or more, or 'all'.")
     if transfer_dir is not None and split != "test":
@@ -52,23 +52,23 @@ def evaluate(
     else:
         templates = named or [t for t in source.templates.values() if t.family == transfer.FAMILY]
         domain = transfer.Transfer(source, Dataset(transfer_dir), templates)
-        prompter, rows, place = domain.prompter, domain.rows, f"transfer-{Path(transfer_dir).resolve().name}"
-        templates = named or prompter.plan.prompts(transfer.FAMILY)
-        baselines = Baselines(source, prompter, domain.own_user)
-    studies = plan_studies(prompter, templates, rows, split, users)
+        builder, rows, place = domain.builder, domain.rows, f"transfer-{Path(transfer_dir).resolve().name}"
+        templates = named or builder.mixture.prompts(transfer.FAMILY)
+        baselines = Baselines(source, builder, domain.own_user)
+    studies = plan_studies(builder, templates, rows, split, users)
     if not studies:
         raise P5Error("No held-out record suits these prompts. Name others with --gin.PROMPTS.")
     folder = as_path(output_dir or trained.run.path / "eval" / ("" if place == "test" else place))
     folder.mkdir(parents=True, exist_ok=True)
-    for line in prompter.plan.left_out():
+    for line in builder.mixture.left_out():
         _log.info(line)
 
-    ranker = trained.ranker() if transfer_dir is None else Ranker(Predictor(trained.model, prompter))
+    ranker = trained.ranker() if transfer_dir is None else Ranker(Predictor(trained.model, builder))
     writer = Writer(ranker.predictor, trained.trusted_text if transfer_dir is None else None)
     tables: list[Table] = []
     samples = {}
     for study in studies:
-        sample = f"{len(study.cases):,} of " * (len(study.cases) < study.population)
+        sample = f"{len(study.records):,} of " * (len(study.records) < study.population)
         _log.info(f"Evaluating {study.name} on {sample}{study.population:,} records.")
         model: dict[str, list[Outcomes]] = {}
         for template in study.templates:
@@ -79,7 +79,7 @@ def evaluate(
 
     shown = [
         table.to_json(
-            lambda p: "seen prompt" if p.partition(" + ")[0] in source.plan.trained else "unseen prompt"
+            lambda p: "seen prompt" if p.partition(" + ")[0] in source.mixture.trained else "unseen prompt"
         )
         for table in tables
     ]
@@ -90,13 +90,13 @@ def evaluate(
         "step": trained.step,
         "split": split,
         "transfer": transfer_dir and Path(transfer_dir).resolve().name,
-        "data_fingerprint": prompter.data.manifest.fingerprint,
+        "data_fingerprint": builder.data.manifest.fingerprint,
         "hide_seen": trained.hide_seen,
         "prior": {way: dict(zip(TERMS[way], x.tolist(), strict=True)) for way, x in ranker.weights.items()},
         "own_text": sorted(trained.trusted_text),
         "headline": _headline(shown),
         "tables": shown,
-        "breakdowns": ranking.breakdowns(prompter.data) if ranking else [],
+        "breakdowns": ranking.breakdowns(builder.data) if ranking else [],
         "audit": audit(source),
         "samples": samples,
         "settings": {

@@ -12,21 +12,21 @@ import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
-from p5_jax.api.trained import Trained
-from p5_jax.arguments import checked
+from p5_jax.answers.text import is_quotable
+from p5_jax.checks import checked
 from p5_jax.data.dataset import Dataset
-from p5_jax.decoding.answering import answer
-from p5_jax.decoding.inputs import RequestFile
 from p5_jax.decoding.job import Job, Line
-from p5_jax.decoding.shards import COLUMNS, Shards
-from p5_jax.decoding.writer import is_quotable
 from p5_jax.errors import P5Error
-from p5_jax.evaluation.studies import Kind, cases_for
-from p5_jax.folders import as_path
-from p5_jax.prompts.fill import Prompter
-from p5_jax.prompts.plan import task_name
+from p5_jax.evaluation.eval_sets import Kind, cases_for
+from p5_jax.paths import as_path
+from p5_jax.prompts.builder import ExampleBuilder
+from p5_jax.prompts.mixture import task_name
 from p5_jax.prompts.templates import Answer, Template
-from p5_jax.training.carry import check_unseen
+from p5_jax.runs.loaded import LoadedRun
+from p5_jax.runs.remap import check_unseen
+from p5_jax.serving.request_file import RequestFile
+from p5_jax.serving.responses import answer
+from p5_jax.serving.shards import COLUMNS, Shards
 
 _log = logging.getLogger(__name__)
 _MOST_BLOCK, _LEAST_BLOCKS = 4096, 16
@@ -50,7 +50,7 @@ class _Source:
 
 @checked
 def infer(
-    run: str | Path | Trained,
+    run: str | Path | LoadedRun,
     output_dir: str | Path,
     *,
     checkpoint: str | int = "best",
@@ -79,14 +79,14 @@ def infer(
         raise P5Error("MIXTURE_OR_TASK_MODULE needs MIXTURE_OR_TASK_NAME.")
     if shard is not None and not 0 <= shard < shards:
         raise P5Error(f"--shard_id must be from 0 to below NUM_SHARDS, which is {shards}.")
-    trained = run if isinstance(run, Trained) else Trained(run, checkpoint)
+    trained = run if isinstance(run, LoadedRun) else LoadedRun(run, checkpoint)
     if data_dir is not None:
         trained = trained.on(Dataset(data_dir))
         if split or task:
-            check_unseen(trained.run.prompter.data, trained.prompter.data)
+            check_unseen(trained.run.builder.data, trained.builder.data)
     template = trained.template(prompt) if prompt else None
-    of_records = None if input_file or task else _record_prompt(trained.prompter, template, split, mode)
-    allowed, excluded = (_listed(file, trained.prompter.data) for file in (allowed_file, excluded_file))
+    of_records = None if input_file or task else _record_prompt(trained.builder, template, split, mode)
+    allowed, excluded = (_listed(file, trained.builder.data) for file in (allowed_file, excluded_file))
     job = trained.job(count, hide_seen, prior, allowed, excluded, mode)
     if of_records:
         source = _records(job, of_records, split)
@@ -96,7 +96,7 @@ def infer(
         source = _task(job, str(task), task_module, split or "test")
     identity = {
         "checkpoint": trained.identity,
-        "data": trained.prompter.data.manifest.fingerprint,
+        "data": trained.builder.data.manifest.fingerprint,
         "input": source.identity,
         "allowed": None if job.allowed is None else hashlib.sha256(job.allowed.tobytes()).hexdigest(),
         "settings": [prompt, count, job.hide_seen, sorted(job.ranker.weights)],
@@ -129,8 +129,10 @@ def _write(output: Shards, shard: int, source: _Source) -> None:
             _log.warning(f"{name}: {counts[kind]:,} of {counts['lines']:,} lines {text}.")
 
 
-def _record_prompt(prompter: Prompter, template: Template | None, split: str | None, mode: str) -> Template:
-    template = template or prompter.plan.ranking_prompt()
+def _record_prompt(
+    builder: ExampleBuilder, template: Template | None, split: str | None, mode: str
+) -> Template:
+    template = template or builder.mixture.ranking_prompt()
     if template is None:
         raise P5Error(
             "This run was trained on no prompt that ranks all items. Name another with --gin.PROMPT."
@@ -149,13 +151,13 @@ def _among_candidates(template: Template) -> bool:
 
 def _records(job: Job, template: Template, split: str | None) -> _Source:
     """Every user after their whole history, or a split's records."""
-    prompter = job.ranker.predictor.prompter
-    data = prompter.data
+    builder = job.ranker.predictor.builder
+    data = builder.data
     by_user = template.ranks_all_items and job.mode == "predict"
     listed = _among_candidates(template)
     if split is not None:
         asked = data.held_out(split)
-        asked = asked[prompter.plan.suits(template, asked, split)]
+        asked = asked[builder.mixture.suits(template, asked, split)]
         if by_user:  # a user's held-out rows share one history, and so one list
             asked = asked[np.unique(data.user[asked], return_index=True)[1]]
     else:
@@ -166,18 +168,20 @@ def _records(job: Job, template: Template, split: str | None) -> _Source:
 
     def blocks(start: int, stop: int, size: int) -> Iterator[list[Line]]:
         for block in (asked[first : first + size] for first in range(start, stop, size)):
-            cases = (
-                prompter.sampler.futures(block)
+            records = (
+                builder.sampler.futures(block)
                 if split is None
-                else cases_for(prompter, template, block, split)
+                else cases_for(builder, template, block, split)
             )
             ids = {
-                f"{kind}_id": getattr(data, f"{kind}s")[f"{kind}_id"].take(getattr(cases, kind))
+                f"{kind}_id": getattr(data, f"{kind}s")[f"{kind}_id"].take(getattr(records, kind))
                 for kind in keys
             }
             yield [
                 x | y
-                for x, y in zip(pa.table(ids).to_pylist(), job.answers(template, cases, listed), strict=True)
+                for x, y in zip(
+                    pa.table(ids).to_pylist(), job.answers(template, records, listed), strict=True
+                )
             ]
 
     columns = {f"{kind}_id": pa.string() for kind in keys} | _answer_columns(job, template, listed)
@@ -203,7 +207,7 @@ def _task(job: Job, name: str, module: str | None, split: str) -> _Source:
     from p5_jax.tasks.decoding import TaskExamples  # loads TensorFlow
 
     predictor = job.ranker.predictor
-    task = TaskExamples(predictor.prompter, name, module, split)
+    task = TaskExamples(predictor.builder, name, module, split)
 
     def blocks(start: int, stop: int, size: int) -> Iterator[list[Line]]:
         for block, texts in task.blocks(start, stop, size):
@@ -237,6 +241,6 @@ def _answer_columns(job: Job, template: Template, listed: bool) -> dict[str, pa.
 def _listed(file: str | Path | None, data: Dataset) -> Sequence[str] | None:
     if file is None:
         return None
-    from p5_jax.data.lists import read_items  # loads DuckDB
+    from p5_jax.data.prepare.lists import read_items  # loads DuckDB
 
     return read_items(as_path(file), data)

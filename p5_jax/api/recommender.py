@@ -6,16 +6,16 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from p5_jax.api.trained import Trained
-from p5_jax.arguments import conformed
-from p5_jax.data.frames import Frame, as_arrow
-from p5_jax.decoding.answering import answer
+from p5_jax.checks import conformed
+from p5_jax.counts.item_text import TEXT_COLUMNS
+from p5_jax.data.prepare.frames import Frame, as_arrow
 from p5_jax.decoding.job import Job, Line
-from p5_jax.decoding.requests import checked_id
 from p5_jax.errors import P5Error
-from p5_jax.folders import as_path, resolved
-from p5_jax.priors.text import TEXT_COLUMNS
+from p5_jax.paths import as_path, resolved
 from p5_jax.prompts.templates import Answer, Template
+from p5_jax.runs.loaded import LoadedRun
+from p5_jax.serving.requests import checked_id
+from p5_jax.serving.responses import answer
 
 Id = str | int
 _BLOCK = 4096
@@ -50,7 +50,7 @@ class Recommender:
     """
 
     def __init__(self, model_dir: str | Path, checkpoint: str | int = "best") -> None:
-        self.trained = Trained(resolved(as_path(model_dir)), checkpoint)
+        self.trained = LoadedRun(resolved(as_path(model_dir)), checkpoint)
         _ = self.trained.weights  # read now, since a run that trains on deletes its old checkpoints
 
     def recommend(
@@ -112,7 +112,7 @@ class Recommender:
 
         Takes a dict with `item_id`, a list of them, or a pandas, Polars or Arrow table.
         """
-        from p5_jax.data import additions  # loads DuckDB
+        from p5_jax.data.prepare import additions  # loads DuckDB
 
         if not self.trained.run.model_config.item_words:
             raise P5Error("This run's items have no vectors from text, so it cannot take new ones.")
@@ -121,7 +121,7 @@ class Recommender:
             raise P5Error("Each added item needs an item_id.")
         ids = _ids("item_id", [row["item_id"] for row in rows])
         self.trained = self.trained.on(
-            additions.with_items(self.trained.prompter.data, ids, rows, TEXT_COLUMNS)
+            additions.with_items(self.trained.builder.data, ids, rows, TEXT_COLUMNS)
         )
 
     def _predict(self, wanted: Answer | str, result: Callable[[Line], Any], **given: Any) -> Any:
@@ -129,7 +129,7 @@ class Recommender:
         fields = {name for name, value in given.items() if value is not None and name != "user_id"}
         if "item_id" in given:
             fields.add("item")
-        template = self.trained.run.prompter.plan.best_prompt(wanted, fields)
+        template = self.trained.run.builder.mixture.best_prompt(wanted, fields)
         if template is None:
             name = getattr(wanted, "value", wanted)
             raise P5Error(f"This run learnt no prompt that gives the {name} from these arguments.")

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from p5_jax.data.dataset import Dataset
 from p5_jax.evaluation.baselines import Baselines
+from p5_jax.evaluation.eval_sets import plan_studies
 from p5_jax.evaluation.predictions import PROMPTS, Predictions, check_made_for
-from p5_jax.evaluation.studies import plan_studies
 from p5_jax.evaluation.tables import Json, tables_of
-from p5_jax.folders import as_path
+from p5_jax.paths import as_path
+from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.config import PromptConfig
-from p5_jax.prompts.fill import Prompter
 
 
 def score(
@@ -18,11 +18,11 @@ def score(
     data = Dataset(data_dir)
     rows, path = data.held_out(split), as_path(predictions)
     doubts, given = check_made_for(path, data, split), Predictions(path, data, field)
-    prompter = Prompter.build(data, PromptConfig())
-    baselines, tables = Baselines(prompter), []
+    builder = ExampleBuilder.build(data, PromptConfig())
+    baselines, tables = Baselines(builder), []
     for name in given.found:
-        for study in plan_studies(prompter, [prompter.templates[PROMPTS[name]]], rows, split, "all"):
-            tables += tables_of(study, {"given": given.grade(name, study, prompter)}, baselines.grade(study))
+        for study in plan_studies(builder, [builder.templates[PROMPTS[name]]], rows, split, "all"):
+            tables += tables_of(study, {"given": given.grade(name, study, builder)}, baselines.grade(study))
     return {
         "split": split,
         "data_fingerprint": data.manifest.fingerprint,

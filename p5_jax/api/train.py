@@ -12,23 +12,24 @@ import numpy as np
 from jax.sharding import Mesh
 
 from p5_jax import hosts
-from p5_jax.api.inherit import Parent, parent_of
-from p5_jax.arguments import checked
+from p5_jax.checks import checked
 from p5_jax.data.dataset import Dataset
 from p5_jax.errors import P5Error
-from p5_jax.folders import as_path, check_free
+from p5_jax.feeds.feed import DirectFeed
 from p5_jax.model.config import T5Config
 from p5_jax.model.sharding import make_mesh, row_shards
-from p5_jax.model.weights import Skeleton
-from p5_jax.prompts.feed import DirectFeed
-from p5_jax.prompts.fill import Prompter
-from p5_jax.prompts.plan import task_name
+from p5_jax.model.weights import AbstractModel
+from p5_jax.paths import as_path, check_free
+from p5_jax.prompts.builder import ExampleBuilder
+from p5_jax.prompts.mixture import task_name
 from p5_jax.prompts.templates import load_templates
-from p5_jax.training import loop, recipes, setup
-from p5_jax.training.config import Recipe
+from p5_jax.runs import recipes
+from p5_jax.runs.config import Recipe
+from p5_jax.runs.run import RUN_FILE, Run
+from p5_jax.training import loop, setup
 from p5_jax.training.feeding import Feed, Length
+from p5_jax.training.inherit import Parent, parent_of
 from p5_jax.training.lock import locked
-from p5_jax.training.run import RUN_FILE, Run
 from p5_jax.training.step import Trainer
 from p5_jax.training.validation import Validation
 
@@ -57,7 +58,7 @@ def train(
     parent = None if initial_run_dir is None else parent_of(model_dir, initial_run_dir, inherit_weights)
     recipe = (recipe or (parent.recipe if parent else recipes.recipe())).with_templates(template_files)
     mesh = make_mesh(recipe.training.mesh)
-    parts = _Parts(Dataset(data_dir), as_path(model_dir), recipe, parent, mesh, cache_dirs)
+    parts = TrainingJob(Dataset(data_dir), as_path(model_dir), recipe, parent, mesh, cache_dirs)
     with contextlib.ExitStack() as stack:
         checks = []
         hosts.on_lead(lambda: parts.create_or_check(gin_text))
@@ -80,8 +81,8 @@ def train(
 
 
 @dataclasses.dataclass
-class _Parts:
-    """Each is made when first needed. So the lead makes a new run's prompter, and the others read it."""
+class TrainingJob:
+    """Each is made when first needed. So the lead makes a new run's builder, and the others read it."""
 
     data: Dataset
     path: Path
@@ -108,7 +109,7 @@ class _Parts:
                 self.path,
                 recipe,
                 self.start[0],
-                self.prompter,
+                self.builder,
                 gin_text,
                 length,
                 parent.origin if parent else None,
@@ -119,25 +120,25 @@ class _Parts:
         return Run(self.path)
 
     @cached_property
-    def prompter(self) -> Prompter:
+    def builder(self) -> ExampleBuilder:
         if self.exists():
-            return self.run.prompter
-        return (self.parent or setup).new_prompter(self.data, self.recipe)
+            return self.run.builder
+        return (self.parent or setup).new_builder(self.data, self.recipe)
 
     @cached_property
     def start(self) -> tuple[T5Config, Mapping[str, np.ndarray]]:
-        return (self.parent or setup).starting_model(self.recipe, self.prompter)
+        return (self.parent or setup).starting_model(self.recipe, self.builder)
 
     @cached_property
     def feed(self) -> Feed:
         config = self.recipe.training
         if config.feed == "direct":
-            return DirectFeed(self.prompter, config.seed)
+            return DirectFeed(self.builder, config.seed)
         from p5_jax.tasks.feed import SeqioFeed  # loads TensorFlow
 
         cache_dirs = self.cache_dirs if config.use_cached else None
-        feed = SeqioFeed(self.prompter, config.seed, config.mixture, config.mixture_module, cache_dirs)
-        if absent := [family for family in self.prompter.plan.rates if task_name(family) not in feed.tasks]:
+        feed = SeqioFeed(self.builder, config.seed, config.mixture, config.mixture_module, cache_dirs)
+        if absent := [family for family in self.builder.mixture.rates if task_name(family) not in feed.tasks]:
             _log.warning(
                 f"{config.mixture} has none of our {', '.join(absent)} prompts, but validation and reports "
                 "take them for trained. Name the families that it has in PromptConfig.families."
@@ -147,25 +148,25 @@ class _Parts:
     @cached_property
     def validation(self) -> Validation:
         config, figures = self.recipe.training, self.parent.figures(self.recipe) if self.parent else None
-        return Validation(self.prompter, config.validation_users, config.prior, figures)
+        return Validation(self.builder, config.validation_users, config.prior, figures)
 
     @cached_property
     def length(self) -> Length:
         if self.exists() and self.run.length:
             return self.run.length
-        rows_per_epoch = sum(self.prompter.plan.rates.values()) / self.feed.examples_per_row
+        rows_per_epoch = sum(self.builder.mixture.rates.values()) / self.feed.examples_per_row
         return Length.of(self.recipe.training, rows_per_epoch, row_shards(self.mesh))
 
     def trainer(self) -> Trainer:
-        config, plan, feed = self.recipe.training, self.prompter.plan, self.feed
-        skeleton, steps = Skeleton(self.run.model_config), config.steps or self.length.steps
-        for line in [*plan.left_out(), *self.prompter.fields.unspellable()]:
+        config, mixture, feed = self.recipe.training, self.builder.mixture, self.feed
+        abstract_model, steps = AbstractModel(self.run.model_config), config.steps or self.length.steps
+        for line in [*mixture.left_out(), *self.builder.fields.unspellable()]:
             _log.info(line)
-        item_slots = min(feed.shape.targets, feed.shape.examples * plan.most_target_items())
-        trainer = Trainer(skeleton, config, self.mesh, steps, item_slots)
-        size = sum(skeleton.shapes[name].size for name in trainer.trainable)
+        item_slots = min(feed.shape.targets, feed.shape.examples * mixture.most_target_items())
+        trainer = Trainer(abstract_model, config, self.mesh, steps, item_slots)
+        size = sum(abstract_model.shapes[name].size for name in trainer.trainable)
         _log.info(
-            f"Training {size / 1e6:.1f} million parameters on {', '.join(plan.rates)}: "
+            f"Training {size / 1e6:.1f} million parameters on {', '.join(mixture.rates)}: "
             f"{steps:,} steps of about {self.length.rows * feed.examples_per_row:.0f} examples, "
             f"on {self.mesh.size} {self.mesh.devices.flat[0].platform} device(s)"
             + (f" of {jax.process_count()} hosts." if hosts.several() else ".")

@@ -2,7 +2,7 @@
 
 import argparse
 
-from p5_jax.folders import as_path
+from p5_jax.paths import as_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from p5_jax.api import convert
-    from p5_jax.api.trained import Trained
+    from p5_jax.runs.loaded import LoadedRun
 
     if args.to == "run":
         if args.checkpoint or args.with_users:
@@ -33,6 +33,6 @@ def run(args: argparse.Namespace) -> None:
         return
     if args.gin or args.gin_file or args.gin_bindings:
         raise P5Error("Gin settings go with --to run. A run has its own.")
-    left_out = convert.to_hf(Trained(args.source, args.checkpoint or "best"), args.out, args.with_users)
+    left_out = convert.to_hf(LoadedRun(args.source, args.checkpoint or "best"), args.out, args.with_users)
     users = "with the users' IDs" if args.with_users else "with no user's ID (--with-users adds them)"
     print(f"Wrote {args.out}, {users}. Its README.md shows how to load it.", *left_out, sep="\n")

@@ -9,7 +9,7 @@ from p5_jax.cli import ask as ask_command
 from p5_jax.cli import eval as eval_command
 from p5_jax.cli import settings
 from p5_jax.cli.train import read_recipe
-from p5_jax.folders import check_free
+from p5_jax.paths import check_free
 
 _PROMPTS = ("1-6", "2-3", "2-13", "3-9", "4-1", "4-2", "5-5", "5-9")
 
@@ -37,7 +37,7 @@ def _demo(args: argparse.Namespace, folder: Path) -> None:
     from p5_jax.api.evaluate import evaluate
     from p5_jax.api.recommender import Recommender
     from p5_jax.api.train import train
-    from p5_jax.data.prepare import prepare
+    from p5_jax.data.prepare.pipeline import prepare
     from p5_jax.data.synthetic import write_shop
     from p5_jax.evaluation.tables import summary
 
@@ -56,7 +56,7 @@ def _demo(args: argparse.Namespace, folder: Path) -> None:
     else:
         print(f"\n{summary(results['tables'])}")
 
-    data = trained.prompter.data
+    data = trained.builder.data
     row = int(data.rows("test")[0])
     user, item, feature, review = (
         data.column(name)[row].as_py() for name in ("user_id", "item_id", "feature", "review")

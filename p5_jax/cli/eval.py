@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from p5_jax.cli import cluster, settings
-from p5_jax.folders import as_path
+from p5_jax.paths import as_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

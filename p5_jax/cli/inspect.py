@@ -5,7 +5,7 @@ import argparse
 from p5_jax.cli import settings
 from p5_jax.cli.train import read_recipe
 from p5_jax.errors import P5Error
-from p5_jax.folders import as_path
+from p5_jax.paths import as_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,17 +18,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from p5_jax.api.inspect import describe
     from p5_jax.data.dataset import Dataset
-    from p5_jax.training.run import RUN_FILE, Run
-    from p5_jax.training.setup import new_prompter
+    from p5_jax.runs.run import RUN_FILE, Run
+    from p5_jax.training.setup import new_builder
 
     if (as_path(args.data) / RUN_FILE).is_file():
         if args.gin_file or args.gin or args.gin_bindings:
             raise P5Error(f"{args.data} is a run, which has its own settings. Leave out the gin flags.")
-        prompter = Run(args.data).prompter
+        builder = Run(args.data).builder
     else:
         args.gin_file = args.gin_file or ["runs/compact.gin"]
         args.gin += [f"DATA_DIR={args.data!r}", "MODEL_DIR=unused"]
         recipe, rest = read_recipe(args)
         recipe = recipe.with_templates(rest["template_files"])
-        prompter = new_prompter(Dataset(args.data), recipe, for_model=False)
-    print(describe(prompter, args.samples))
+        builder = new_builder(Dataset(args.data), recipe, for_model=False)
+    print(describe(builder, args.samples))

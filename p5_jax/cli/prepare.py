@@ -6,10 +6,10 @@ import signal
 import sys
 from typing import TYPE_CHECKING
 
-from p5_jax.data.options import DATE_ORDERS, SPLIT_RULES, Options
+from p5_jax.data.prepare.options import DATE_ORDERS, SPLIT_RULES, Options
 
 if TYPE_CHECKING:
-    from p5_jax.data.summary import Summary
+    from p5_jax.data.prepare.summary import Summary
 
 
 def _field_and_column(text: str) -> tuple[str, str]:
@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from p5_jax.data.prepare import prepare
+    from p5_jax.data.prepare.pipeline import prepare
 
     # A scheduler's SIGTERM then clears the scratch folder, as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -14,7 +14,7 @@ from typing import Any
 
 import gin
 
-from p5_jax.arguments import conformed, fits
+from p5_jax.checks import conformed, fits
 from p5_jax.errors import P5Error, unknown
 
 SHIPPED = Path(__file__).parent.parent / "configs"

@@ -9,7 +9,7 @@ from p5_jax.cli import cluster, settings
 from p5_jax.errors import P5Error
 
 if TYPE_CHECKING:
-    from p5_jax.training.config import Recipe
+    from p5_jax.runs.config import Recipe
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,11 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def read_recipe(args: argparse.Namespace) -> tuple["Recipe", dict[str, Any]]:
     """The recipe that the flags give, and the other arguments of `train`."""
-    from p5_jax.api.inherit import parent_of
     from p5_jax.api.train import train
     from p5_jax.model.config import T5Config
     from p5_jax.prompts.config import PromptConfig
-    from p5_jax.training.config import Recipe, TrainConfig
+    from p5_jax.runs.config import Recipe, TrainConfig
+    from p5_jax.training.inherit import parent_of
 
     read = functools.partial(
         settings.configure, args, "train.gin", train, T5Config, PromptConfig, TrainConfig
@@ -56,5 +56,5 @@ def run(args: argparse.Namespace) -> None:
     profile = rest.pop("profile", False) or args.profile
     trained = train(recipe=recipe, gin_text=settings.text(), cache_dirs=cache_dirs, profile=profile, **rest)
     if hosts.is_lead():
-        then = "eval" if trained.prompter.data.manifest.counts["test"] else "infer --gin.INFER_OUTPUT_DIR=OUT"
+        then = "eval" if trained.builder.data.manifest.counts["test"] else "infer --gin.INFER_OUTPUT_DIR=OUT"
         print(f"{trained.path} is trained. Next: p5 {then} --gin.MODEL_DIR={trained.path}")

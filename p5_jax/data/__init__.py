@@ -1,1 +1,1 @@
-"""Raw files to a prepared data set."""
+"""A prepared data set, and the words that read its reviews."""

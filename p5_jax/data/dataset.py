@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from p5_jax.errors import P5Error, unknown
-from p5_jax.folders import as_path, in_bucket
+from p5_jax.paths import as_path, in_bucket
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

@@ -1,1 +1,1 @@
-"""Greedy text, trie search and the batch job."""
+"""Tokens in, scores out: trie search and greedy text. It knows no template."""

@@ -6,9 +6,9 @@ import jax
 import numpy as np
 
 from p5_jax import hosts
+from p5_jax.feeds.packing import Batch
 from p5_jax.prompts import examples
 from p5_jax.prompts.examples import Examples
-from p5_jax.prompts.packing import Batch
 
 _FEW_TOKENS = 64
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from p5_jax.decoding.session import Session
-from p5_jax.model.item_vectors import Table
+from p5_jax.decoding.state import DecoderState
+from p5_jax.model.heads.vectors import Table
 from p5_jax.model.layers import Features, KeysValues
 from p5_jax.model.t5 import T5
 from p5_jax.prompts.tokenizer import EOS, PAD
@@ -32,7 +32,7 @@ class _Rows(NamedTuple):
 @functools.partial(jax.jit, static_argnames=("length", "parts"))
 def greedy(model: T5, items: Table | None, batch: Features, length: int, parts: int = 1) -> jax.Array:
     """Tokens [B, length], padded after each end mark. It stops once every row has ended."""
-    session = Session.encode(model, items, batch, length, parts)
+    session = DecoderState.encode(model, items, batch, length, parts)
     answers, places = jnp.zeros((session.rows, length + 1), jnp.int32), jnp.arange(session.rows)
     halves = [session.rows >> n for n in range(1, _MOST_HALVINGS + 1) if session.rows >> n >= _LEAST_ROWS]
     slots = length // 2 if halves and length >= _LONG else length
@@ -54,7 +54,7 @@ def greedy(model: T5, items: Table | None, batch: Features, length: int, parts: 
     return answers[:, 1:]
 
 
-def _write_until(session: Session, step: jax.Array, rows: _Rows, left: int) -> tuple[jax.Array, _Rows]:
+def _write_until(session: DecoderState, step: jax.Array, rows: _Rows, left: int) -> tuple[jax.Array, _Rows]:
     """Writes on until no more than `left` rows are unfinished, or the cache is full."""
     model, places = session.model, jnp.arange(rows.caches[0][0].shape[2])
 

@@ -8,22 +8,22 @@ from typing import Any
 import jax
 import numpy as np
 
+from p5_jax.counts.clusters import BRANCHES
 from p5_jax.decoding.batches import map_batches, round_up
 from p5_jax.decoding.greedy import greedy
 from p5_jax.decoding.search import search
 from p5_jax.decoding.trie import Trie
-from p5_jax.model.item_vectors import Table
+from p5_jax.feeds.packing import Batch
+from p5_jax.model.heads.vectors import Table
 from p5_jax.model.loss import row_losses
 from p5_jax.model.t5 import T5
 from p5_jax.model.weights import rounded_model
-from p5_jax.priors.codes import BRANCHES
+from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.examples import Examples
-from p5_jax.prompts.fill import Prompter
-from p5_jax.prompts.packing import Batch
-from p5_jax.prompts.ragged import Ragged
-from p5_jax.prompts.sampling import Cases
+from p5_jax.prompts.sampling import RecordBatch
 from p5_jax.prompts.templates import Template
 from p5_jax.prompts.tokenizer import EOS, UNK
+from p5_jax.ragged import Ragged
 
 BEAMS = 20
 _MOST_SCORES = 1 << 22  # in one batch's largest array of children
@@ -49,8 +49,8 @@ class Ranking:
 class Predictor:
     """`field` names the set of allowed answers, as a template's target does: "item_number", "rating" ..."""
 
-    def __init__(self, model: T5, prompter: Prompter) -> None:
-        self.prompter = prompter
+    def __init__(self, model: T5, builder: ExampleBuilder) -> None:
+        self.builder = builder
         self.use(model)
         self.trie = cache(self._trie)
         on_cpu = jax.default_backend() == "cpu"
@@ -68,8 +68,8 @@ class Predictor:
     def _items(self) -> Table | None:
         return jax.jit(T5.item_table)(self.model)
 
-    def prompts(self, template: Template, cases: Cases) -> Examples:
-        return self.prompter.inputs(template, cases)[0]
+    def prompts(self, template: Template, records: RecordBatch) -> Examples:
+        return self.builder.inputs(template, records)[0]
 
     def search(
         self,
@@ -115,27 +115,27 @@ class Predictor:
 
     def ratings(self, prompts: Examples, field: str) -> np.ndarray:
         """The expected value over the scale's answers."""
-        values, _ = self.prompter.lexicon.scale.answers(self.prompter.fields.is_noisy(field))
+        values, _ = self.builder.vocabulary.scale.answers(self.builder.fields.is_noisy(field))
         return np.exp(self.distribution(prompts, field)) @ values
 
     def log_odds(self, prompts: Examples, field: str) -> np.ndarray:
         """Of yes against no, or like against dislike."""
         return np.diff(self.distribution(prompts, field))[:, 0]
 
-    def rank_by_yes_no(self, template: Template, cases: Cases) -> Ranking:
-        """Asks about each of the cases' candidates in a prompt of its own."""
-        candidates = cases.candidates.matrix()
+    def rank_by_yes_no(self, template: Template, records: RecordBatch) -> Ranking:
+        """Asks about each of the records' candidates in a prompt of its own."""
+        candidates = records.candidates.matrix()
         scores = np.full(candidates.shape, -np.inf)
         case, place = np.nonzero(candidates >= 0)
         for start in range(0, len(case), _YES_NO_PROMPTS):
             part = case[start : start + _YES_NO_PROMPTS], place[start : start + _YES_NO_PROMPTS]
-            asked = dataclasses.replace(cases.take(part[0]), item=candidates[part])
+            asked = dataclasses.replace(records.take(part[0]), item=candidates[part])
             scores[part] = self.log_odds(self.prompts(template, asked), "is_item")
         return Ranking.of(candidates, scores)
 
     def tokens(self, prompts: Examples) -> list[list[int]]:
         """Greedy answers, without their end marks."""
-        length = self.prompter.config.lengths["targets"]
+        length = self.builder.config.lengths["targets"]
 
         def run(batch: Batch, _: np.ndarray) -> tuple[jax.Array]:
             parts = min(round_up(batch["inputs"].size // self._tokens), len(batch["inputs"]))
@@ -164,17 +164,17 @@ class Predictor:
 
     def texts(self, prompts: Examples) -> list[str]:
         """Greedy answers, with any item by its own ID, and without the mark for an unknown piece."""
-        lexicon, ids = self.prompter.lexicon, self.prompter.data.items["item_id"]
+        vocabulary, ids = self.builder.vocabulary, self.builder.data.items["item_id"]
         return [
-            lexicon.decode([token for token in tokens if token != UNK], lambda item: f"item_{ids[item]}")
+            vocabulary.decode([token for token in tokens if token != UNK], lambda item: f"item_{ids[item]}")
             for tokens in self.tokens(prompts)
         ]
 
     def _trie(self, field: str) -> Trie:
-        lexicon = self.prompter.lexicon
-        if field not in ("item", "item_number") or not lexicon.item_token_count:
-            return Trie(self.prompter.fields.table(field))
-        clusters, items = lexicon.item_clusters, np.arange(lexicon.item_token_count)
+        vocabulary = self.builder.vocabulary
+        if field not in ("item", "item_number") or not vocabulary.item_token_count:
+            return Trie(self.builder.fields.table(field))
+        clusters, items = vocabulary.item_clusters, np.arange(vocabulary.item_token_count)
         path = [items] if clusters is None else [clusters // BRANCHES, clusters, items]
         return Trie(Ragged.from_matrix(np.column_stack(path)), of_items=True)
 

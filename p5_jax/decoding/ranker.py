@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from p5_jax.answers.prior import CandidatePool, HistoryFeatures, lookup
+from p5_jax.counts.neighbours import Neighbours
 from p5_jax.decoding.predictor import BEAMS, Predictor, Ranking
-from p5_jax.decoding.prior import HistoryFeatures, Pool, lookup
 from p5_jax.decoding.rater import RATING, Rated, takes_prior
-from p5_jax.priors.neighbours import Neighbours
 from p5_jax.prompts import examples
 from p5_jax.prompts.examples import Examples
-from p5_jax.prompts.ragged import Ragged
-from p5_jax.prompts.sampling import Cases
+from p5_jax.prompts.sampling import RecordBatch
 from p5_jax.prompts.templates import Template
+from p5_jax.ragged import Ragged
 
 # The ways to rank, each with its own weights: all items less the seen; all items; listed candidates;
 # and listed candidates by a prompt that shows the model no history.
@@ -50,7 +50,7 @@ class Asked:
 
 
 def permitted(items: np.ndarray, excluded: Ragged | None, allowed: np.ndarray | None) -> np.ndarray:
-    """`items` [cases, C], with -1 for those that are filtered out or repeated."""
+    """`items` [records, C], with -1 for those that are filtered out or repeated."""
     gone = items < 0
     if excluded is not None:
         gone |= lookup(excluded.marks(max(items.max(), excluded.flat().max(initial=0)) + 1), items) > 0
@@ -64,7 +64,7 @@ def permitted(items: np.ndarray, excluded: Ragged | None, allowed: np.ndarray | 
 @dataclasses.dataclass(frozen=True)
 class Ranked:
     alone: Ranking  # by the model
-    pool: Pool | None  # for the prior
+    pool: CandidatePool | None  # for the prior
 
     def by(self, weights: np.ndarray | None) -> Ranking:
         if weights is None or self.pool is None:
@@ -83,8 +83,8 @@ class Ranker:
     ) -> None:
         self.predictor, self.weights, self._neighbours = predictor, weights or {}, neighbours
 
-    def ask(self, template: Template, cases: Cases) -> Asked:
-        return Asked(self.predictor.prompts(template, cases), template.target_fields[0], cases.history)
+    def ask(self, template: Template, records: RecordBatch) -> Asked:
+        return Asked(self.predictor.prompts(template, records), template.target_fields[0], records.history)
 
     def all_items(self, asked: Asked, ways: Sequence[str], count: int) -> list[Ranked]:
         """At least the best `count` items, for each of the ways HIDDEN or KEPT, from one encoder pass."""
@@ -97,7 +97,8 @@ class Ranker:
         scores = self.predictor.score(asked.prompts, asked.field, items)
         history = self._history_features(asked)
         return Ranked(
-            Ranking.of(items, scores), Pool(items, history.features(items, scores)) if history else None
+            Ranking.of(items, scores),
+            CandidatePool(items, history.features(items, scores)) if history else None,
         )
 
     def best(self, asked: Asked, way: str, count: int, candidates: Ragged) -> Ranking:
@@ -112,14 +113,14 @@ class Ranker:
         ranking = ranked.by(self.weights.get(way))
         if asked.keywords is None:
             return ranking
-        missing = self.predictor.prompter.sampler.keywords.missing(asked.keywords, ranking.items)
+        missing = self.predictor.builder.sampler.keywords.missing(asked.keywords, ranking.items)
         return Ranking.of(ranking.items, ranking.scores - _MISSING_WORD * missing)
 
-    def corrected(self, template: Template, cases: Cases, ratings: np.ndarray) -> np.ndarray | None:
+    def corrected(self, template: Template, records: RecordBatch, ratings: np.ndarray) -> np.ndarray | None:
         """The model's ratings with the prior, if it is on for this prompt."""
         if RATING not in self.weights or not takes_prior(template):
             return None
-        return Rated.of(self.predictor.prompter, ratings, cases).scores(self.weights[RATING])
+        return Rated.of(self.predictor.builder, ratings, records).scores(self.weights[RATING])
 
     def _history_features(self, asked: Asked) -> HistoryFeatures | None:
         return HistoryFeatures(self._neighbours, asked.history) if self._neighbours else None
@@ -152,7 +153,7 @@ class Ranker:
                 np.hstack([top.items, shared, suggested[number]]), asked.hidden(way), asked.allowed
             )
             own = np.where(items >= 0, np.hstack([top.scores, scores[0], scores[number]]), -np.inf)
-            pool = Pool(items, history.features(items, own)) if history else None
+            pool = CandidatePool(items, history.features(items, own)) if history else None
             found.append(Ranked(top if asked.keywords is None else Ranking.of(items, own), pool))
         return found
 
@@ -162,7 +163,7 @@ class Ranker:
             return np.zeros((len(asked.history), 0), int)
         hidden, count = asked.hidden(way), max(count, _MATCHES)
         spare = min(int(hidden.lengths.max()), _MOST_SKIPPED)
-        keywords = self.predictor.prompter.sampler.keywords
+        keywords = self.predictor.builder.sampler.keywords
         items = permitted(
             keywords.best_matches(asked.keywords, count + spare, asked.allowed).matrix(), hidden, None
         )
@@ -174,4 +175,6 @@ def _stacked(parts: Sequence[Ranked]) -> Ranked:
     pools = [part.pool for part in parts if part.pool]
     if not pools:
         return Ranked(alone, None)
-    return Ranked(alone, Pool(np.vstack([p.items for p in pools]), np.vstack([p.features for p in pools])))
+    return Ranked(
+        alone, CandidatePool(np.vstack([p.items for p in pools]), np.vstack([p.features for p in pools]))
+    )

@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from p5_jax.prompts.fill import Prompter
-from p5_jax.prompts.sampling import Cases
+from p5_jax.prompts.builder import ExampleBuilder
+from p5_jax.prompts.sampling import RecordBatch
 from p5_jax.prompts.templates import ITEM_FIELDS, TEXT_FIELDS, Answer, Template
 
 RATING = "rating"
@@ -23,13 +23,13 @@ def takes_prior(template: Template) -> bool:
 @dataclasses.dataclass(frozen=True)
 class Rated:
     alone: np.ndarray  # by the model
-    features: np.ndarray  # [cases, RATING_TERMS]
+    features: np.ndarray  # [records, RATING_TERMS]
     ends: tuple[float, float]  # of the scale
 
     @staticmethod
-    def of(prompter: Prompter, alone: np.ndarray, cases: Cases) -> "Rated":
-        prior, levels = prompter.fields.rating_prior, prompter.lexicon.scale.levels
-        terms = prior.deviation * prior.terms(prompter.data, cases.user, cases.item, cases.row)
+    def of(builder: ExampleBuilder, alone: np.ndarray, records: RecordBatch) -> "Rated":
+        prior, levels = builder.fields.rating_prior, builder.vocabulary.scale.levels
+        terms = prior.deviation * prior.terms(builder.data, records.user, records.item, records.row)
         return Rated(
             alone, np.column_stack([np.ones(len(alone)), alone - prior.mean, terms]), (levels[0], levels[-1])
         )

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from p5_jax.decoding.session import Session
+from p5_jax.decoding.state import DecoderState
 from p5_jax.decoding.trie import Level
-from p5_jax.model.item_vectors import Table
+from p5_jax.model.heads.vectors import Table
 from p5_jax.model.layers import Features
 from p5_jax.model.t5 import T5
 
@@ -23,7 +23,7 @@ Found = tuple[jax.Array, jax.Array]  # leaves and their scores, best first; a sc
 class _Walk:
     """Beams on their way down a trie. `beams` is how many there are before each level."""
 
-    def __init__(self, session: Session, beams: Sequence[int]) -> None:
+    def __init__(self, session: DecoderState, beams: Sequence[int]) -> None:
         self._session, self._positions = session, jnp.asarray(np.repeat(np.arange(len(beams)), beams))
         self._caches = session.empty_caches(sum(beams))
         self._slot = self._depth = 0
@@ -80,13 +80,15 @@ def search(
     The arguments come from `Trie.closed` and `Trie.paths`. `allowed` marks the nodes that lead to an answer.
     """
     beams = width * len(closed) + (0 if paths is None else paths.shape[2])
-    session = Session.encode(model, items, batch, 1 if levels[0].of_items else 1 + beams * (len(levels) - 1))
+    session = DecoderState.encode(
+        model, items, batch, 1 if levels[0].of_items else 1 + beams * (len(levels) - 1)
+    )
     found = [_beam_search(session, levels, one, allowed, width) for one in closed]
     return found, None if paths is None else _score_paths(session, levels, paths)
 
 
 def _beam_search(
-    session: Session,
+    session: DecoderState,
     levels: Sequence[Level],
     closed: jax.Array,
     allowed: Sequence[jax.Array] | None,
@@ -110,7 +112,7 @@ def _beam_search(
     return walk.nodes, walk.scores
 
 
-def _score_paths(session: Session, levels: Sequence[Level], paths: jax.Array) -> jax.Array:
+def _score_paths(session: DecoderState, levels: Sequence[Level], paths: jax.Array) -> jax.Array:
     """The exact score [B, C] of each candidate."""
     count = paths.shape[2]
     walk = _Walk(session, [1] + [count] * (len(levels) - 1))

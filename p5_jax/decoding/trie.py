@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from p5_jax.prompts.examples import with_end
-from p5_jax.prompts.ragged import Ragged
+from p5_jax.ragged import Ragged
 
 
 @jax.tree_util.register_dataclass

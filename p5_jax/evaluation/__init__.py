@@ -1,1 +1,1 @@
-"""Metrics, baselines and reports."""
+"""Tables of held-out results, the leak audit, reports and comparisons."""

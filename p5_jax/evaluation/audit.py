@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
+from p5_jax import keyed_random
+from p5_jax.answers.metrics import CUTOFFS, Outcomes, bootstrap
 from p5_jax.data.dataset import TRAIN, Dataset
-from p5_jax.evaluation.metrics import CUTOFFS, Outcomes, bootstrap
-from p5_jax.prompts import draws
-from p5_jax.prompts.fill import Prompter
-from p5_jax.prompts.lexicon import ONE_TOKEN, first_seen_numbers
-from p5_jax.prompts.ragged import spans
+from p5_jax.prompts.builder import ExampleBuilder
+from p5_jax.prompts.vocabulary import ONE_TOKEN, first_seen_numbers
+from p5_jax.ragged import spans
 
 _CONTROLS = 3
 _MOST_USERS = 50_000
 
 
-def audit(prompter: Prompter) -> dict[str, Any]:
-    data, scheme = prompter.data, prompter.lexicon.scheme
+def audit(builder: ExampleBuilder) -> dict[str, Any]:
+    data, scheme = builder.data, builder.vocabulary.scheme
     test = data.rows("test")
     found: dict[str, Any] = {"item_ids": scheme, "leaking": scheme == "given", "split": data.manifest.split}
     if not len(test):
@@ -26,14 +26,14 @@ def audit(prompter: Prompter) -> dict[str, Any]:
     pairs = data.user.astype(np.int64) * data.num_items + data.item
     held_out = np.sort(pairs[data.split != TRAIN])
     found["held_out_pairs_in_training"] = {
-        family: _count_in(held_out, np.sort(pairs[_training_rows(prompter, family)]))
-        for family in prompter.plan.rates
+        family: _count_in(held_out, np.sort(pairs[_training_rows(builder, family)]))
+        for family in builder.mixture.rates
     }
-    rows = prompter.sampler.some_users(
+    rows = builder.sampler.some_users(
         test[data.history_end[test] > data.offsets[data.user[test]]], _MOST_USERS
     )
     if scheme not in ONE_TOKEN and len(rows):
-        found["number_arithmetic"] = _arithmetic(data, prompter.lexicon.item_numbers, rows)
+        found["number_arithmetic"] = _arithmetic(data, builder.vocabulary.item_numbers, rows)
     return found
 
 
@@ -42,12 +42,12 @@ def _count_in(values: np.ndarray, ordered: np.ndarray) -> int:
     return int((ordered.searchsorted(values, "right") > ordered.searchsorted(values)).sum())
 
 
-def _training_rows(prompter: Prompter, family: str) -> np.ndarray:
+def _training_rows(builder: ExampleBuilder, family: str) -> np.ndarray:
     """Every row that a family's training examples can show: its records and the histories before them."""
-    data, plan = prompter.data, prompter.plan
-    rows = plan.records(family, "train")
-    if not plan.draws_per_user(family, "train") and not any(
-        "history" in t.fields for t in plan.prompts(family)
+    data, mixture = builder.data, builder.mixture
+    rows = mixture.records(family, "train")
+    if not mixture.draws_per_user(family, "train") and not any(
+        "history" in t.fields for t in mixture.prompts(family)
     ):
         return rows
     end = data.offsets[:-1].copy()
@@ -67,7 +67,8 @@ def _arithmetic(data: Dataset, numbers: np.ndarray, rows: np.ndarray) -> dict[st
         return Outcomes(data.user[rows], {"rank": np.where((gap > 0) & (gap <= CUTOFFS[-1]), gap, 0)})
 
     orders = (
-        draws.generator(0, "control", number).permutation(data.num_users) for number in range(_CONTROLS)
+        keyed_random.generator(0, "control", number).permutation(data.num_users)
+        for number in range(_CONTROLS)
     )
     own, controls = guess(numbers), [guess(first_seen_numbers(data, order)) for order in orders]
 

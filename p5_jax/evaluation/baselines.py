@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse as sp
 
-from p5_jax.evaluation.metrics import Outcomes, rating_errors
+from p5_jax.answers.metrics import Outcomes, rating_errors
+from p5_jax.evaluation.eval_sets import EvalSet, Kind, true_choices
 from p5_jax.evaluation.rankers import Rankers
-from p5_jax.evaluation.studies import Kind, Study, true_choices
 from p5_jax.evaluation.texts import graded_texts, text_baselines
-from p5_jax.prompts.fill import Prompter
-from p5_jax.prompts.lexicon import CHOICES
+from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.templates import Template
+from p5_jax.prompts.vocabulary import CHOICES
 
 _PENALTIES = (0.3, 0.5, 1, 2, 3, 5, 10, 20, 50)
 _MOST_TEXTS = 200_000  # training rows that a text baseline reads
@@ -19,19 +19,20 @@ _MOST_TEXTS = 200_000  # training rows that a text baseline reads
 
 class Baselines:
     def __init__(
-        self, prompter: Prompter, asked: Prompter | None = None, own_user: np.ndarray | None = None
+        self, builder: ExampleBuilder, asked: ExampleBuilder | None = None, own_user: np.ndarray | None = None
     ) -> None:
         """For a study in another domain, `asked` is that domain and `own_user` maps its users onto ours."""
-        self.prompter, self.data = prompter, prompter.data
-        self._asked, self._own_user = asked or prompter, own_user
-        self._rankers = Rankers(prompter.sampler)
+        self.builder, self.data = builder, builder.data
+        self._asked, self._own_user = asked or builder, own_user
+        self._rankers = Rankers(builder.sampler)
 
-    def grade(self, study: Study) -> dict[str, list[Outcomes]]:
+    def grade(self, study: EvalSet) -> dict[str, list[Outcomes]]:
         """Each baseline's outcomes, for each of the study's variants."""
         if study.kind is Kind.RATING:
-            levels = self.prompter.lexicon.scale.levels
+            levels = self.builder.vocabulary.scale.levels
             errors = {
-                name: rating_errors(x, study.cases.rating, levels) for name, x in self._ratings(study).items()
+                name: rating_errors(x, study.records.rating, levels)
+                for name, x in self._ratings(study).items()
             }
             return {name: [study.outcomes(error=error)] for name, error in errors.items()}
         if study.kind is Kind.CHOICE:
@@ -41,21 +42,21 @@ class Baselines:
                 for name, answer in self._choices(study).items()
             }
         if study.kind is Kind.TEXT:
-            train = self.prompter.sampler.plain(self._rows(study.templates[0], "train")[:_MOST_TEXTS])
-            answers = text_baselines(self.prompter, self._asked, study, train)
+            train = self.builder.sampler.plain(self._rows(study.templates[0], "train")[:_MOST_TEXTS])
+            answers = text_baselines(self.builder, self._asked, study, train)
             return {name: [graded_texts(self._asked, study, x)] for name, x in answers.items()}
         return self._rankers.grade(study)
 
     def _rows(self, template: Template, split: str) -> np.ndarray:
         rows = self.data.rows(split)
-        return rows[self.prompter.plan.fills(template, rows, split)]
+        return rows[self.builder.mixture.fills(template, rows, split)]
 
-    def _ratings(self, study: Study) -> dict[str, np.ndarray]:
-        data, template, cases = self.data, study.templates[0], study.cases
+    def _ratings(self, study: EvalSet) -> dict[str, np.ndarray]:
+        data, template, records = self.data, study.templates[0], study.records
         train = self._rows(template, "train")
-        found = {"mean": np.full(len(cases), data.rating[train].mean())}
+        found = {"mean": np.full(len(records), data.rating[train].mean())}
         if self._own_user is not None:
-            return found | {"user's mean": self._user_means(template, cases.user)}
+            return found | {"user's mean": self._user_means(template, records.user)}
 
         def one_hot(rows: np.ndarray) -> sp.csr_array:
             columns = np.column_stack([data.user[rows], data.num_users + data.item[rows]]).ravel()
@@ -76,18 +77,18 @@ class Baselines:
         return found
 
     def _ridge(
-        self, features: Callable[[np.ndarray], sp.csr_array], train: np.ndarray, study: Study
+        self, features: Callable[[np.ndarray], sp.csr_array], train: np.ndarray, study: EvalSet
     ) -> np.ndarray:
         from sklearn.linear_model import Ridge
 
-        rating, levels = self.data.rating, self.prompter.lexicon.scale.levels
+        rating, levels = self.data.rating, self.builder.vocabulary.scale.levels
         inputs, valid = features(train), self._rows(study.templates[0], "valid")
         models = [Ridge(penalty).fit(inputs, rating[train]) for penalty in _PENALTIES]
         best = models[len(models) // 2]
         if len(valid):
             held_out = features(valid)
             best = min(models, key=lambda model: np.square(model.predict(held_out) - rating[valid]).sum())
-        return np.clip(best.predict(features(study.cases.row)), levels[0], levels[-1])
+        return np.clip(best.predict(features(study.records.row)), levels[0], levels[-1])
 
     def _user_means(self, template: Template, users: np.ndarray) -> np.ndarray:
         assert self._own_user is not None
@@ -97,8 +98,8 @@ class Baselines:
             self._own_user[users]
         ]
 
-    def _choices(self, study: Study) -> dict[str, np.ndarray | bool]:
-        template, scale = study.templates[0], self.prompter.lexicon.scale
+    def _choices(self, study: EvalSet) -> dict[str, np.ndarray | bool]:
+        template, scale = study.templates[0], self.builder.vocabulary.scale
         if template.answer_field != "liked":
             return {"always yes": True}
         usual = bool(scale.liked(self.data.rating[self._rows(template, "train")]).mean() >= 0.5)
@@ -107,5 +108,5 @@ class Baselines:
             f"always {CHOICES['liked'][usual]}": usual,
         }
         if self._own_user is not None:
-            found["user's mean"] = scale.liked(self._user_means(template, study.cases.user))
+            found["user's mean"] = scale.liked(self._user_means(template, study.records.user))
         return found

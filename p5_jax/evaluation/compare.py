@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
+from p5_jax.answers.metrics import Figure, Outcomes, bootstrap
 from p5_jax.errors import P5Error
 from p5_jax.evaluation import report
-from p5_jax.evaluation.metrics import Figure, Outcomes, bootstrap
 from p5_jax.evaluation.tables import Json, aligned, number, with_margin
 
 _log = logging.getLogger(__name__)

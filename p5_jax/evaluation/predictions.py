@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from p5_jax.answers.metrics import CUTOFFS, Outcomes, as_number, rating_errors
 from p5_jax.data import columns
 from p5_jax.data.dataset import SPLITS, Dataset
-from p5_jax.decoding.requests import checked_id
-from p5_jax.decoding.shards import mark_of
 from p5_jax.errors import P5Error
-from p5_jax.evaluation.metrics import CUTOFFS, Outcomes, as_number, rating_errors
-from p5_jax.evaluation.studies import Study
+from p5_jax.evaluation.eval_sets import EvalSet
 from p5_jax.evaluation.texts import graded_texts
-from p5_jax.prompts.fill import Prompter
+from p5_jax.prompts.builder import ExampleBuilder
+from p5_jax.serving.requests import checked_id
+from p5_jax.serving.shards import mark_of
 
 # What a line may predict, and a prompt of ours that is asked of the same records.
 PROMPTS = {"items": "2-3", "rating": "1-6", "explanation": "3-1", "summary": "4-1"}
@@ -61,12 +61,12 @@ class Predictions:
             if self.found.setdefault(name, {}).setdefault(key, value) != value:
                 raise P5Error(f"This is a second, different {name} for user {user}.")
 
-    def grade(self, name: str, study: Study, prompter: Prompter) -> list[Outcomes]:
+    def grade(self, name: str, study: EvalSet, builder: ExampleBuilder) -> list[Outcomes]:
         """A record with no usable prediction counts as wrong."""
-        data, cases = self._data, study.cases
+        data, records = self._data, study.records
         users, items = (
-            data.users["user_id"].take(cases.user).to_pylist(),
-            data.items["item_id"].take(cases.item).to_pylist(),
+            data.users["user_id"].take(records.user).to_pylist(),
+            data.items["item_id"].take(records.item).to_pylist(),
         )
         keys = [(user, None if name == "items" else item) for user, item in zip(users, items, strict=True)]
         answers = [self.found[name].get(key) for key in keys]
@@ -82,17 +82,19 @@ class Predictions:
             return self._rankings(answers, study)
         if name == "rating":
             ratings = np.array([as_number(answer) for answer in answers])
-            return [study.outcomes(error=rating_errors(ratings, cases.rating, prompter.lexicon.scale.levels))]
+            return [
+                study.outcomes(error=rating_errors(ratings, records.rating, builder.vocabulary.scale.levels))
+            ]
         texts = [answer or "" for answer in answers]
-        return [graded_texts(prompter, study, texts)]
+        return [graded_texts(builder, study, texts)]
 
-    def _rankings(self, answers: list[Any], study: Study) -> list[Outcomes]:
+    def _rankings(self, answers: list[Any], study: EvalSet) -> list[Outcomes]:
         """With seen items removed, then as given. An unknown or repeated item keeps its place, and misses."""
         number = {item: index for index, item in enumerate(self._data.items["item_id"].to_pylist())}
         lists = [[(number.get(item, -1), score) for item, score in answer or ()] for answer in answers]
         if unknown := sum(item < 0 for entries in lists for item, _ in entries):
             self.notes.append(f"{unknown:,} predicted items are not in the catalogue.")
-        targets = zip(study.cases.item.tolist(), lists, strict=True)
+        targets = zip(study.records.item.tolist(), lists, strict=True)
         if not any(item == target for target, entries in targets for item, _ in entries):
             self.notes.append(
                 "No list holds its user's held-out item. If they were made after the whole history, "
@@ -103,7 +105,7 @@ class Predictions:
             shape = len(lists), CUTOFFS[-1] + 1
             items, scores = np.full(shape, -1), np.full(shape, -np.inf)
             for row, entries in enumerate(lists):
-                seen = set(study.cases.history.row(row).tolist()) if hide else set()
+                seen = set(study.records.history.row(row).tolist()) if hide else set()
                 for place, entry in enumerate(
                     [entry for entry in entries if entry[0] not in seen][: shape[1]]
                 ):

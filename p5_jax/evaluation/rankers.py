@@ -7,10 +7,10 @@ from functools import cached_property
 import jax
 import numpy as np
 
-from p5_jax.evaluation.metrics import CUTOFFS, Outcomes, ranks
-from p5_jax.evaluation.studies import Kind, Study
-from p5_jax.priors.rules import Rules, recent
-from p5_jax.prompts.sampling import Cases, Sampler
+from p5_jax.answers.metrics import CUTOFFS, Outcomes, ranks
+from p5_jax.counts.rules import Rules, recent
+from p5_jax.evaluation.eval_sets import EvalSet, Kind
+from p5_jax.prompts.sampling import RecordBatch, Sampler
 
 _TEXT_WEIGHTS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 _TUNING_USERS = 5000
@@ -22,10 +22,10 @@ class Rankers:
     def __init__(self, sampler: Sampler) -> None:
         self.sampler, self.data, self.rules = sampler, sampler.data, Rules(sampler.data)
 
-    def grade(self, study: Study) -> dict[str, list[Outcomes]]:
+    def grade(self, study: EvalSet) -> dict[str, list[Outcomes]]:
         """Each baseline's outcomes, for each of the study's variants."""
         found: dict[tuple[str, str], list[Scored]] = {}
-        for cases, transitions, text in self._blocks(study.cases):
+        for records, transitions, text in self._blocks(study.records):
             systems = {
                 "popularity": np.broadcast_to(self.rules.popularity, transitions.shape),
                 "rule A": transitions,
@@ -33,13 +33,13 @@ class Rankers:
             if text is not None:
                 systems["rule B"] = transitions + self.text_weight * text
             if study.keywords:
-                matching = study.keywords.matching(cases.keywords)
+                matching = study.keywords.matching(records.keywords)
                 systems = {f"{name}, filtered": np.where(matching, x, -np.inf) for name, x in systems.items()}
             for name, scores in systems.items():
                 if study.kind is Kind.ALL_ITEMS:
-                    ways = {"seen kept": _top(scores), "seen hidden": _top(_hiding(scores, cases))}
+                    ways = {"seen kept": _top(scores), "seen hidden": _top(_hiding(scores, records))}
                 else:
-                    items = cases.candidates.padded(int(study.cases.candidates.lengths.max()), fill=-1)
+                    items = records.candidates.padded(int(study.records.candidates.lengths.max()), fill=-1)
                     listed = items, np.where(items >= 0, np.take_along_axis(scores, items, 1), -np.inf)
                     ways = dict.fromkeys(study.variants, listed)
                 for variant in study.variants:
@@ -55,19 +55,19 @@ class Rankers:
         """Rule B's one setting, chosen by NDCG@10 on validation."""
         rows = self.sampler.some_users(self.data.rows("valid"), _TUNING_USERS)
         gains, hide = dict.fromkeys(_TEXT_WEIGHTS, 0.0), not self.sampler.users_repeat()
-        for cases, transitions, text in self._blocks(self.sampler.plain(rows)):
+        for records, transitions, text in self._blocks(self.sampler.plain(rows)):
             assert text is not None
-            transitions = _hiding(transitions, cases) if hide else transitions
+            transitions = _hiding(transitions, records) if hide else transitions
             for weight in gains:
-                rank = ranks(*_top(transitions + weight * text), cases.item)
-                gains[weight] += len(cases) * Outcomes(cases.user, {"rank": rank}).measure()["NDCG@10"]
+                rank = ranks(*_top(transitions + weight * text), records.item)
+                gains[weight] += len(records) * Outcomes(records.user, {"rank": rank}).measure()["NDCG@10"]
         return max(gains, key=gains.__getitem__)
 
-    def _blocks(self, cases: Cases) -> Iterator[tuple[Cases, np.ndarray, np.ndarray | None]]:
-        """Both rules' scores, for a few cases at a time, so that nothing holds users x items."""
+    def _blocks(self, records: RecordBatch) -> Iterator[tuple[RecordBatch, np.ndarray, np.ndarray | None]]:
+        """Both rules' scores, for a few records at a time, so that nothing holds users x items."""
         size, rules = max(1, _BLOCK_SCORES // self.data.num_items), self.rules
-        for start in range(0, len(cases), size):
-            block = cases.take(slice(start, start + size))
+        for start in range(0, len(records), size):
+            block = records.take(slice(start, start + size))
             history = block.history
             last = recent(
                 history.values, history.starts + history.lengths, history.lengths, self.data.num_items
@@ -75,10 +75,10 @@ class Rankers:
             yield block, rules.by_transitions(last), rules.by_text(last) if rules.text.nnz else None
 
 
-def _hiding(scores: np.ndarray, cases: Cases) -> np.ndarray:
+def _hiding(scores: np.ndarray, records: RecordBatch) -> np.ndarray:
     """Without the seen items. It writes into `scores` where it can."""
     scores = np.require(scores, requirements="W")
-    scores[cases.history.row_numbers(), cases.history.flat()] = -np.inf
+    scores[records.history.row_numbers(), records.history.flat()] = -np.inf
     return scores
 
 

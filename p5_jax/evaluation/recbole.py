@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 import pyarrow.csv as csv
 
 from p5_jax.data.dataset import SPLITS, Dataset
-from p5_jax.folders import new_folder
-from p5_jax.prompts.ragged import Ragged
+from p5_jax.paths import new_folder
+from p5_jax.ragged import Ragged
 
 HISTORY = 50  # RecBole's default MAX_ITEM_LIST_LENGTH
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
+from p5_jax.answers.metrics import Outcomes
 from p5_jax.errors import P5Error
 from p5_jax.evaluation import audit, tables
-from p5_jax.evaluation.metrics import Outcomes
 from p5_jax.evaluation.tables import Json, Table
-from p5_jax.folders import replacing
+from p5_jax.paths import replacing
 
 METRICS_FILE, REPORT_FILE, _OUTCOMES_FILE = "metrics.json", "report.html", "outcomes.npz"
 _CURVES = {
@@ -41,7 +41,7 @@ def write(folder: Path, results: Json, graded: Sequence[Table], log: Sequence[Js
         for table in graded
         for prompt, outcomes in table.model.items()
         for name, column in {
-            "rows": table.study.cases.row,
+            "rows": table.study.records.row,
             "users": outcomes.users,
             **outcomes.columns,
         }.items()

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from p5_jax.answers.metrics import LOWER_IS_BETTER, Figure, Outcomes
 from p5_jax.data.dataset import Dataset
-from p5_jax.evaluation.metrics import LOWER_IS_BETTER, Figure, Outcomes
-from p5_jax.evaluation.studies import Kind, Study
+from p5_jax.evaluation.eval_sets import EvalSet, Kind
 
 Json = dict[str, Any]
 _STOCK = 0.1  # with no more distinct answers than this share, a system gives stock answers
@@ -17,7 +17,7 @@ _BIN_EDGES = (0, 1, 3, 5, 10, 20, 50, 100, 300)
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    study: Study
+    study: EvalSet
     variant: str
     model: Mapping[str, Outcomes]  # by prompt ID
     baselines: Mapping[str, Outcomes]
@@ -38,7 +38,7 @@ class Table:
         if study.kind is Kind.TEXT:
             shares = [row["metrics"]["distinct"]["value"] for row in rows]
             # Among many records, or few possible answers, every system's share is small.
-            few = max(min(_STOCK, max(shares) / 4), 1 / len(study.cases))
+            few = max(min(_STOCK, max(shares) / 4), 1 / len(study.records))
             for row, share in zip(rows, shares, strict=True):
                 if share <= few:
                     row["stock"] = True
@@ -47,19 +47,19 @@ class Table:
             "family": study.templates[0].family,
             "variant": self.variant,
             "main_metric": study.kind.metric,
-            "records": len(study.cases),
+            "records": len(study.records),
             "records_before_sampling": study.population,
-            "candidates": int(study.cases.candidates.lengths.max()) or None,
+            "candidates": int(study.records.candidates.lengths.max()) or None,
             "rows": rows,
         }
 
     def breakdowns(self, data: Dataset) -> list[Json]:
         """The main metric by history length, and by how often the target occurs in training."""
-        cases, metric = self.study.cases, self.study.kind.metric
-        popularity = data.popularity[cases.item]
+        records, metric = self.study.records, self.study.kind.metric
+        popularity = data.popularity[records.item]
         found = []
         for title, sizes in (
-            ("history length", cases.history.lengths),
+            ("history length", records.history.lengths),
             ("target's training count", popularity),
         ):
             bins = np.digitize(sizes, _BIN_EDGES)
@@ -77,7 +77,7 @@ class Table:
 
 
 def tables_of(
-    study: Study, model: Mapping[str, list[Outcomes]], baselines: Mapping[str, list[Outcomes]]
+    study: EvalSet, model: Mapping[str, list[Outcomes]], baselines: Mapping[str, list[Outcomes]]
 ) -> list[Table]:
     return [
         Table(

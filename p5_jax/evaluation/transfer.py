@@ -7,20 +7,20 @@ import numpy as np
 from p5_jax.data.dataset import Dataset
 from p5_jax.data.matching import matches
 from p5_jax.errors import P5Error
-from p5_jax.prompts.fill import Prompter
+from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.templates import Answer, Template
 
 FAMILY = "zeroshot"
 
 
 class Transfer:
-    def __init__(self, source: Prompter, target: Dataset, templates: list[Template]) -> None:
+    def __init__(self, source: ExampleBuilder, target: Dataset, templates: list[Template]) -> None:
         for template in templates:
             if template.answer is Answer.ITEM or template.fields & {"history", "candidates", "is_item"}:
                 raise P5Error(
                     f"Prompt {template.id} needs item IDs, which a new domain lacks. Use Z-1 to Z-7."
                 )
-        data, lexicon = source.data, source.lexicon
+        data, vocabulary = source.data, source.vocabulary
         self.own_user, known_item = matches(target, data, "user"), matches(target, data, "item") >= 0
         # The run has learnt from no row of this domain, so every split counts.
         self.rows = np.flatnonzero((self.own_user[target.user] >= 0) & ~known_item[target.item])
@@ -28,7 +28,7 @@ class Transfer:
             raise P5Error(
                 f"{target.path} has no record of one of this run's users with an item that is new to it."
             )
-        ratings, levels = target.rating[self.rows], lexicon.scale.levels
+        ratings, levels = target.rating[self.rows], vocabulary.scale.levels
         if not levels or np.isnan(ratings).all():
             raise P5Error("Transfer needs ratings in both data sets.")
         if np.nanmin(ratings) < levels[0] or np.nanmax(ratings) > levels[-1]:
@@ -38,15 +38,17 @@ class Transfer:
         shared = np.maximum(self.own_user, 0)  # the others are never asked about
         target.users = data.users.take(shared)
         unused_numbers = (
-            lexicon.item_numbers.max() + 1 + np.arange(target.num_items)
+            vocabulary.item_numbers.max() + 1 + np.arange(target.num_items)
         )  # for items with no title
-        lexicon = dataclasses.replace(
-            lexicon,
+        vocabulary = dataclasses.replace(
+            vocabulary,
             scheme="digits",
             item_clusters=None,
             item_numbers=unused_numbers,
-            user_numbers=lexicon.user_numbers[shared],
+            user_numbers=vocabulary.user_numbers[shared],
         )
         config = dataclasses.replace(source.config, families=None, prompts=None, weights={}, rates={})
-        self.prompter = Prompter(target, lexicon, {template.id: template for template in templates}, config)
-        self.prompter.fields.rating_prior = source.fields.rating_prior.for_domain(target, shared)
+        self.builder = ExampleBuilder(
+            target, vocabulary, {template.id: template for template in templates}, config
+        )
+        self.builder.fields.rating_prior = source.fields.rating_prior.for_domain(target, shared)

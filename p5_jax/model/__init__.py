@@ -1,1 +1,1 @@
-"""T5 with word and item embeddings."""
+"""A plain T5, and the P5 model around it."""

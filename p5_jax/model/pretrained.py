@@ -10,9 +10,9 @@ from p5_jax.errors import P5Error
 from p5_jax.model.config import T5Config
 from p5_jax.model.formats import renaming, t5x, torch_file
 from p5_jax.model.formats.renaming import Tensors
-from p5_jax.model.weights import Skeleton
-from p5_jax.prompts.lexicon import TOKENIZER_FILE
+from p5_jax.model.weights import AbstractModel
 from p5_jax.prompts.tokenizer import Tokenizer
+from p5_jax.prompts.vocabulary import TOKENIZER_FILE
 
 T5_SMALL = "google-t5/t5-small"
 _T5_VOCABULARY = 32100
@@ -65,7 +65,7 @@ class Pretrained:
 
     def weights(self, config: T5Config) -> Tensors:
         """Those of our weights that it has, with the vocabulary cut to the config's size."""
-        found, shapes = dict(self._weights), Skeleton(config).shapes
+        found, shapes = dict(self._weights), AbstractModel(config).shapes
         if not _fits(rows := len(found["embedding"]), config.vocab_size):
             raise P5Error(
                 f"{self.source} has {rows:,} tokens, but its {TOKENIZER_FILE} gives {config.vocab_size:,} "

@@ -8,7 +8,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from p5_jax.errors import P5Error
 from p5_jax.model.kernels import ROWS
-from p5_jax.model.weights import Skeleton
+from p5_jax.model.weights import AbstractModel
 
 MESH_AXES = ("data", "fsdp", "tensor")
 RULES = {"embed": "fsdp", "heads": "tensor", "mlp": "tensor", "vocab": "tensor"}
@@ -30,11 +30,13 @@ def row_shards(mesh: Mesh) -> int:
     return math.prod(mesh.shape[axis] for axis in ROWS)
 
 
-def weight_shardings(skeleton: Skeleton, mesh: Mesh) -> dict[str, NamedSharding]:
+def weight_shardings(abstract_model: AbstractModel, mesh: Mesh) -> dict[str, NamedSharding]:
     """An axis whose size the devices do not divide is replicated."""
     shardings = {}
-    for name, logical in skeleton.axes.items():
-        axes = zip((RULES.get(axis or "") for axis in logical), skeleton.shapes[name].shape, strict=True)
+    for name, logical in abstract_model.axes.items():
+        axes = zip(
+            (RULES.get(axis or "") for axis in logical), abstract_model.shapes[name].shape, strict=True
+        )
         spec = [axis if axis and size % mesh.shape[axis] == 0 else None for axis, size in axes]
         shardings[name] = NamedSharding(mesh, PartitionSpec(*spec))
     return shardings

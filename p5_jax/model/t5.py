@@ -12,10 +12,11 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from p5_jax.counts.ratings import LEVELS
 from p5_jax.model.config import T5Config
 from p5_jax.model.dropout import Dropout
-from p5_jax.model.item_vectors import Table
-from p5_jax.model.items import Items
+from p5_jax.model.heads.head import Items
+from p5_jax.model.heads.vectors import Table
 from p5_jax.model.kernels import logits
 from p5_jax.model.layers import (
     DecoderLayer,
@@ -29,7 +30,6 @@ from p5_jax.model.layers import (
     embed_feature,
     normal,
 )
-from p5_jax.priors.ratings import LEVELS
 from p5_jax.prompts.tokenizer import EOS
 
 WORD_POSITIONS = 512

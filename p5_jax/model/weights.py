@@ -11,7 +11,7 @@ from p5_jax.model.t5 import T5
 Weights = dict[str, jax.Array]  # by dotted name, such as "encoder_layers.0.mlp.up"
 
 
-class Skeleton:
+class AbstractModel:
     """A model without its numbers."""
 
     def __init__(self, config: T5Config) -> None:
@@ -44,7 +44,7 @@ def rounded(weights: Weights, config: T5Config) -> Weights:
 def rounded_model(model: T5) -> T5:
     if not _rounds(model.config):
         return model
-    return Skeleton(model.config).model(rounded(_weights_of(model), model.config))
+    return AbstractModel(model.config).model(rounded(_weights_of(model), model.config))
 
 
 def _rounds(config: T5Config) -> bool:

@@ -1,1 +1,1 @@
-"""Templates, item IDs, sampling, tokens and packing."""
+"""Records to token arrays: templates, sampling, item IDs and the vocabulary."""

@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
+from p5_jax.counts.neighbours import heaviest, heaviest_product
 from p5_jax.data.dataset import TRAIN, Dataset
 from p5_jax.data.explanations import stands_alone, words_of
 from p5_jax.data.sentiment import NEGATIVE, NEUTRAL, POSITIVE, sentiment_in_review
-from p5_jax.priors.neighbours import heaviest, heaviest_product
-from p5_jax.prompts.ragged import Ragged
 from p5_jax.prompts.scale import Scale
+from p5_jax.ragged import Ragged
 
 MOST_SENTENCES = 3  # in a prompt, and likewise of a user's interests
 ANY_FEATURE, UNKNOWN_FEATURE = -1, -2
@@ -84,7 +84,7 @@ class Sentences:
     def paraphrases(self, rows: np.ndarray) -> Evidence:
         """For training rows: others' sentences that say nearly the same as their own, the nearest first.
 
-        Trained on sentences that bore little on its target, a model would learn to ignore them.
+        LoadedRun on sentences that bore little on its target, a model would learn to ignore them.
         """
         own = np.searchsorted(self.row, rows)
         return Evidence(self.feature[own], self.sentiment[own], self._paraphrases.take(own))

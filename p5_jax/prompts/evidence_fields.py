@@ -6,20 +6,20 @@ from functools import cached_property
 
 import numpy as np
 
+from p5_jax import keyed_random
 from p5_jax.data.sentiment import NEUTRAL
 from p5_jax.errors import P5Error
-from p5_jax.prompts import draws
 from p5_jax.prompts.evidence import ANY_FEATURE, MOST_SENTENCES, Evidence, Sentences
 from p5_jax.prompts.fields import Fields
-from p5_jax.prompts.ragged import Ragged
-from p5_jax.prompts.sampling import Cases
+from p5_jax.prompts.sampling import RecordBatch
+from p5_jax.ragged import Ragged
 
 _STANCES = ("Criticize", "Describe", "Praise")  # by sentiment
 
 
 class EvidenceFields:
     def __init__(self, fields: Fields) -> None:
-        self._fields, self._scale = fields, fields.lexicon.scale
+        self._fields, self._scale = fields, fields.vocabulary.scale
 
     @cached_property
     def exists(self) -> bool:
@@ -34,32 +34,34 @@ class EvidenceFields:
             )
         return Sentences(self._fields.data, self._scale)
 
-    def retrieve(self, shown: Set[str], cases: Cases) -> Evidence:
-        """By the cases' user and item, and by their feature and rating only if those fields are `shown`."""
-        features = np.full(len(cases), ANY_FEATURE)
+    def retrieve(self, shown: Set[str], records: RecordBatch) -> Evidence:
+        """By the records' user and item, and by their feature and rating only if those fields are `shown`."""
+        features = np.full(len(records), ANY_FEATURE)
         if "feature" in shown:
-            features = self.sentences.feature_numbers(self._fields.texts("feature", cases))
+            features = self.sentences.feature_numbers(self._fields.texts("feature", records))
         if "rating" in shown:
-            sentiments = self._scale.sentiments(cases.rating)
+            sentiments = self._scale.sentiments(records.rating)
         elif self._scale.levels:
-            sentiments = self._scale.sentiments(self._fields.rating_prior.expected(cases.user, cases.item))
+            sentiments = self._scale.sentiments(
+                self._fields.rating_prior.expected(records.user, records.item)
+            )
         else:
-            sentiments = np.full(len(cases), NEUTRAL)
-        return self.sentences.retrieve(cases.user, cases.item, features, sentiments)
+            sentiments = np.full(len(records), NEUTRAL)
+        return self.sentences.retrieve(records.user, records.item, features, sentiments)
 
-    def tokens(self, shown: Set[str], cases: Cases, training: bool) -> dict[str, Ragged]:
+    def tokens(self, shown: Set[str], records: RecordBatch, training: bool) -> dict[str, Ragged]:
         """All four fields. In training they follow the target, so that the model learns to follow them."""
         if training:
-            found = self.sentences.paraphrases(cases.row)
-            count = 1 + draws.below(MOST_SENTENCES, cases.key, "evidence")
+            found = self.sentences.paraphrases(records.row)
+            count = 1 + keyed_random.below(MOST_SENTENCES, records.key, "evidence")
             found = dataclasses.replace(found, sentences=found.sentences.head(count))
         else:
-            found = self.retrieve(shown, cases)
+            found = self.retrieve(shown, records)
         return {
             "evidence": found.sentences.expanded(self._sentence_tokens),
             "topic": self._feature_tokens.take(np.maximum(found.feature, -1)),
             "stance": self._stance_tokens.take(found.sentiment + 1),
-            "interests": self.sentences.interests(cases.user, cases.row).expanded(self._feature_tokens),
+            "interests": self.sentences.interests(records.user, records.row).expanded(self._feature_tokens),
         }
 
     def longest(self, name: str) -> int:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from p5_jax.prompts.lexicon import Lexicon
-from p5_jax.prompts.ragged import Ragged
 from p5_jax.prompts.tokenizer import EOS
+from p5_jax.prompts.vocabulary import Vocabulary
+from p5_jax.ragged import Ragged
 
 # "inputs" and "targets", and any features named inputs_* or targets_* that run beside them.
 Examples = dict[str, Ragged]
@@ -32,7 +32,7 @@ def with_end(parts: Sequence[Ragged]) -> Ragged:
 
 
 def encoder_features(
-    lexicon: Lexicon, inputs: Ragged, ages: np.ndarray | None = None, leanings: np.ndarray | None = None
+    vocabulary: Vocabulary, inputs: Ragged, ages: np.ndarray | None = None, leanings: np.ndarray | None = None
 ) -> Examples:
     """Adds word ids, recency and the rating prior to finished inputs.
 
@@ -44,7 +44,7 @@ def encoder_features(
     None is ever 0, because SeqIO's packer reads a 0 as padding.
     """
     tokens = inputs.flat()
-    words = inputs.running_sum(lexicon.starts_word(tokens) | (inputs.positions() == 0))
+    words = inputs.running_sum(vocabulary.starts_word(tokens) | (inputs.positions() == 0))
     recency = np.ones_like(tokens) if ages is None else ages + 1
     features = {"inputs": tokens, "inputs_word_ids": words, "inputs_recency": recency}
     features["inputs_leaning"] = np.ones_like(tokens) if leanings is None else inputs.spread(leanings + 2)

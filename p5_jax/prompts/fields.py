@@ -1,4 +1,4 @@
-"""Each field's tokens for a block of cases. A column is tokenised once, when first needed."""
+"""Each field's tokens for a block of records. A column is tokenised once, when first needed."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -7,31 +7,31 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from p5_jax import keyed_random
+from p5_jax.counts.item_text import TEXT_COLUMNS
+from p5_jax.counts.ratings import RatingBiases
 from p5_jax.data.dataset import TRAIN
 from p5_jax.errors import P5Error
-from p5_jax.priors.ratings import RatingPrior
-from p5_jax.priors.text import TEXT_COLUMNS
-from p5_jax.prompts import draws
 from p5_jax.prompts.config import PromptConfig
-from p5_jax.prompts.lexicon import CHOICES, Lexicon
-from p5_jax.prompts.ragged import Ragged
-from p5_jax.prompts.sampling import Cases, Sampler
+from p5_jax.prompts.sampling import RecordBatch, Sampler
 from p5_jax.prompts.templates import ITEM_FIELDS, REQUEST_FIELDS, TEXT_FIELDS, Template
 from p5_jax.prompts.tokenizer import UNK
+from p5_jax.prompts.vocabulary import CHOICES, Vocabulary
+from p5_jax.ragged import Ragged
 
 _CHARACTERS_PER_TOKEN = 16  # at most, so longer text cannot reach a prompt
 _REQUEST_SHARE = 10  # a request's words take at most one part in this many of a prompt
 
 
 class Fields:
-    def __init__(self, sampler: Sampler, lexicon: Lexicon, config: PromptConfig) -> None:
+    def __init__(self, sampler: Sampler, vocabulary: Vocabulary, config: PromptConfig) -> None:
         self.data, self._sampler = sampler.data, sampler
-        self.lexicon = lexicon
+        self.vocabulary = vocabulary
         self.config = config
         self._tables: dict[str, Ragged] = {}
         self._known: dict[str, np.ndarray] = {}
-        self._someone = lexicon.tokenizer.encode(["someone"]).tolist()[0]
-        self._separators = lexicon.tokenizer.encode(list(config.separators) or [""])
+        self._someone = vocabulary.tokenizer.encode(["someone"]).tolist()[0]
+        self._separators = vocabulary.tokenizer.encode(list(config.separators) or [""])
 
     def check(self, template: Template) -> None:
         """Refuses a template that names a column which the data lacks."""
@@ -49,7 +49,7 @@ class Fields:
         if name not in self._known:
             data = self.data
             if name == "rating":
-                known = ~np.isnan(data.rating) & bool(self.lexicon.scale.levels)
+                known = ~np.isnan(data.rating) & bool(self.vocabulary.scale.levels)
             elif name in REQUEST_FIELDS:
                 described = np.zeros(data.num_items, bool)
                 for column in TEXT_COLUMNS if name == "keywords" else ("categories",):
@@ -65,24 +65,24 @@ class Fields:
             self._known[name] = known
         return self._known[name]
 
-    def tokens(self, name: str, cases: Cases, training: bool) -> Ragged:
+    def tokens(self, name: str, records: RecordBatch, training: bool) -> Ragged:
         """Any field but the history and those of the evidence."""
-        scale = self.lexicon.scale
+        scale = self.vocabulary.scale
         if name == "candidates":
-            return self._entered(cases.candidates, np.zeros(len(cases), int))[0]
-        if name in cases.texts:
-            return self.encode(cases.texts[name].tolist())
+            return self._entered(records.candidates, np.zeros(len(records), int))[0]
+        if name in records.texts:
+            return self.encode(records.texts[name].tolist())
         if name in REQUEST_FIELDS:
-            return cases.keywords.expanded(self.table("keywords")).head(self.longest(name))
+            return records.keywords.expanded(self.table("keywords")).head(self.longest(name))
         if name in CHOICES:
-            index = (scale.liked(cases.rating) if name == "liked" else cases.truth).astype(int)
+            index = (scale.liked(records.rating) if name == "liked" else records.truth).astype(int)
         elif name in ("rating", "noisy_rating"):
             noisy = self.is_noisy(name)
             index = scale.nearest(
-                scale.with_noise(cases.rating, cases.key) if noisy and training else cases.rating, noisy
+                scale.with_noise(records.rating, records.key) if noisy and training else records.rating, noisy
             )
         else:
-            index = getattr(cases, _owner(name))
+            index = getattr(records, _owner(name))
         found = self.table(name).take(index)
         if _owner(name) == "user" and (index < 0).any():  # a stranger is "someone", and has no columns
             stranger = Ragged.repeat([] if "." in name else self._someone, len(index))
@@ -92,16 +92,16 @@ class Fields:
         return found
 
     @cached_property
-    def rating_prior(self) -> RatingPrior:
-        return RatingPrior.of(self.data)
+    def rating_prior(self) -> RatingBiases:
+        return RatingBiases.of(self.data)
 
     def is_noisy(self, name: str | None) -> bool:
         return name == "noisy_rating" and self.config.rating_noise
 
-    def history(self, cases: Cases, room: np.ndarray) -> tuple[Ragged, Ragged, np.ndarray]:
+    def history(self, records: RecordBatch, room: np.ndarray) -> tuple[Ragged, Ragged, np.ndarray]:
         """The newest whole items that fit in `room` tokens, each token's age, and which rows were cut."""
-        items = cases.history.tail(self.config.max_history)
-        style = draws.below(len(self._separators), cases.key, "separator")
+        items = records.history.tail(self.config.max_history)
+        style = keyed_random.below(len(self._separators), records.key, "separator")
         tokens, entries = self._entered(items, style)
         kept = items
         if (tokens.lengths > room).any():
@@ -128,7 +128,7 @@ class Fields:
     @cached_property
     def _entries(self) -> Ragged:
         """Every item alone, then every item before the first separator, before the second ..."""
-        items = self.lexicon.bare_items
+        items = self.vocabulary.bare_items
         gaps = self._separators.tolist() if self.config.separators else []
         return Ragged.stack([items, *(Ragged.join([items, Ragged.repeat(gap, len(items))]) for gap in gaps)])
 
@@ -141,7 +141,7 @@ class Fields:
         return int((lengths[self.data.split == TRAIN] if by_row else lengths).max())
 
     def longest_list(self, items: int) -> int:
-        return items * int(self.lexicon.bare_items.lengths.max() + self._separators.lengths.max())
+        return items * int(self.vocabulary.bare_items.lengths.max() + self._separators.lengths.max())
 
     def table(self, name: str) -> Ragged:
         """All that a field can say: a row for each user, item, interaction or possible answer."""
@@ -149,11 +149,11 @@ class Fields:
             self._tables[name] = self._build(name)
         return self._tables[name]
 
-    def texts(self, name: str, cases: Cases) -> list[str]:
+    def texts(self, name: str, records: RecordBatch) -> list[str]:
         """A text field as the data has it, whether or not the vocabulary can spell it."""
-        if name in cases.texts:
-            return cases.texts[name].tolist()
-        return [text or "" for text in self._column(name).take(getattr(cases, _owner(name))).to_pylist()]
+        if name in records.texts:
+            return records.texts[name].tolist()
+        return [text or "" for text in self._column(name).take(getattr(records, _owner(name))).to_pylist()]
 
     def unspellable(self) -> list[str]:
         """A line for each kind of text that the vocabulary often cannot spell, judged on a sample."""
@@ -164,7 +164,7 @@ class Fields:
         )
         for name in names:
             column = self._column(name).drop_null()
-            tokens = self.lexicon.tokenizer.encode(column[:: len(column) // 2000 + 1].to_pylist())
+            tokens = self.vocabulary.tokenizer.encode(column[:: len(column) // 2000 + 1].to_pylist())
             if len(tokens) and (share := (tokens.row_sums(tokens.flat() == UNK) > 0).mean()) >= 0.02:
                 lines.append(
                     f"The vocabulary cannot spell part of {share:.0%} of the {name.split('.')[-1]} texts. "
@@ -173,21 +173,21 @@ class Fields:
         return lines
 
     def _build(self, name: str) -> Ragged:
-        lexicon, encode = self.lexicon, self.lexicon.tokenizer.encode
+        vocabulary, encode = self.vocabulary, self.vocabulary.tokenizer.encode
         if name in CHOICES:
             return encode(CHOICES[name])
         if name in ("rating", "noisy_rating"):
-            return encode(lexicon.scale.answers(self.is_noisy(name))[1])
+            return encode(vocabulary.scale.answers(self.is_noisy(name))[1])
         if name in ("item", "item_number"):
-            return lexicon.items if name == "item" else lexicon.bare_items
+            return vocabulary.items if name == "item" else vocabulary.bare_items
         if name in ("user", "name") and not self.config.user_ids:
             return Ragged.repeat(self._someone, self.data.num_users)
         if name == "user":
-            return lexicon.users
+            return vocabulary.users
         if name == "name":
-            return self._or_else(self.data.users, "user.name", lexicon.users)
+            return self._or_else(self.data.users, "user.name", vocabulary.users)
         if name == "title":
-            return self._or_else(self.data.items, "item.title", lexicon.items)
+            return self._or_else(self.data.items, "item.title", vocabulary.items)
         if name == "keywords":
             return encode(self._sampler.keywords.words)
         if name == "details":
@@ -202,7 +202,7 @@ class Fields:
     def encode(self, texts: Sequence[str] | pa.ChunkedArray) -> Ragged:
         """As much of each text as could reach a prompt."""
         most = _CHARACTERS_PER_TOKEN * max(self.config.lengths.values())
-        return self.lexicon.tokenizer.encode(pc.utf8_slice_codeunits(texts, 0, most).to_pylist())
+        return self.vocabulary.tokenizer.encode(pc.utf8_slice_codeunits(texts, 0, most).to_pylist())
 
     def _or_else(self, table: pa.Table, name: str, fallback: Ragged) -> Ragged:
         if name.partition(".")[2] not in table.column_names:

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
+from p5_jax import keyed_random
+from p5_jax.counts.item_text import TEXT_COLUMNS
+from p5_jax.counts.neighbours import heaviest_product
 from p5_jax.data.dataset import Dataset
-from p5_jax.priors.neighbours import heaviest_product
-from p5_jax.priors.text import TEXT_COLUMNS
-from p5_jax.prompts import draws
 from p5_jax.prompts.english import FILLERS, FUNCTION_WORDS
-from p5_jax.prompts.ragged import Ragged
+from p5_jax.ragged import Ragged
 
 _CATEGORY_WEIGHT = 4  # lacking a category's word counts as lacking this many others
 _LONG_WORD = 7  # letters
@@ -63,10 +63,10 @@ class Keywords:
     def draw(self, field: str, items: np.ndarray, keys: np.ndarray) -> Ragged:
         """What someone who wants each item might ask for: a "category" of its, or one or two "keywords"."""
         own = (self._categories if field == "category" else self._shared_words).take(items)
-        shuffled = own.sorted_by(draws.uniform(own.spread(keys), field, own.positions()))
+        shuffled = own.sorted_by(keyed_random.uniform(own.spread(keys), field, own.positions()))
         if field == "category":
             return shuffled.head(1).expanded(self._category_words)
-        return shuffled.head(1 + draws.below(2, keys, "how many"))
+        return shuffled.head(1 + keyed_random.below(2, keys, "how many"))
 
     def holders(self, keywords: Sequence[int]) -> np.ndarray:
         """The items that have any of these."""

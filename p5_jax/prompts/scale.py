@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
+from p5_jax import keyed_random
 from p5_jax.errors import P5Error
-from p5_jax.prompts import draws
 
 _MOST_LEVELS = 21
 _NOISY_LEVELS = 41  # 1.0, 1.1 ... 5.0 on the paper's scale
@@ -54,4 +54,4 @@ class Scale:
         low, high = self.levels[0], self.levels[-1]
         ends = [ratings <= low, ratings >= high]
         shift, spread = np.select(ends, [0.2, -0.25], -0.05), np.select(ends, [0.1, 0.125], 0.225)
-        return ratings + (shift + spread * draws.normal(keys, "noise")) * (high - low) / 4
+        return ratings + (shift + spread * keyed_random.normal(keys, "noise")) * (high - low) / 4

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import sentencepiece as spm
 
-from p5_jax.prompts.ragged import Ragged
+from p5_jax.ragged import Ragged
 
 PAD, EOS, UNK = 0, 1, 2
 SENTINELS = 100  # T5 keeps this many ids after its pieces

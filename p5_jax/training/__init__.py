@@ -1,1 +1,1 @@
-"""The train step, the loop and checkpoints."""
+"""The train step, the loop and validation."""

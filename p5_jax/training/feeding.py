@@ -11,9 +11,9 @@ from typing import Protocol
 import numpy as np
 
 from p5_jax.errors import P5Error
-from p5_jax.prompts.feed import Share
-from p5_jax.prompts.packing import Batch, RowShape
-from p5_jax.training.config import TrainConfig
+from p5_jax.feeds.feed import Share
+from p5_jax.feeds.packing import Batch, RowShape
+from p5_jax.runs.config import TrainConfig
 
 _AIMED_STEPS = 2500  # an automatic batch grows with the data, to keep training about this long
 _AUTOMATIC_ROWS = (16, 64)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from p5_jax.errors import P5Error
-from p5_jax.folders import file_lock, in_bucket
+from p5_jax.paths import file_lock, in_bucket
 
 _log = logging.getLogger(__name__)
 RENEWAL_SECONDS = 10.0

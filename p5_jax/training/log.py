@@ -8,9 +8,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from p5_jax.decoding.writer import QUOTABLE
-from p5_jax.folders import in_bucket, replacing
-from p5_jax.training.checkpoints import Progress
+from p5_jax.answers.text import QUOTABLE
+from p5_jax.paths import in_bucket, replacing
+from p5_jax.runs.checkpoints import Progress
 
 LOG_FILE = "train.jsonl"
 _UPLOAD_SECONDS = _LINE_SECONDS = 60

@@ -12,13 +12,13 @@ from p5_jax import hosts
 from p5_jax.errors import Terminated
 from p5_jax.model.loss import example_count
 from p5_jax.model.t5 import T5
-from p5_jax.training import feeding, memory, stops
-from p5_jax.training.checkpoints import UNLOGGED, Checkpoints, Progress, merit
-from p5_jax.training.config import TrainConfig
+from p5_jax.runs.checkpoints import UNLOGGED, Checkpoints, Progress, merit
+from p5_jax.runs.config import TrainConfig
+from p5_jax.runs.run import Run
+from p5_jax.training import feeding, interrupts, memory
 from p5_jax.training.log import TrainingLog
 from p5_jax.training.meter import Meter
 from p5_jax.training.profile import Profile
-from p5_jax.training.run import Run
 from p5_jax.training.step import State, Trainer
 from p5_jax.training.validation import Validation
 
@@ -44,7 +44,7 @@ def run_training(
     with contextlib.ExitStack() as signals, contextlib.ExitStack() as stack:
         enter = stack.enter_context
         enter(memory.explained(trainer))
-        enter(stops.full_disk_explained(run.path))
+        enter(interrupts.full_disk_explained(run.path))
         checkpoints = enter(Checkpoints(run.checkpoint_folder, writing=True))
         saved = checkpoints.saved()
         start: Progress = (saved or [{"step": 0, "examples": 0, "seconds": 0.0}])[-1]
@@ -63,7 +63,7 @@ def run_training(
             state = trainer.initial_state(given_weights())
         log = enter(contextlib.closing(TrainingLog(run.path, start, steps))) if hosts.is_lead() else None
         tracer = enter(Profile(run.path / "profile" if profile and log else None, start["step"] + 1, steps))
-        terminated = signals.enter_context(stops.noting_sigterm())
+        terminated = signals.enter_context(interrupts.noting_sigterm())
         hosts.meet()
         meter = Meter(start, jax.process_count() // share.count)
 
@@ -75,7 +75,7 @@ def run_training(
                 log.tick()
             if validated is None and meter.step % config.log_period:
                 return None
-            model = validated and trainer.skeleton.model(hosts.local_copy(validated["weights"]))
+            model = validated and trainer.abstract_model.model(hosts.local_copy(validated["weights"]))
             line = meter.line(figures(model) if model else {})
             if log:
                 log.write(line)
@@ -84,7 +84,7 @@ def run_training(
         def save(state: State, progress: Progress) -> None:
             # A step's loss is that of the weights before it, and saving deletes an older checkpoint.
             if not trainer.is_finite(state):
-                raise stops.not_finite("The weights are", progress["step"])
+                raise interrupts.not_finite("The weights are", progress["step"])
             hosts.on_lead(check_lock)
             if log:
                 log.flush()  # a checkpoint is never ahead of the log

@@ -38,7 +38,9 @@ def fit(trainer: Trainer, rows: int, widths: Mapping[str, int]) -> None:
     limit, most = min(hosts.gather(device_bytes())), math.ceil(rows / trainer.row_shards)
     count, room = 1, _USABLE * limit
     if jax.default_backend() == "cpu":
-        count = _at_least(most * widths["inputs"] * trainer.skeleton.config.width / _CPU_ACTIVATIONS, most)
+        count = _at_least(
+            most * widths["inputs"] * trainer.abstract_model.config.width / _CPU_ACTIVATIONS, most
+        )
     start = count
     while True:
         kept, working = _needs(trainer, rows, widths, count)

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from p5_jax import hosts
-from p5_jax.training.checkpoints import UNLOGGED, Progress
-from p5_jax.training.stops import not_finite
+from p5_jax.runs.checkpoints import UNLOGGED, Progress
+from p5_jax.training.interrupts import not_finite
 
 
 class Meter:

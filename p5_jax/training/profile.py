@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jax
 
-from p5_jax.folders import new_folder
+from p5_jax.paths import new_folder
 
 _log = logging.getLogger(__name__)
 _WARM_UP, _STEPS = 3, 5

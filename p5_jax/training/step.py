@@ -10,16 +10,16 @@ import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from p5_jax import keyed_random
 from p5_jax.errors import P5Error
+from p5_jax.feeds.feed import Share
+from p5_jax.feeds.packing import Batch
 from p5_jax.model.kernels import ROWS
 from p5_jax.model.layers import Features
 from p5_jax.model.loss import example_count, summed_loss
 from p5_jax.model.sharding import row_shards, weight_shardings
-from p5_jax.model.weights import Skeleton, Weights, rounded
-from p5_jax.prompts import draws
-from p5_jax.prompts.feed import Share
-from p5_jax.prompts.packing import Batch
-from p5_jax.training.config import TrainConfig
+from p5_jax.model.weights import AbstractModel, Weights, rounded
+from p5_jax.runs.config import TrainConfig
 
 State = dict[str, Any]  # "weights" and "optimizer"
 Gradients = tuple[jax.Array, Weights]  # after their loss
@@ -63,12 +63,12 @@ def _accumulated(
 
 class Trainer:
     def __init__(
-        self, skeleton: Skeleton, config: TrainConfig, mesh: Mesh, steps: int, item_slots: int
+        self, abstract_model: AbstractModel, config: TrainConfig, mesh: Mesh, steps: int, item_slots: int
     ) -> None:
-        self.skeleton, self.config, self.item_slots = skeleton, config, item_slots
+        self.abstract_model, self.config, self.item_slots = abstract_model, config, item_slots
         self.steps, self.microbatches, self.row_shards = steps, config.microbatches or 1, row_shards(mesh)
         frozen = ("embedding", "head") if config.frozen_vocabulary and config.starts_pretrained else ()
-        self.trainable = [name for name in skeleton.trainable if name not in frozen]
+        self.trainable = [name for name in abstract_model.trainable if name not in frozen]
         decayed = {name: not name.endswith("bias.table") for name in self.trainable}
         self._optimizer = optax.chain(
             optax.clip_by_global_norm(config.clip_norm),
@@ -79,8 +79,8 @@ class Trainer:
                 mask=decayed,
             ),
         )
-        shapes = jax.eval_shape(self._fresh, skeleton.shapes)
-        by_name, everywhere = weight_shardings(skeleton, mesh), NamedSharding(mesh, PartitionSpec())
+        shapes = jax.eval_shape(self._fresh, abstract_model.shapes)
+        by_name, everywhere = weight_shardings(abstract_model, mesh), NamedSharding(mesh, PartitionSpec())
         # Adam's moments are dicts with the weights' own names, so they are sharded alike.
         self._shardings = jax.tree.map_with_path(
             lambda path, _: by_name.get(getattr(path[-1], "key", ""), everywhere), shapes
@@ -127,14 +127,16 @@ class Trainer:
             for name, x in given.items()
         }
         return jax.jit(
-            lambda given: self._fresh(self.skeleton.initial(self.config.seed) | given),
+            lambda given: self._fresh(self.abstract_model.initial(self.config.seed) | given),
             out_shardings=self._shardings,
         )(placed)
 
     def step(self, state: State, batch: Batch, step: int) -> tuple[State, jax.Array]:
         """The next state and the batch's mean loss, from this host's share. The old state is used up."""
         split = {name: x.reshape(self.microbatches, -1, x.shape[1]) for name, x in batch.items()}
-        seeds = draws.fold(self.config.seed, "dropout", step, np.arange(self.microbatches)).astype(np.uint32)
+        seeds = keyed_random.fold(self.config.seed, "dropout", step, np.arange(self.microbatches)).astype(
+            np.uint32
+        )
         return self._compiled(
             state, jax.make_array_from_process_local_data(self._batch_sharding, split), seeds
         )
@@ -155,11 +157,11 @@ class Trainer:
     def _updated(self, state: State, batches: Features, seeds: jax.Array) -> tuple[State, jax.Array]:
         weights = state["weights"]
         parameters, count = self._trainable(weights), jnp.maximum(example_count(batches), 1)
-        factors = rounded(weights, self.skeleton.config)  # once, for all microbatches
+        factors = rounded(weights, self.abstract_model.config)  # once, for all microbatches
 
         @jax.value_and_grad
         def share(parameters: Weights, batch: Features, seed: jax.Array) -> jax.Array:
-            model = self.skeleton.model(factors | parameters)
+            model = self.abstract_model.model(factors | parameters)
             with jax.sharding.use_abstract_mesh(self._batch_sharding.mesh.abstract_mesh):
                 return summed_loss(model, batch, self.item_slots, seed) / count
 

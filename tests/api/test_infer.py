@@ -8,14 +8,14 @@ import pytest
 
 from p5_jax.api.infer import infer
 from p5_jax.api.score import score
-from p5_jax.api.trained import Trained
 from p5_jax.decoding.job import Job
 from p5_jax.errors import P5Error
+from p5_jax.runs.loaded import LoadedRun
 
 
 @pytest.fixture(scope="module")
 def trained(trained_run):
-    return Trained(trained_run)
+    return LoadedRun(trained_run)
 
 
 def read(paths):
@@ -51,10 +51,10 @@ def test_a_finished_shard_is_skipped_only_for_the_same_job(trained, trained_run,
     assert runs(count=3) and runs()
     assert runs(excluded_file=write(tmp_path / "no.txt", [item])) and runs()
     write(file, [{"user_id": user, "exclude": [item]}])
-    assert runs() and not runs(Trained(shutil.copytree(trained_run, tmp_path / "copy")))
+    assert runs() and not runs(LoadedRun(shutil.copytree(trained_run, tmp_path / "copy")))
     next(out.glob("*.COMPLETED")).unlink()
     assert runs()
-    other = Trained(trained_run)
+    other = LoadedRun(trained_run)
     other.progress = other.progress | {"seconds": 0}
     assert runs(other)
 

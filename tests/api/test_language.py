@@ -8,11 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import p5_jax
+from p5_jax.answers.calibration import Serving
+from p5_jax.answers.text import Writer
 from p5_jax.decoding.predictor import Predictor
-from p5_jax.decoding.writer import Writer
 from p5_jax.errors import P5Error
 from p5_jax.evaluation.tables import summary
-from p5_jax.training.serving import Serving
 
 PRAISE, COMPLAINTS = (
     {"good", "nice", "excellent", "wonderful"},
@@ -33,7 +33,7 @@ def records(shop):
 
 @pytest.fixture(scope="module")
 def writing_run(shop, make_recipe, tmp_path_factory):
-    """Trained on text alone, so that even a tiny model learns to read."""
+    """LoadedRun on text alone, so that even a tiny model learns to read."""
     recipe = make_recipe(
         prompts=["3-13", "4-1"], steps=500, eval_period=500, log_period=100, learning_rate=5e-3
     )
@@ -71,15 +71,15 @@ def test_a_summary_is_no_kinder_than_the_models_rating_of_the_review(recommender
     trained = recommender.trained
 
     def ratings(_, prompts, field):
-        texts = map(trained.prompter.lexicon.decode, prompts["inputs"].tolist())
+        texts = map(trained.builder.vocabulary.decode, prompts["inputs"].tolist())
         return np.array([1.4 if "fell off" in text else 4.2 for text in texts])
 
     monkeypatch.setattr(Predictor, "ratings", ratings)
     reviews = ["It came today. The lid fell off. I sent it back.", "The lid is good.", "The lid fell off."]
-    cases = trained.prompter.sampler.plain(shop.rows("test")[:3])
-    cases = dataclasses.replace(cases, texts={"review": np.array(reviews, object)})
+    records = trained.builder.sampler.plain(shop.rows("test")[:3])
+    records = dataclasses.replace(records, texts={"review": np.array(reviews, object)})
     own = ["Great", "Great", "Awful lid"]
-    written = Writer(trained.predictor, {"summary"}).write(trained.template("4-1"), {}, cases, own)
+    written = Writer(trained.predictor, {"summary"}).write(trained.template("4-1"), {}, records, own)
     assert (written.texts, written.quoted.tolist()) == (["The lid fell off", *own[1:]], [True, False, False])
 
 
@@ -120,8 +120,8 @@ def test_the_batch_job_marks_quotes_and_can_leave_them_out(trained_run, recommen
 
 def test_no_internal_token_is_written(recommender, shop):
     trained = recommender.trained
-    cases, template = trained.prompter.sampler.plain(shop.rows("test")[:4]), trained.template("2-3")
-    written = Writer(trained.predictor).write(template, trained.predictor.prompts(template, cases), cases)
+    records, template = trained.builder.sampler.plain(shop.rows("test")[:4]), trained.template("2-3")
+    written = Writer(trained.predictor).write(template, trained.predictor.prompts(template, records), records)
     assert {text.removeprefix("item_") for text in written.texts} <= set(shop.items["item_id"].to_pylist())
 
 

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pytest
 
 import p5_jax
-from p5_jax.api.trained import Trained
 from p5_jax.data.dataset import Dataset
 from p5_jax.decoding.search import search
 from p5_jax.errors import P5Error
+from p5_jax.runs.loaded import LoadedRun
 
 STORED = Path(__file__).parent.parent / "stored"
 
@@ -115,7 +115,7 @@ def test_adding_items_moves_no_other_and_needs_no_checkpoint(trained_run, shop, 
             for n in range(9)
         ]
     )
-    added = recommender.trained.prompter.data.items.to_pylist()[-1]
+    added = recommender.trained.builder.data.items.to_pylist()[-1]
     assert (added["item_id"], added["title"], added["categories"]) == (
         "8",
         f"{title} Novel",
@@ -156,7 +156,7 @@ def test_a_stored_run_still_gives_its_lists(archive, tmp_path):
     )
     item = expected[0]["items"][0]
     assert stored.explain(None, item, rating=5) != stored.explain(None, item, rating=1)
-    for name, opener, folder in (("run.json", Trained, "run"), ("manifest.json", Dataset, "run/data")):
+    for name, opener, folder in (("run.json", LoadedRun, "run"), ("manifest.json", Dataset, "run/data")):
         file = tmp_path / folder / name
         file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 99}))
         with pytest.raises(P5Error, match=r"format 99\. Upgrade"):

@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import p5_jax
-from p5_jax.api.trained import Trained
 from p5_jax.cli.main import main
 from p5_jax.data.dataset import Dataset
 from p5_jax.errors import P5Error
+from p5_jax.runs.loaded import LoadedRun
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,7 @@ def test_fresh_histories_need_no_training(trained_run, shop, week_2, tmp_path):
 
 
 def test_a_run_starts_from_another(trained_run, shop, week_2, tmp_path):
-    run, parent = tmp_path / "run", Trained(trained_run)
+    run, parent = tmp_path / "run", LoadedRun(trained_run)
     flags = {
         "DATA_DIR": week_2.path,
         "MODEL_DIR": run,
@@ -64,9 +64,9 @@ def test_a_run_starts_from_another(trained_run, shop, week_2, tmp_path):
     }
     flags |= {"TRAIN_STEPS": 1, "LEARNING_RATE": 1e-6}
     assert main(["train", *(f"--gin.{name}={value}" for name, value in flags.items())]) == 0
-    child = Trained(run)
+    child = LoadedRun(run)
     assert child.run.recipe.model == parent.run.recipe.model
-    assert child.run.recipe.training.epochs * sum(parent.prompter.plan.rates.values()) == pytest.approx(
+    assert child.run.recipe.training.epochs * sum(parent.builder.mixture.rates.values()) == pytest.approx(
         parent.progress["examples"], abs=1
     )
     for kind, name in (("item", "new item"), ("user", "newcomer")):
@@ -82,7 +82,7 @@ def test_a_run_starts_from_another(trained_run, shop, week_2, tmp_path):
     # It goes on without its parent, and remembers how far it is to go.
     shutil.rmtree(tmp_path / "parent")
     assert main(["train", f"--gin_file={run}/config.gin", "--gin.TRAIN_STEPS=2"]) == 0
-    child = Trained(run)
+    child = LoadedRun(run)
     assert child.step == child.run.recipe.training.steps == 2 and child.serving.gains == parent.serving.gains
     assert "TRAIN_STEPS = 2" in (run / "config.gin").read_text()
 

@@ -10,16 +10,16 @@ from pathlib import Path
 import jax
 import pytest
 
-from p5_jax.api.trained import Trained
 from p5_jax.cli import settings
 from p5_jax.cli.main import main
 from p5_jax.cli.train import read_recipe
 from p5_jax.data.dataset import Dataset
-from p5_jax.data.prepare import prepare
+from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.errors import P5Error
-from p5_jax.prompts.intent import nearest_template
-from p5_jax.prompts.question import Question
-from p5_jax.training.recipes import recipe
+from p5_jax.runs.loaded import LoadedRun
+from p5_jax.runs.recipes import recipe
+from p5_jax.serving.questions.intent import nearest_template
+from p5_jax.serving.questions.question import Question
 
 ROOT = Path(__file__).parents[2]
 COMPACT = "--gin_file=runs/compact.gin"
@@ -174,13 +174,13 @@ def test_a_question_about_nobody_known_says_so(p5, trained_run):
     assert status == 2 and "has no user '9999'" in output
 
 
-def test_a_question_of_a_family_that_the_data_lacks_is_refused(make_prompter, tmp_path):
+def test_a_question_of_a_family_that_the_data_lacks_is_refused(make_builder, tmp_path):
     rows = [f"u{user},i{(user + n) % 9},{1 + n}" for user in range(9) for n in range(5)]
     (tmp_path / "log.csv").write_text("\n".join(["user,item,rating", *rows]))
-    prompter = make_prompter(Dataset(prepare(tmp_path / "log.csv", tmp_path / "data").path))
+    builder = make_builder(Dataset(prepare(tmp_path / "log.csv", tmp_path / "data").path))
     with pytest.raises(P5Error, match="learnt no review prompts"):
-        nearest_template(prompter, Question(prompter, "Summarize this review: it broke"))
-    assert nearest_template(prompter, Question(prompter, "How will user_u1 rate item_i2?")).family == "rating"
+        nearest_template(builder, Question(builder, "Summarize this review: it broke"))
+    assert nearest_template(builder, Question(builder, "How will user_u1 rate item_i2?")).family == "rating"
 
 
 @pytest.mark.parametrize(("column", "recipe_file"), [("review", "small"), ("note", "compact")])
@@ -262,8 +262,8 @@ def test_infer_and_ask_answer_in_the_users_own_ids(p5, shop, trained_run):
 def test_a_question_is_decoded_as_its_nearest_prompt(trained_run, shop, question, target):
     items = [f"item_{item}" for item in shop.items["item_id"].to_pylist()]
     text = question.format(user=f"user_{shop.users['user_id'][0]}", item=items[0], other=items[1])
-    prompter = Trained(trained_run).prompter
-    assert nearest_template(prompter, Question(prompter, text)).answer_field == target
+    builder = LoadedRun(trained_run).builder
+    assert nearest_template(builder, Question(builder, text)).answer_field == target
 
 
 def test_inspect_shows_tasks_and_word_boundaries(p5, shop, trained_run):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from p5_jax.cli.main import main
-from p5_jax.training.recipes import RECIPES
+from p5_jax.runs.recipes import RECIPES
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]

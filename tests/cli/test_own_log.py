@@ -8,10 +8,10 @@ import pytest
 from p5_jax.api.evaluate import evaluate
 from p5_jax.api.infer import infer
 from p5_jax.api.train import train
-from p5_jax.api.trained import Trained
 from p5_jax.data.dataset import Dataset
-from p5_jax.data.prepare import prepare
+from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.errors import P5Error
+from p5_jax.runs.loaded import LoadedRun
 
 ITEMS = ["007", "7", "NA", *(f"sku {n}" for n in range(7))]
 
@@ -37,9 +37,9 @@ def test_no_line_of_an_order_is_predicted_from_its_siblings(log, tmp_path):
 
 def test_repeats_are_recommended_and_short_users_get_lists(log, tmp_path, make_recipe):
     recipe = make_recipe(steps=30, eval_period=30, learning_rate=1e-2)
-    trained = Trained(train(prepare(log, tmp_path / "data").path, tmp_path / "run", recipe).path)
+    trained = LoadedRun(train(prepare(log, tmp_path / "data").path, tmp_path / "run", recipe).path)
     assert not trained.hide_seen
-    assert trained.prompter.plan.left_out()[-1] == "With 10 items, lists have fewer than 100 candidates."
+    assert trained.builder.mixture.left_out()[-1] == "With 10 items, lists have fewer than 100 candidates."
     lines = map(json.loads, infer(trained, tmp_path / "out")[0].read_text().splitlines())
     lists = {line["user_id"]: line["items"] for line in lines}
     assert len(lists) == 31 and sorted(lists["short"]) == sorted(ITEMS)
@@ -53,7 +53,7 @@ def test_repeats_are_recommended_and_short_users_get_lists(log, tmp_path, make_r
 def test_other_splits_train_and_recommend(log, tmp_path, make_recipe, split):
     cuts = {"valid_from": "2024-03-14", "test_from": "2024-03-15"} if split == "time" else {}
     data = prepare(log, tmp_path / "data", split=split, **cuts).path
-    trained = Trained(train(data, tmp_path / "run", make_recipe(steps=1)).path)
+    trained = LoadedRun(train(data, tmp_path / "run", make_recipe(steps=1)).path)
     assert len(infer(trained, tmp_path / "out")[0].read_text().splitlines()) == 31
     if split == "time":  # the user who first appears after the cut is scored too
         (table, _) = evaluate(trained, prompts=["2-3"])["tables"]

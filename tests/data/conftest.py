@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from p5_jax.data.dataset import Dataset
-from p5_jax.data.prepare import prepare
+from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.errors import P5Error
 
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from p5_jax.cli.main import main
-from p5_jax.data import output
+from p5_jax.data.prepare import output
 
 LOG = "who,item,time\nu,a,1\nu,a,1\nu,b,2\nu,c,3\n,,\n"
 

@@ -1,8 +1,8 @@
 import pytest
 
 from p5_jax.data.dataset import Dataset
-from p5_jax.data.lists import read_items
-from p5_jax.data.prepare import prepare
+from p5_jax.data.prepare.lists import read_items
+from p5_jax.data.prepare.pipeline import prepare
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import threading
 import pytest
 
 from p5_jax import offline
-from p5_jax.data import download
-from p5_jax.data.options import Options
+from p5_jax.data.prepare import download
+from p5_jax.data.prepare.options import Options
 from p5_jax.errors import P5Error
 
 REVIEWS = "".join(
@@ -42,7 +42,7 @@ class Publisher(http.server.BaseHTTPRequestHandler):
 @pytest.fixture
 def server(bench, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("p5_jax.data.download._PAUSE", 0)
+    monkeypatch.setattr("p5_jax.data.prepare.download._PAUSE", 0)
     with http.server.HTTPServer(("127.0.0.1", 0), Publisher) as server:
         server.starts, server.cut_at, server.version = [], None, '"one"'
         server.settings = {

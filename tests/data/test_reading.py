@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from p5_jax.data.files import MAX_ROW
+from p5_jax.data.prepare.files import MAX_ROW
 from p5_jax.errors import P5Error
 
 HEADER = "userId,product,stars,date\n"

@@ -3,7 +3,7 @@
 import pytest
 
 from p5_jax.data.explanations import extract, learn_features
-from p5_jax.data.text import strip_markup
+from p5_jax.data.prepare.text import strip_markup
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from p5_jax.decoding.predictor import Predictor
 from p5_jax.decoding.trie import Trie
 from p5_jax.model.dropout import Dropout
 from p5_jax.prompts import examples
-from p5_jax.prompts.ragged import Ragged
 from p5_jax.prompts.tokenizer import EOS
+from p5_jax.ragged import Ragged
 
 USERS = 4
 
@@ -43,7 +43,7 @@ def top_of(predictor, prompts, count, hidden=None):
 
 
 def brute_force(predictor, prompts, field):
-    answers = [[*tokens, EOS] for tokens in predictor.prompter.fields.table(field).tolist()]
+    answers = [[*tokens, EOS] for tokens in predictor.builder.fields.table(field).tolist()]
     scores = np.zeros((USERS, len(answers)))
     for user in range(USERS):
         logits = full_pass(predictor.model, examples.take(prompts, np.full(len(answers), user)), answers)
@@ -55,15 +55,15 @@ def brute_force(predictor, prompts, field):
 
 
 @pytest.fixture(scope="module", params=["digits", "tokens"])
-def setting(request, make_prompter, make_model):
+def setting(request, make_builder, make_model):
     # So small a vocabulary spells numbers in several pieces, and some IDs begin others.
-    prompter = make_prompter(item_ids=request.param, rating_noise=True, vocabulary_size=520)
-    predictor = Predictor(make_model(prompter, decoder_layers=2), prompter)
-    cases = prompter.sampler.plain(prompter.data.rows("test")[:USERS])
-    prompts = predictor.prompts(prompter.templates["2-3"], cases)
+    builder = make_builder(item_ids=request.param, rating_noise=True, vocabulary_size=520)
+    predictor = Predictor(make_model(builder, decoder_layers=2), builder)
+    records = builder.sampler.plain(builder.data.rows("test")[:USERS])
+    prompts = predictor.prompts(builder.templates["2-3"], records)
     assert (len(predictor.trie("item_number").levels) > 1) == (request.param == "digits")
     exact = brute_force(predictor, prompts, "item_number")
-    return types.SimpleNamespace(predictor=predictor, cases=cases, prompts=prompts, exact=exact)
+    return types.SimpleNamespace(predictor=predictor, records=records, prompts=prompts, exact=exact)
 
 
 def test_a_wide_beam_equals_brute_force(setting):
@@ -74,9 +74,9 @@ def test_a_wide_beam_equals_brute_force(setting):
 
 
 def test_hiding_items_changes_no_other_score(setting):
-    top = top_of(setting.predictor, setting.prompts, 100, setting.cases.history)
+    top = top_of(setting.predictor, setting.prompts, 100, setting.records.history)
     for items, scores, exact, seen in zip(
-        top.items, top.scores, setting.exact, setting.cases.history.tolist(), strict=True
+        top.items, top.scores, setting.exact, setting.records.history.tolist(), strict=True
     ):
         expected = [item for item in np.argsort(-exact) if item not in seen]
         assert items.tolist() == expected + [-1] * len(seen)
@@ -130,7 +130,7 @@ def test_word_ids_reach_every_decoder(setting):
     other = prompts | {"inputs_word_ids": Ragged(words.values + 100, words.starts, words.lengths)}
     loud = jax.tree.map(lambda x: x, predictor.model)  # so that a word id can change a greedy choice
     loud.words[...] *= 30
-    predictor = Predictor(loud, predictor.prompter)
+    predictor = Predictor(loud, predictor.builder)
     for decode in (
         lambda prompts: top_of(predictor, prompts, 10).scores.tolist(),
         lambda prompts: predictor.ratings(prompts, "noisy_rating").tolist(),
@@ -147,14 +147,14 @@ def test_the_worked_example_of_a_trie():
 
 
 def test_yes_no_ranking_asks_about_each_candidate_in_turn(setting):
-    predictor, template = setting.predictor, setting.predictor.prompter.templates["5-1"]
-    cases = dataclasses.replace(
-        setting.cases, candidates=Ragged.from_lists([[3, 1, 4], [1, 5], [9, 2, 6], [5]])
+    predictor, template = setting.predictor, setting.predictor.builder.templates["5-1"]
+    records = dataclasses.replace(
+        setting.records, candidates=Ragged.from_lists([[3, 1, 4], [1, 5], [9, 2, 6], [5]])
     )
-    ranking = predictor.rank_by_yes_no(template, cases)
-    assert [set(row) - {-1} for row in ranking.items.tolist()] == list(map(set, cases.candidates.tolist()))
+    ranking = predictor.rank_by_yes_no(template, records)
+    assert [set(row) - {-1} for row in ranking.items.tolist()] == list(map(set, records.candidates.tolist()))
     for place, scores in ((0, ranking.scores[:, 0]), (1, ranking.scores[:3, 1])):
-        asked = dataclasses.replace(cases, item=np.maximum(ranking.items[:, place], 0))
+        asked = dataclasses.replace(records, item=np.maximum(ranking.items[:, place], 0))
         expected = predictor.log_odds(predictor.prompts(template, asked), "is_item")
         np.testing.assert_allclose(scores, expected[: len(scores)], atol=1e-4)
     assert (ranking.scores[:, 0] >= ranking.scores[:, 1]).all()

@@ -1,19 +1,19 @@
 import jax
 import numpy as np
 
-from p5_jax.api.trained import Trained
 from p5_jax.decoding.greedy import _argmax, greedy
+from p5_jax.feeds.packing import take_rows
 from p5_jax.prompts import examples
-from p5_jax.prompts.packing import take_rows
+from p5_jax.runs.loaded import LoadedRun
 
 
 def test_a_batch_that_shrinks_as_rows_end_writes_what_small_batches_write(trained_run):
-    trained = Trained(trained_run)
-    prompter, predictor = trained.prompter, trained.predictor
-    cases = prompter.sampler.plain(prompter.data.rows("test")[:24])
+    trained = LoadedRun(trained_run)
+    builder, predictor = trained.builder, trained.predictor
+    records = builder.sampler.plain(builder.data.rows("test")[:24])
     prompts = examples.stack(
         [
-            predictor.prompts(prompter.templates[p], cases.take(slice(n)))
+            predictor.prompts(builder.templates[p], records.take(slice(n)))
             for p, n in (("2-14", 20), ("3-9", 12))
         ]
     )
@@ -22,10 +22,10 @@ def test_a_batch_that_shrinks_as_rows_end_writes_what_small_batches_write(traine
     assert together == apart[0] + apart[1] and len(set(map(len, together))) > 1
 
 
-def test_a_growing_cache_and_an_encoder_in_parts_change_nothing(make_prompter, make_model):
-    prompter = make_prompter(item_ids="digits")
-    model, cases = make_model(prompter), prompter.sampler.plain(prompter.data.rows("test")[:32])
-    batch = {name: x.padded(64) for name, x in prompter.inputs(prompter.templates["2-3"], cases)[0].items()}
+def test_a_growing_cache_and_an_encoder_in_parts_change_nothing(make_builder, make_model):
+    builder = make_builder(item_ids="digits")
+    model, records = make_model(builder), builder.sampler.plain(builder.data.rows("test")[:32])
+    batch = {name: x.padded(64) for name, x in builder.inputs(builder.templates["2-3"], records)[0].items()}
     batch["inputs_segments"] = np.sign(batch["inputs"])
     together = greedy(model, None, batch, length=32, parts=4)
     assert (together[:, -1] > 0).any()

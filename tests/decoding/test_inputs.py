@@ -1,7 +1,7 @@
 import pytest
 
-from p5_jax.decoding.inputs import RequestFile
 from p5_jax.errors import P5Error
+from p5_jax.serving.request_file import RequestFile
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])

@@ -6,20 +6,20 @@ import types
 import numpy as np
 import pytest
 
+from p5_jax.answers.calibration import Serving, inherited, prior_figures
+from p5_jax.answers.prior import FEATURES, CandidatePool
+from p5_jax.counts import rules
+from p5_jax.counts.neighbours import Neighbours, heaviest, neighbours_of
 from p5_jax.decoding.predictor import Predictor
-from p5_jax.decoding.prior import FEATURES, Pool
 from p5_jax.decoding.ranker import HIDDEN, KEPT, Ranker
-from p5_jax.priors import rules
-from p5_jax.priors.neighbours import Neighbours, heaviest, neighbours_of
-from p5_jax.prompts.ragged import Ragged
-from p5_jax.training.serving import Serving, inherited, prior_figures
+from p5_jax.ragged import Ragged
 
 
 @pytest.fixture(scope="module", params=["tokens", "codes"])
-def setting(request, make_prompter, make_model, shop):
-    prompter = make_prompter(item_ids=request.param)
-    ranker = Ranker(Predictor(make_model(prompter), prompter), neighbours_of(shop))
-    asked = ranker.ask(prompter.templates["2-3"], prompter.sampler.plain(shop.rows("test")[:8]))
+def setting(request, make_builder, make_model, shop):
+    builder = make_builder(item_ids=request.param)
+    ranker = Ranker(Predictor(make_model(builder), builder), neighbours_of(shop))
+    asked = ranker.ask(builder.templates["2-3"], builder.sampler.plain(shop.rows("test")[:8]))
     exact = ranker.predictor.distribution(asked.prompts, asked.field)
     return types.SimpleNamespace(ranker=ranker, asked=asked, exact=exact)
 
@@ -77,7 +77,7 @@ def test_fitting_recovers_planted_weights():
     rng = np.random.default_rng(0)
     features, planted = rng.normal(size=(4000, 12, len(FEATURES))), rng.normal(0, 0.5, len(FEATURES))
     targets = (features @ planted + rng.gumbel(size=(4000, 12))).argmax(1)
-    pool = Pool(np.tile(np.arange(12), (4000, 1)), features.astype(np.float32))
+    pool = CandidatePool(np.tile(np.arange(12), (4000, 1)), features.astype(np.float32))
     np.testing.assert_allclose(pool.fit(targets), planted, atol=0.08)
 
 

@@ -10,14 +10,14 @@ from p5_jax.api.evaluate import evaluate
 from p5_jax.api.infer import infer
 from p5_jax.api.score import score
 from p5_jax.api.train import train
-from p5_jax.api.trained import Trained
 from p5_jax.data.dataset import Dataset
-from p5_jax.data.prepare import prepare
+from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.errors import P5Error
 from p5_jax.evaluation import compare, recbole
 from p5_jax.evaluation.audit import audit, describe
-from p5_jax.evaluation.studies import PAPER_PROMPTS, default_prompts
+from p5_jax.evaluation.eval_sets import PAPER_PROMPTS, default_prompts
 from p5_jax.evaluation.transfer import Transfer
+from p5_jax.runs.loaded import LoadedRun
 
 
 def value(results, table, system, metric):
@@ -28,7 +28,7 @@ def value(results, table, system, metric):
 
 @pytest.fixture(scope="module")
 def trained(trained_run):
-    return Trained(trained_run)
+    return LoadedRun(trained_run)
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ def test_the_default_covers_the_papers_tables_with_baselines(results, trained):
     )
     page = (trained.run.path / "eval" / "report.html").read_text()
     assert f"{value(results, 'seen hidden', '2-3', 'NDCG@10'):.4f}" in page and "http" not in page
-    assert not any(template.held_out for template in default_prompts(trained.prompter, "valid"))
+    assert not any(template.held_out for template in default_prompts(trained.builder, "valid"))
 
 
 def test_the_model_finds_the_planted_tastes(results):
@@ -116,7 +116,7 @@ def test_missing_unknown_and_tied_predictions_count_as_wrong(shop, tmp_path):
 def test_compare_pairs_records_and_averages_seeds(shop, make_recipe, trained, tmp_path):
     runs = [
         trained,
-        *(Trained(train(shop.path, tmp_path / f"=s_{n}", make_recipe(seed=n)).path) for n in (0, 1)),
+        *(LoadedRun(train(shop.path, tmp_path / f"=s_{n}", make_recipe(seed=n)).path) for n in (0, 1)),
     ]
     folders = [tmp_path / name for name in ("a", "b", "c")]
     rmse = [
@@ -166,7 +166,7 @@ def test_transfer_asks_about_shared_users_and_new_items_and_reads_none_of_their_
         "Will user_1 like or dislike this new item ? Kite n"
     )
     with pytest.raises(P5Error, match="no record of one of this run's users with an item that is new"):
-        Transfer(trained.prompter, shop, [])
+        Transfer(trained.builder, shop, [])
 
 
 def test_a_users_own_family_reaches_the_report(make_recipe, tmp_path):
@@ -182,19 +182,21 @@ def test_a_users_own_family_reaches_the_report(make_recipe, tmp_path):
     with pytest.raises(P5Error, match=r"mine\.tsv, line 3: the data has no user column 'height'"):
         train(data, tmp_path / "other", make_recipe(), [str(tmp_path / "mine.tsv")])
     shutil.rmtree(data)
-    results = evaluate(Trained(run))
+    results = evaluate(LoadedRun(run))
     assert list(results["headline"]) == ["age"] and "< {x} , rate" in results["samples"]["A-1"][0]["input"]
     page = (run / "eval" / "report.html").read_text()
     assert "&lt;script&gt; Aged" in page and "<script" not in page
 
 
-def test_the_random_split_is_labelled_and_has_no_histories(shop_files, make_prompter, tmp_path):
+def test_the_random_split_is_labelled_and_has_no_histories(shop_files, make_builder, tmp_path):
     data = Dataset(prepare(shop_files[0], tmp_path / "data", split="random").path)
     assert np.bincount(data.split) / len(data.split) == pytest.approx([0.8, 0.1, 0.1], abs=0.01)
     assert (np.diff(data.user * 3 + data.split) >= 0).all()
     assert [len(set(x[data.split == 0])) for x in (data.user, data.item)] == [data.num_users, data.num_items]
-    prompter = make_prompter(data)
-    assert "sequential" not in prompter.plan.rates and describe(audit(prompter))[0].startswith("RANDOM SPLIT")
+    builder = make_builder(data)
+    assert "sequential" not in builder.mixture.rates and describe(audit(builder))[0].startswith(
+        "RANDOM SPLIT"
+    )
 
 
 def test_the_recbole_export_holds_the_same_split(shop, tmp_path):

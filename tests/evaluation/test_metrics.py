@@ -4,7 +4,7 @@ import pytrec_eval
 import sacrebleu
 from rouge_score import rouge_scorer
 
-from p5_jax.evaluation.metrics import Outcomes, ranks, rating_errors, text_columns
+from p5_jax.answers.metrics import Outcomes, ranks, rating_errors, text_columns
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -17,9 +17,8 @@ from flax import serialization, traverse_util
 from orbax.checkpoint import v1 as ocp
 
 from p5_jax.api.train import train
-from p5_jax.api.trained import Trained
 from p5_jax.cli.main import main
-from p5_jax.data.prepare import prepare
+from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.errors import P5Error
 from p5_jax.model.config import T5Config
 from p5_jax.model.dropout import Dropout
@@ -27,8 +26,9 @@ from p5_jax.model.formats import torch_file
 from p5_jax.model.formats.names import WORD_TABLE, t5x_layer_names
 from p5_jax.model.pretrained import T5_SMALL, Pretrained
 from p5_jax.prompts.examples import encoder_features, with_end
+from p5_jax.runs.config import Recipe
+from p5_jax.runs.loaded import LoadedRun
 from p5_jax.training import setup
-from p5_jax.training.config import Recipe
 
 torch = pytest.importorskip("torch")
 import transformers  # noqa: E402
@@ -75,18 +75,18 @@ def test_a_released_file_becomes_a_run_with_p5s_logits(released, p5_data, tmp_pa
     run = tmp_path / "run"
     assert main(["convert", str(path), "--to=run", "--gin_file=runs/paper.gin", *flags, f"--out={run}"]) == 0
     assert "ITEM_IDS is given" in capsys.readouterr().err
-    trained = Trained(run)
-    lexicon = trained.prompter.lexicon
-    assert [f"B{n}" for n in lexicon.item_numbers] == trained.prompter.data.items["item_id"].to_pylist()
+    trained = LoadedRun(run)
+    vocabulary = trained.builder.vocabulary
+    assert [f"B{n}" for n in vocabulary.item_numbers] == trained.builder.data.items["item_id"].to_pylist()
 
-    features = encoder_features(lexicon, with_end([lexicon.tokenizer.encode(PROMPTS)]))
+    features = encoder_features(vocabulary, with_end([vocabulary.tokenizer.encode(PROMPTS)]))
     batch = {name: feature.padded() for name, feature in features.items()}
     inputs, targets = batch["inputs"], np.array([[220, 3076, 1], [114, 7, 1]])
     batch |= {"targets": targets, "inputs_segments": np.sign(inputs), "targets_segments": np.sign(targets)}
     logits = jax.jit(lambda model: model.text_logits(model(batch, None, Dropout())))(trained.model)
 
     # P5 counts the pieces that start a word, and gives the end mark and padding 0.
-    starts = np.char.startswith(np.array(lexicon.tokenizer.spellings)[inputs], "▁")
+    starts = np.char.startswith(np.array(vocabulary.tokenizer.spellings)[inputs], "▁")
     embedded = reference.shared(torch.tensor(inputs)) + words[starts.cumsum(1) * (inputs > 1)]
     expected = reference(
         inputs_embeds=embedded, attention_mask=torch.tensor(inputs > 0), labels=torch.tensor(targets)
@@ -104,7 +104,7 @@ def test_a_released_file_becomes_a_run_with_p5s_logits(released, p5_data, tmp_pa
 def test_training_starts_from_a_released_file(released, shop, make_recipe):
     path, reference, words = released
     recipe = make_recipe(pretrained=str(path))
-    config, weights = setup.starting_model(recipe, setup.new_prompter(shop, recipe))
+    config, weights = setup.starting_model(recipe, setup.new_builder(shop, recipe))
     assert (config.width, config.heads, config.head_size, config.encoder_layers) == (16, 3, 4, 2)
     assert (config.word_embeddings, config.num_items, config.tied_head) == ("normal", shop.num_items, True)
     np.testing.assert_array_equal(weights["words"], words)

@@ -11,10 +11,10 @@ import pytest
 from flax import nnx
 from markdown_it import MarkdownIt
 
+from p5_jax.answers.calibration import prior_figures
+from p5_jax.answers.prior import FEATURES
 from p5_jax.api.convert import to_run
-from p5_jax.api.trained import Trained
 from p5_jax.cli.main import main
-from p5_jax.decoding.prior import FEATURES
 from p5_jax.errors import P5Error
 from p5_jax.model.config import T5Config
 from p5_jax.model.dropout import Dropout
@@ -22,10 +22,10 @@ from p5_jax.model.formats import hf_folder, hf_tokenizer
 from p5_jax.model.loss import summed_loss
 from p5_jax.model.pretrained import T5_SMALL, Pretrained
 from p5_jax.prompts import examples
-from p5_jax.prompts.fill import Prompter
-from p5_jax.training.checkpoints import Checkpoints
-from p5_jax.training.run import Run
-from p5_jax.training.serving import prior_figures
+from p5_jax.prompts.builder import ExampleBuilder
+from p5_jax.runs.checkpoints import Checkpoints
+from p5_jax.runs.loaded import LoadedRun
+from p5_jax.runs.run import Run
 
 torch = pytest.importorskip("torch")
 import transformers  # noqa: E402
@@ -45,8 +45,8 @@ def copied_code_stays_here(tmp_path_factory, monkeypatch):
     monkeypatch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", cache)
 
 
-def batch_of(prompter):
-    block = examples.stack([prompter.fill(f, np.arange(6), 0, 0).examples for f in prompter.plan.rates])
+def batch_of(builder):
+    block = examples.stack([builder.fill(f, np.arange(6), 0, 0).examples for f in builder.mixture.rates])
     batch = {name: feature.padded() for name, feature in block.items()}
     return batch | {f"{side}_segments": np.sign(batch[side]) for side in ("inputs", "targets")}
 
@@ -58,14 +58,14 @@ def run_card(folder):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_logits_agree_and_the_card_generates(name, make_prompter, make_model, tmp_path):
-    prompter = make_prompter(**RUNS[name])
+def test_logits_agree_and_the_card_generates(name, make_builder, make_model, tmp_path):
+    builder = make_builder(**RUNS[name])
     if name == "codes":  # so few items would make one group
-        clusters = np.random.default_rng(0).choice([0, 3, 31, 64, 65, 100], prompter.data.num_items)
-        lexicon = dataclasses.replace(prompter.lexicon, item_clusters=clusters.astype(np.int32))
-        prompter = Prompter(prompter.data, lexicon, prompter.templates, prompter.config)
-    model, batch = make_model(prompter, **RUNS[name]), batch_of(prompter)
-    hf_folder.write(tmp_path, model, prompter, 0, [], False)
+        clusters = np.random.default_rng(0).choice([0, 3, 31, 64, 65, 100], builder.data.num_items)
+        vocabulary = dataclasses.replace(builder.vocabulary, item_clusters=clusters.astype(np.int32))
+        builder = ExampleBuilder(builder.data, vocabulary, builder.templates, builder.config)
+    model, batch = make_model(builder, **RUNS[name]), batch_of(builder)
+    hf_folder.write(tmp_path, model, builder, 0, [], False)
     card = run_card(tmp_path)
     theirs, real = card["model"], batch["targets"] > 0
     assert (type(theirs) is transformers.T5ForConditionalGeneration) == (name == "plain")
@@ -116,23 +116,23 @@ def test_logits_agree_and_the_card_generates(name, make_prompter, make_model, tm
 
 
 @pytest.mark.parametrize("name", ["digits", "tokens"])
-def test_prompts_are_encoded_as_in_training(name, make_prompter, make_model, shop, tmp_path):
-    prompter = make_prompter(**RUNS[name], max_history=3)
-    hf_folder.write(tmp_path, make_model(prompter, **RUNS[name]), prompter, 0, [], True)
+def test_prompts_are_encoded_as_in_training(name, make_builder, make_model, shop, tmp_path):
+    builder = make_builder(**RUNS[name], max_history=3)
+    hf_folder.write(tmp_path, make_model(builder, **RUNS[name]), builder, 0, [], True)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path, trust_remote_code=True)
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path, trust_remote_code=True)
     items, users = (pq.read_table(tmp_path / f"{table}.parquet").to_pydict() for table in ("items", "users"))
     assert items["item_id"] == shop.items["item_id"].to_pylist()
     texts = json.loads((tmp_path / "prompts.json").read_text())
-    cases = prompter.sampler.plain(shop.rows("test")[:20])
-    histories = [[items["item_number"][item] for item in history] for history in cases.history.tolist()]
-    pairs = list(zip(cases.user, cases.item, strict=True))
+    records = builder.sampler.plain(shop.rows("test")[:20])
+    histories = [[items["item_number"][item] for item in history] for history in records.history.tolist()]
+    pairs = list(zip(records.user, records.item, strict=True))
     leanings = [users["leaning"][user] + items["leaning"][item] for user, item in pairs]
     for prompt, given in (("2-3", {"histories": histories}), ("1-1", {"leanings": leanings})):
         fields = [{"user": users["user"][user], "item": items["item"][item]} for user, item in pairs]
         filled = [texts[prompt]["input"].format(**x, history="{history}") for x in fields]
         found = model.encode_prompts(tokenizer, filled, **given)
-        expected = prompter.inputs(prompter.template(prompt), cases)[0]
+        expected = builder.inputs(builder.template(prompt), records)[0]
         np.testing.assert_array_equal(found["input_ids"], expected["inputs"].padded())
         for feature in ("recency", "leaning"):
             np.testing.assert_array_equal(found[feature], expected[f"inputs_{feature}"].padded())
@@ -141,40 +141,40 @@ def test_prompts_are_encoded_as_in_training(name, make_prompter, make_model, sho
 @pytest.mark.parametrize("learnt", [True, False])
 def test_the_tokenizer_agrees(learnt, shop, make_recipe, tmp_path):
     given = None if learnt else Pretrained(T5_SMALL).tokenizer()
-    lexicon = Prompter.build(shop, make_recipe().prompts, given).lexicon
-    (tmp_path / "tokenizer.json").write_text(json.dumps(hf_tokenizer.description(lexicon)))
-    (tmp_path / "tokenizer_config.json").write_text(json.dumps(hf_tokenizer.settings(lexicon)))
+    vocabulary = ExampleBuilder.build(shop, make_recipe().prompts, given).vocabulary
+    (tmp_path / "tokenizer.json").write_text(json.dumps(hf_tokenizer.description(vocabulary)))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(hf_tokenizer.settings(vocabulary)))
     theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)
     texts = [
         *filter(None, shop.column("review").to_pylist()),
         " Crème  brûlée, 4.5\tstars ﬁ 很好 🙂 ",
         "user_1207",
     ]
-    assert theirs(texts)["input_ids"] == examples.with_end([lexicon.tokenizer.encode(texts)]).tolist()
+    assert theirs(texts)["input_ids"] == examples.with_end([vocabulary.tokenizer.encode(texts)]).tolist()
     assert theirs.decode(theirs.encode(texts[0]), skip_special_tokens=True) == texts[0]
-    item = lexicon.tokenizer.size + 3
-    assert theirs.encode(lexicon.decode([item])) == [item, 1] and len(theirs) == item - 3 + shop.num_items
+    item = vocabulary.tokenizer.size + 3
+    assert theirs.encode(vocabulary.decode([item])) == [item, 1] and len(theirs) == item - 3 + shop.num_items
 
 
-def save_run(folder, recipe, model, prompter, **progress):
-    run = Run.create(folder, recipe, model.config, prompter, "")
+def save_run(folder, recipe, model, builder, **progress):
+    run = Run.create(folder, recipe, model.config, builder, "")
     weights = {".".join(map(str, path)): x[...] for path, x in nnx.to_flat_state(nnx.state(model))}
     with Checkpoints(run.checkpoint_folder, writing=True) as checkpoints:
         checkpoints.save({"weights": weights}, {"step": 7, **progress})
 
 
 def test_whole_words_come_back_and_are_all_that_plain_t5_lacks(
-    make_recipe, make_prompter, make_model, shop, tmp_path
+    make_recipe, make_builder, make_model, shop, tmp_path
 ):
-    prompter = make_prompter(**NO_ADDITIONS)
-    model, batch = make_model(prompter, **NO_ADDITIONS), batch_of(prompter)
-    hf_folder.write(tmp_path, model, prompter, 0, [], False)
+    builder = make_builder(**NO_ADDITIONS)
+    model, batch = make_model(builder, **NO_ADDITIONS), batch_of(builder)
+    hf_folder.write(tmp_path, model, builder, 0, [], False)
     _, report = transformers.T5ForConditionalGeneration.from_pretrained(tmp_path, output_loading_info=True)
     assert not report["missing_keys"]
     assert set(report["unexpected_keys"]) == {"encoder.whole_word_embeddings.weight", "encoder.starts_word"}
     (tmp_path / "spiece.model").unlink()  # as with T5X, the vocabulary then comes from a run
-    save_run(tmp_path / "first", make_recipe(**NO_ADDITIONS), model, prompter, examples=0)
-    back = Trained(
+    save_run(tmp_path / "first", make_recipe(**NO_ADDITIONS), model, builder, examples=0)
+    back = LoadedRun(
         to_run(tmp_path, shop.path, tmp_path / "run", initial_run_dir=tmp_path / "first").path
     ).model
     logits = jax.jit(lambda model: model.text_logits(model(batch, None, Dropout())))
@@ -184,15 +184,15 @@ def test_whole_words_come_back_and_are_all_that_plain_t5_lacks(
 
 
 def test_the_command_says_what_is_left_out_and_keeps_users_out(
-    make_recipe, make_prompter, make_model, shop, tmp_path, capsys
+    make_recipe, make_builder, make_model, shop, tmp_path, capsys
 ):
     wording = "``` <script>x</script> [a](b) '\\ {history}"
     (tmp_path / "own.tsv").write_text(f"id\tfamily\tinput\ttarget\n# a\tmine\t{wording}\t{{item_number}}\n")
     changes = {"templates": (str(tmp_path / "own.tsv"),)}
-    prompter = make_prompter(**changes)
+    builder = make_builder(**changes)
     figures = {"valid/ndcg/hidden": 0.1, "valid/ndcg/hidden+prior": 0.2}
     figures |= prior_figures("hidden", np.ones(len(FEATURES)))
-    save_run(tmp_path / "run", make_recipe(**changes), make_model(prompter), prompter, **figures)
+    save_run(tmp_path / "run", make_recipe(**changes), make_model(builder), builder, **figures)
     command, out = ["convert", str(tmp_path / "run"), "--to=hf", f"--out={tmp_path / 'hf'}"], tmp_path / "hf"
     assert main(command) == 0 and "The prior" in capsys.readouterr().out
     card = (out / "README.md").read_text()

@@ -5,16 +5,16 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from p5_jax.counts.clusters import BRANCHES, cluster_items, join_clusters
 from p5_jax.data.dataset import Dataset
-from p5_jax.data.prepare import prepare
+from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.data.synthetic import write_shop
 from p5_jax.decoding.predictor import Predictor
+from p5_jax.feeds.packing import RowShape, pack
 from p5_jax.model.dropout import Dropout
-from p5_jax.model.items import Items
+from p5_jax.model.heads.head import Items
 from p5_jax.model.kernels import matmul
 from p5_jax.model.loss import summed_loss
-from p5_jax.priors.codes import BRANCHES, cluster_items, join_clusters
-from p5_jax.prompts.packing import RowShape, pack
 
 
 @pytest.fixture(scope="module")
@@ -25,9 +25,9 @@ def large(tmp_path_factory):
     return Dataset(prepare(reviews, folder / "data", items=items).path)
 
 
-def examples_of(prompter, count):
-    template, cases = prompter.templates["2-14"], prompter.sampler.plain(prompter.data.rows("test")[:count])
-    return {**prompter.inputs(template, cases)[0], "targets": prompter.targets(template, cases)[0]}, cases
+def examples_of(builder, count):
+    template, records = builder.templates["2-14"], builder.sampler.plain(builder.data.rows("test")[:count])
+    return {**builder.inputs(template, records)[0], "targets": builder.targets(template, records)[0]}, records
 
 
 def test_clusters_are_full_and_hold_like_items(large):
@@ -46,16 +46,16 @@ def test_a_new_item_joins_its_twins_cluster(large):
     assert joined[:-1].tolist() == clusters.tolist() and joined[-1] in clusters[twins]
 
 
-def test_under_codes_search_and_training_share_one_distribution(large, make_prompter, make_model):
-    prompter = make_prompter(large, item_ids="codes", prompts=["2-14"])
-    predictor, (block, cases) = Predictor(make_model(prompter), prompter), examples_of(prompter, 2)
+def test_under_codes_search_and_training_share_one_distribution(large, make_builder, make_model):
+    builder = make_builder(large, item_ids="codes", prompts=["2-14"])
+    predictor, (block, records) = Predictor(make_model(builder), builder), examples_of(builder, 2)
     prompts = {name: x for name, x in block.items() if name != "targets"}
-    (top,), _ = predictor.search(prompts, "item_number", large.num_items, [cases.history.head(0)])
+    (top,), _ = predictor.search(prompts, "item_number", large.num_items, [records.history.head(0)])
     assert (np.sort(top.items) == np.arange(large.num_items)).all()
     np.testing.assert_allclose(np.exp(top.scores).sum(1), 1, atol=1e-4)
-    own = top.scores[top.items == cases.item[:, None]]
+    own = top.scores[top.items == records.item[:, None]]
     np.testing.assert_allclose(
-        predictor.score(prompts, "item_number", cases.item[:, None])[:, 0], own, atol=1e-4
+        predictor.score(prompts, "item_number", records.item[:, None])[:, 0], own, atol=1e-4
     )
     loss, batch = jax.jit(summed_loss, static_argnums=2), pack(block, RowShape(32, 2, 1))
     # Each answer is two tokens, and with no item slots the loss leaves the item head out.
@@ -63,16 +63,12 @@ def test_under_codes_search_and_training_share_one_distribution(large, make_prom
     assert float(head) == pytest.approx(-own.sum() / 2, abs=1e-3)
 
 
-def test_a_sampled_softmax_estimates_the_whole_from_few_vectors(
-    large, make_prompter, make_model, monkeypatch
-):
-    prompter = make_prompter(large, prompts=["2-14"])
-    model = make_model(
-        prompter, item_samples=500, dropout_rate=0.0, shortcut_dropout_rate=0.0, item_scale=2.0
-    )
+def test_a_sampled_softmax_estimates_the_whole_from_few_vectors(large, make_builder, make_model, monkeypatch):
+    builder = make_builder(large, prompts=["2-14"])
+    model = make_model(builder, item_samples=500, dropout_rate=0.0, shortcut_dropout_rate=0.0, item_scale=2.0)
     model.items.bias[...] *= 0.1
     model.items.copying[...] *= 0.05
-    batch = pack(examples_of(prompter, 16)[0], RowShape(64, 16, 8))
+    batch = pack(examples_of(builder, 16)[0], RowShape(64, 16, 8))
     sampled = jax.jit(lambda seed: summed_loss(model, batch, 8, seed))
     estimates = [float(sampled(np.uint32(seed))) for seed in (0, 500, 1000)]
     assert len(set(estimates)) == 3
@@ -83,8 +79,8 @@ def test_a_sampled_softmax_estimates_the_whole_from_few_vectors(
     assert float(jax.jit(lambda: summed_loss(model, batch, 8, np.uint32(0)))()) == pytest.approx(estimates[0])
 
 
-def test_a_long_list_moves_the_query_no_more_than_a_short_one(make_prompter, make_model):
-    model = make_model(make_prompter())
+def test_a_long_list_moves_the_query_no_more_than_a_short_one(make_builder, make_model):
+    model = make_model(make_builder())
     hidden, table = np.ones((1, 1, model.config.width), np.float32), model.item_table()
 
     def query(count):

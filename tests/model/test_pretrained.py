@@ -17,7 +17,7 @@ from p5_jax.model.dropout import Dropout
 from p5_jax.model.formats.names import layer_names
 from p5_jax.model.loss import summed_loss
 from p5_jax.model.pretrained import T5_SMALL, Pretrained
-from p5_jax.model.weights import Skeleton
+from p5_jax.model.weights import AbstractModel
 from p5_jax.prompts.examples import with_end
 
 PROMPTS = [
@@ -34,15 +34,15 @@ def test_logits_and_gradients_match_transformers(name):
 
     source = Pretrained(name)
     config = source.config(T5Config())
-    skeleton = Skeleton(config)
-    weights = source.weights(config) | {"words": np.zeros(skeleton.shapes["words"].shape, np.float32)}
+    abstract_model = AbstractModel(config)
+    weights = source.weights(config) | {"words": np.zeros(abstract_model.shapes["words"].shape, np.float32)}
     inputs, targets = (with_end([source.tokenizer().encode(texts)]).padded() for texts in (PROMPTS, TARGETS))
     assert inputs[1][inputs[1] > 0].tolist() == [27, 7, 8, 5796, 1692, 58, 1] and inputs.shape[1] > 128
     batch = {"inputs": inputs, "targets": targets, "inputs_word_ids": np.ones_like(inputs)}
     batch |= {"inputs_segments": np.sign(inputs), "targets_segments": np.sign(targets)}
 
     def loss_and_logits(weights):
-        model = skeleton.model(weights)
+        model = abstract_model.model(weights)
         return summed_loss(model, batch, 0), model.text_logits(model(batch, None, Dropout()))
 
     (loss, logits), gradients = jax.jit(jax.value_and_grad(loss_and_logits, has_aux=True))(weights)

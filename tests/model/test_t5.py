@@ -4,29 +4,30 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+from p5_jax.counts.item_text import item_tfidf
+from p5_jax.feeds import packing
+from p5_jax.feeds.feed import ExampleStream
+from p5_jax.feeds.packing import RowShape, pack
 from p5_jax.model import cpu
 from p5_jax.model.config import T5Config
 from p5_jax.model.dropout import Dropout
-from p5_jax.model.item_vectors import WORDS_PER_ITEM, heaviest_words
+from p5_jax.model.heads.vectors import WORDS_PER_ITEM, heaviest_words
 from p5_jax.model.layers import Attention, PositionBias
 from p5_jax.model.loss import summed_loss
-from p5_jax.model.weights import Skeleton
-from p5_jax.priors.text import item_tfidf
-from p5_jax.prompts import examples, packing
-from p5_jax.prompts.feed import ExampleStream
-from p5_jax.prompts.packing import RowShape, pack
+from p5_jax.model.weights import AbstractModel
+from p5_jax.prompts import examples
 
 loss_and_gradients = jax.jit(jax.value_and_grad(summed_loss, allow_int=True), static_argnums=2)
 
 
-def sample(prompter):
-    return examples.take(ExampleStream(prompter, 0).between(0, 40), slice(30))
+def sample(builder):
+    return examples.take(ExampleStream(builder, 0).between(0, 40), slice(30))
 
 
 @pytest.mark.parametrize("scheme", ["tokens", "digits"])
-def test_packed_equals_unpacked(make_prompter, make_model, scheme):
-    prompter = make_prompter(item_ids=scheme)
-    model, block = make_model(prompter), sample(prompter)
+def test_packed_equals_unpacked(make_builder, make_model, scheme):
+    builder = make_builder(item_ids=scheme)
+    model, block = make_model(builder), sample(builder)
     packed, apart = pack(block, RowShape(256, 48, 12)), pack(block, RowShape(128, 24, 1))
     assert len(packed["inputs"]) < 10 and len(apart["inputs"]) == 30
     results = (jax.tree.leaves(loss_and_gradients(model, *x)) for x in ((packed, 12), (apart, 1)))
@@ -36,32 +37,32 @@ def test_packed_equals_unpacked(make_prompter, make_model, scheme):
 
 
 @pytest.mark.parametrize("feature", ["inputs_word_ids", "inputs_recency"])
-def test_word_ids_and_recency_reach_the_training_loss(make_prompter, make_model, feature):
-    prompter = make_prompter(item_ids="digits")
-    batch = pack(sample(prompter), RowShape(256, 48, 12))
+def test_word_ids_and_recency_reach_the_training_loss(make_builder, make_model, feature):
+    builder = make_builder(item_ids="digits")
+    batch = pack(sample(builder), RowShape(256, 48, 12))
     flat = batch | {feature: np.sign(batch[feature])}
-    on, off = make_model(prompter), make_model(prompter, word_embeddings="off", recency=False)
+    on, off = make_model(builder), make_model(builder, word_embeddings="off", recency=False)
     loss = jax.jit(summed_loss, static_argnums=2)
     assert abs(loss(on, batch, 0) - loss(on, flat, 0)) > 1e-2
     assert loss(off, batch, 0) == loss(off, flat, 0)
 
 
-def test_bfloat16_activations_stay_near_float32_and_gradients_stay_float32(make_prompter, make_model):
-    prompter = make_prompter()
-    batch = pack(sample(prompter), RowShape(256, 48, 12))
+def test_bfloat16_activations_stay_near_float32_and_gradients_stay_float32(make_builder, make_model):
+    builder = make_builder()
+    batch = pack(sample(builder), RowShape(256, 48, 12))
     (full, full_gradients), (half, gradients) = (
-        loss_and_gradients(make_model(prompter, dtype=dtype), batch, 12) for dtype in ("float32", "bfloat16")
+        loss_and_gradients(make_model(builder, dtype=dtype), batch, 12) for dtype in ("float32", "bfloat16")
     )
     assert half != full and float(half) == pytest.approx(float(full), rel=0.01)
     ours, expected = gradients.embedding[...], full_gradients.embedding[...]
     assert ours.dtype == np.float32 and np.linalg.norm(ours - expected) < 0.15 * np.linalg.norm(expected)
 
 
-def test_fused_attention_gives_the_plain_loss_and_position_gradients(make_prompter, make_model):
-    prompter = make_prompter()
-    batch = pack(sample(prompter), RowShape(256, 48, 12))
+def test_fused_attention_gives_the_plain_loss_and_position_gradients(make_builder, make_model):
+    builder = make_builder()
+    batch = pack(sample(builder), RowShape(256, 48, 12))
     (plain, expected), (fused, gradients) = (
-        loss_and_gradients(make_model(prompter, **changes), batch, 12)
+        loss_and_gradients(make_model(builder, **changes), batch, 12)
         for changes in ({}, {"fused_attention": True, "attention_dropout": False})
     )
     assert float(fused) == pytest.approx(float(plain), rel=1e-4)
@@ -69,12 +70,12 @@ def test_fused_attention_gives_the_plain_loss_and_position_gradients(make_prompt
 
 
 def test_the_fast_forms_give_the_plain_loss_and_gradients_with_dropout_on(
-    make_prompter, make_model, monkeypatch
+    make_builder, make_model, monkeypatch
 ):
-    prompter = make_prompter()
+    builder = make_builder()
     model, batch = (
-        make_model(prompter),
-        packing.take_rows(pack(sample(prompter), RowShape(256, 24, 12)), slice(2)),
+        make_model(builder),
+        packing.take_rows(pack(sample(builder), RowShape(256, 24, 12)), slice(2)),
     )
     assert not isinstance(model.memory(jnp.zeros((1, 256, 32)), 4)[0], tuple)
 
@@ -91,8 +92,8 @@ def test_the_fast_forms_give_the_plain_loss_and_gradients_with_dropout_on(
         np.testing.assert_allclose(ours, expected, rtol=1e-3, atol=1e-3)
 
 
-def test_an_item_vector_is_its_own_plus_its_words(make_prompter, make_model, shop):
-    items = make_model(make_prompter()).items
+def test_an_item_vector_is_its_own_plus_its_words(make_builder, make_model, shop):
+    items = make_model(make_builder()).items
     total = items.own[...] + items.word_gain * item_tfidf(shop, min_items=2) @ np.asarray(items.words[...])
     np.testing.assert_allclose(
         items.vectors(), total / np.linalg.norm(total, axis=1, keepdims=True), atol=1e-5
@@ -114,4 +115,4 @@ def test_t5_base_has_its_published_size():
     config = T5Config(
         width=768, heads=12, mlp_size=3072, encoder_layers=12, decoder_layers=12, word_embeddings="off"
     )
-    assert sum(shape.size for shape in Skeleton(config).shapes.values()) == 222_903_552
+    assert sum(shape.size for shape in AbstractModel(config).shapes.values()) == 222_903_552

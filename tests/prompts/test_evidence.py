@@ -5,13 +5,13 @@ import csv
 import numpy as np
 import pytest
 
+from p5_jax.answers.text import Quotes
 from p5_jax.data.dataset import Dataset
 from p5_jax.data.explanations import words_of
 from p5_jax.data.matching import numbers
-from p5_jax.data.prepare import prepare
+from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.data.sentiment import sentiment_of
-from p5_jax.decoding.requests import Request, Resolved
-from p5_jax.decoding.writer import Quotes
+from p5_jax.serving.requests import Request, Resolved
 
 REVIEWS = [
     ("ann", "tent", 5, "zipper", "the zipper is smooth"),
@@ -28,18 +28,18 @@ REVIEWS = [
 
 
 @pytest.fixture(scope="module")
-def prompter(make_prompter, tmp_path_factory):
+def builder(make_builder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("reviews")
     with (folder / "log.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("user", "item", "rating", "feature", "explanation"), *REVIEWS])
-    return make_prompter(Dataset(prepare(folder / "log.csv", folder / "data", split="none").path))
+    return make_builder(Dataset(prepare(folder / "log.csv", folder / "data", split="none").path))
 
 
-def quotes(prompter, **request):
+def quotes(builder, **request):
     shown = {name for name in ("rating", "feature") if name in request}
-    template = prompter.templates["3-14" if "feature" in shown else "3-13"]
-    cases = Resolved(prompter, [Request.of(request)]).cases(template, np.arange(1))
-    return Quotes.of(prompter, shown, "explanation", cases)
+    template = builder.templates["3-14" if "feature" in shown else "3-13"]
+    records = Resolved(builder, [Request.of(request)]).records(template, np.arange(1))
+    return Quotes.of(builder, shown, "explanation", records)
 
 
 @pytest.mark.parametrize(
@@ -71,8 +71,8 @@ def test_sentiment(sentence, sentiment):
         ({"item_id": "tent", "rating": 5, "feature": "colour"}, "The colour is great", False),
     ],
 )
-def test_a_quote_suits_the_item_the_user_and_the_rating(prompter, request_, expected, quoted):
-    written = quotes(prompter, **request_).written
+def test_a_quote_suits_the_item_the_user_and_the_rating(builder, request_, expected, quoted):
+    written = quotes(builder, **request_).written
     assert (written.texts, written.quoted.tolist()) == ([expected], [quoted])
 
 
@@ -86,35 +86,35 @@ def test_a_quote_suits_the_item_the_user_and_the_rating(prompter, request_, expe
         ("", False),
     ],
 )
-def test_the_models_text_is_served_only_if_it_says_what_the_evidence_does(prompter, own, kept):
-    written = quotes(prompter, item_id="tent", rating=1).replaced_by([own])
+def test_the_models_text_is_served_only_if_it_says_what_the_evidence_does(builder, own, kept):
+    written = quotes(builder, item_id="tent", rating=1).replaced_by([own])
     assert written.texts == [own if kept else "the poles are flimsy"] and written.quoted[0] != kept
 
 
-def test_interests_leave_out_the_records_own_review(prompter):
-    data, sentences = prompter.data, prompter.evidence.sentences
+def test_interests_leave_out_the_records_own_review(builder):
+    data, sentences = builder.data, builder.evidence.sentences
     eve, boots = numbers(data, "user", ["eve"]), numbers(data, "item", ["boots"])
     row = np.flatnonzero((data.user == eve) & (data.item == boots))
     for rows, expected in ((row, {"price"}), (np.array([-1]), {"price", "fabric"})):
         assert {sentences.features[x] for x in sentences.interests(eve, rows).flat()} == expected
 
 
-def test_no_record_is_shown_its_own_review_or_a_held_out_one(make_prompter, shop):
-    prompter = make_prompter()
-    sentences, template = prompter.evidence.sentences, prompter.templates["3-13"]
-    train = shop.rows("train")[prompter.plan.suits(template, shop.rows("train"), "train")]
+def test_no_record_is_shown_its_own_review_or_a_held_out_one(make_builder, shop):
+    builder = make_builder()
+    sentences, template = builder.evidence.sentences, builder.templates["3-13"]
+    train = shop.rows("train")[builder.mixture.suits(template, shop.rows("train"), "train")]
     assert len(train) > 100
-    test = prompter.evidence.retrieve(template.fields, prompter.sampler.plain(shop.rows("test")))
+    test = builder.evidence.retrieve(template.fields, builder.sampler.plain(shop.rows("test")))
     for rows, found in ((train, sentences.paraphrases(train)), (shop.rows("test"), test)):
         shown = sentences.row[found.sentences.flat()]
         assert len(shown) >= len(rows) and np.isin(shown, shop.rows("train")).all()
         assert (shop.user[shown] != found.sentences.spread(shop.user[rows])).all()
 
 
-def test_a_prompt_without_the_feature_or_rating_cannot_learn_them_from_its_evidence(make_prompter, shop):
-    prompter = make_prompter()
-    template, cases = prompter.templates["3-15"], prompter.sampler.plain(shop.rows("test"))
-    others = cases.take(np.arange(len(cases)))
-    others.row[:], others.rating[:] = np.roll(cases.row, 1), 6 - cases.rating
-    found = [prompter.inputs(template, one)[0]["inputs"].tolist() for one in (cases, others)]
+def test_a_prompt_without_the_feature_or_rating_cannot_learn_them_from_its_evidence(make_builder, shop):
+    builder = make_builder()
+    template, records = builder.templates["3-15"], builder.sampler.plain(shop.rows("test"))
+    others = records.take(np.arange(len(records)))
+    others.row[:], others.rating[:] = np.roll(records.row, 1), 6 - records.rating
+    found = [builder.inputs(template, one)[0]["inputs"].tolist() for one in (records, others)]
     assert found[0] == found[1]

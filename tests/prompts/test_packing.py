@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from p5_jax.errors import P5Error
-from p5_jax.prompts.feed import DirectFeed, ExampleStream, Share, pack_chunk
-from p5_jax.prompts.packing import RowShape, fit_shape, pack
-from p5_jax.prompts.ragged import Ragged
+from p5_jax.feeds.feed import DirectFeed, ExampleStream, Share, pack_chunk
+from p5_jax.feeds.packing import RowShape, fit_shape, pack
+from p5_jax.ragged import Ragged
 
 
 def test_the_worked_example():
@@ -54,31 +54,31 @@ def test_a_chunk_that_overflows_loses_long_and_short_examples_alike():
     )
 
 
-def test_a_batch_depends_on_seed_and_step_alone(make_prompter):
-    prompter = make_prompter()
-    feed = DirectFeed(prompter, 3)
+def test_a_batch_depends_on_seed_and_step_alone(make_builder):
+    builder = make_builder()
+    feed = DirectFeed(builder, 3)
     in_order = [batch for batch, _ in zip(feed.batches(6), range(342), strict=False)]
     assert np.mean([batch["inputs"] > 0 for batch in in_order]) > 0.85
-    jumped = next(DirectFeed(prompter, 3).batches(6, 341))  # across a chunk's end
+    jumped = next(DirectFeed(builder, 3).batches(6, 341))  # across a chunk's end
     assert all((jumped[name] == in_order[341][name]).all() for name in jumped)
-    assert (DirectFeed(prompter, 4).batch(6, 341)["inputs"] != jumped["inputs"]).any()
+    assert (DirectFeed(builder, 4).batch(6, 341)["inputs"] != jumped["inputs"]).any()
     for rows in ([0, 2, 3], [1, 4, 5]):
         assert (feed.batch(6, 341, Share(np.array(rows)))["inputs"] == jumped["inputs"][rows]).all()
 
 
-def test_an_epoch_meets_every_record_once_at_the_set_rates(make_prompter, monkeypatch):
-    prompter, calls = make_prompter(rates={"rating": 2, "direct": 0}), {}
-    fill = prompter.fill
+def test_an_epoch_meets_every_record_once_at_the_set_rates(make_builder, monkeypatch):
+    builder, calls = make_builder(rates={"rating": 2, "direct": 0}), {}
+    fill = builder.fill
     monkeypatch.setattr(
-        prompter,
+        builder,
         "fill",
         lambda f, records, *rest: calls.setdefault(f, []).extend(records) or fill(f, records, *rest),
     )
-    stream, epoch = ExampleStream(prompter, 0), round(sum(prompter.plan.rates.values()))
+    stream, epoch = ExampleStream(builder, 0), round(sum(builder.mixture.rates.values()))
     stream.between(0, 100)
     stream.between(100, epoch)
     assert "direct" not in calls
     for family, passes in (("rating", 2), ("review", 1)):
-        size = len(prompter.plan.records(family, "train"))
+        size = len(builder.mixture.records(family, "train"))
         assert len(calls[family]) - passes * size in (0, 1)
         assert np.bincount(calls[family][: passes * size]).tolist() == [passes] * size

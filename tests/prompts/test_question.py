@@ -3,19 +3,19 @@
 import pytest
 
 from p5_jax.data.dataset import Dataset
-from p5_jax.data.prepare import prepare
+from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.errors import P5Error
-from p5_jax.prompts.intent import nearest_template
-from p5_jax.prompts.question import Question, _after_prefix
-from p5_jax.prompts.reading import read_as
+from p5_jax.serving.questions.intent import nearest_template
+from p5_jax.serving.questions.question import Question, _after_prefix
+from p5_jax.serving.questions.reading import read_as
 
 
 @pytest.fixture(scope="module")
-def prompter(make_prompter, tmp_path_factory):
+def builder(make_builder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("numbers")
     rows = [f"{user},{(user + n) % 9},{1 + n}" for user in range(9) for n in range(5)]
     (folder / "log.csv").write_text("\n".join(["user,item,rating", *rows]))
-    return make_prompter(Dataset(prepare(folder / "log.csv", folder / "data", split="none").path))
+    return make_builder(Dataset(prepare(folder / "log.csv", folder / "data", split="none").path))
 
 
 @pytest.mark.parametrize(
@@ -37,9 +37,9 @@ def prompter(make_prompter, tmp_path_factory):
         ("What is User_0's next item?", "01234", ""),
     ],
 )
-def test_lists(prompter, text, history, candidates):
-    question, ids = Question(prompter, text), prompter.data.items["item_id"].to_pylist()
-    reading = read_as(prompter, question, nearest_template(prompter, question))
+def test_lists(builder, text, history, candidates):
+    question, ids = Question(builder, text), builder.data.items["item_id"].to_pylist()
+    reading = read_as(builder, question, nearest_template(builder, question))
     found = ["".join(ids[item] for item in x.flat()) for x in (reading.case.history, reading.case.candidates)]
     assert found == [history, candidates]
 
@@ -48,16 +48,16 @@ def test_an_id_may_end_in_punctuation():
     assert _after_prefix("item", '"item_(x)?"')[:2] == ["(x", "(x)"]
 
 
-def test_a_rating_is_no_item_and_is_spelt_as_the_scale_is(prompter):
-    question = Question(prompter, "Yes or no: does user_1 give item_6 5 stars?")
-    assert nearest_template(prompter, question).id == "1-3"
-    template = prompter.templates["1-6"]
+def test_a_rating_is_no_item_and_is_spelt_as_the_scale_is(builder):
+    question = Question(builder, "Yes or no: does user_1 give item_6 5 stars?")
+    assert nearest_template(builder, question).id == "1-3"
+    template = builder.templates["1-6"]
     assert (
-        read_as(prompter, question, template, "5.0").targets
-        == read_as(prompter, question, template, "5").targets
+        read_as(builder, question, template, "5.0").targets
+        == read_as(builder, question, template, "5").targets
     )
     with pytest.raises(P5Error, match="off the scale, 1 to 5"):
-        read_as(prompter, question, template, "50")
+        read_as(builder, question, template, "50")
 
 
 FILMS = {
@@ -74,7 +74,7 @@ FILMS = {
 
 
 @pytest.fixture(scope="module")
-def films(make_prompter, tmp_path_factory):
+def films(make_builder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("films")
     rows = [
         f"{user},{(user + n) % 9 + 1},{1 + n},The plot is good.,Good,the plot is good,plot"
@@ -86,13 +86,13 @@ def films(make_prompter, tmp_path_factory):
     listed = [f'{item},"{title}",{genres}' for item, (title, genres) in FILMS.items()]
     (folder / "items.csv").write_text("\n".join(["movieId,title,genres", *listed]))
     data = prepare(folder / "log.csv", folder / "data", items=folder / "items.csv", split="none")
-    return make_prompter(Dataset(data.path))
+    return make_builder(Dataset(data.path))
 
 
-def read(prompter, text):
-    question = Question(prompter, text)
-    template = nearest_template(prompter, question)
-    return template, read_as(prompter, question, template)
+def read(builder, text):
+    question = Question(builder, text)
+    template = nearest_template(builder, question)
+    return template, read_as(builder, question, template)
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
+from p5_jax.counts.ratings import RatingBiases
 from p5_jax.data.dataset import TRAIN
-from p5_jax.priors.ratings import RatingPrior
 
 
 def test_a_leaning_is_a_shrunk_mean_of_other_training_ratings(shop):
-    prior, train = RatingPrior.of(shop), shop.split == TRAIN
+    prior, train = RatingBiases.of(shop), shop.split == TRAIN
     standard = (shop.rating - shop.rating[train].mean()) / shop.rating[train].std()
     rows = np.arange(40)  # of all three splits
     found = prior.users.of(shop.user[rows], prior.standardised[rows])
@@ -15,18 +15,18 @@ def test_a_leaning_is_a_shrunk_mean_of_other_training_ratings(shop):
         assert found[row] == pytest.approx(others.sum() / (len(others) + 4))
 
 
-def test_only_prompts_that_ask_for_a_rating_carry_it(make_prompter):
-    prompter = make_prompter()
-    cases = prompter.sampler.plain(prompter.data.rows("test"))
+def test_only_prompts_that_ask_for_a_rating_carry_it(make_builder):
+    builder = make_builder()
+    records = builder.sampler.plain(builder.data.rows("test"))
     levels = {
-        p: prompter.inputs(prompter.templates[p], cases)[0]["inputs_leaning"].padded()[:, 0]
+        p: builder.inputs(builder.templates[p], records)[0]["inputs_leaning"].padded()[:, 0]
         for p in ("1-6", "2-3")
     }
-    assert np.corrcoef(levels["1-6"], cases.rating)[0, 1] > 0.4 and set(levels["2-3"]) == {1}
+    assert np.corrcoef(levels["1-6"], records.rating)[0, 1] > 0.4 and set(levels["2-3"]) == {1}
 
 
 def test_lately_reads_only_what_comes_before_the_row(shop):
-    prior, row = RatingPrior.of(shop), shop.rows("test")[:1]
+    prior, row = RatingBiases.of(shop), shop.rows("test")[:1]
     user, item = shop.user[row], shop.item[row]
     earlier = np.arange(row[0] - 1, shop.offsets[user[0]] - 1, -1)
     above = (shop.rating[earlier] - prior.mean) / prior.deviation - prior.items.of(

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 
 from p5_jax.data.dataset import Dataset
-from p5_jax.data.prepare import prepare
+from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.errors import P5Error
+from p5_jax.feeds.feed import ExampleStream, Share
 from p5_jax.prompts import examples
-from p5_jax.prompts.feed import ExampleStream, Share
-from p5_jax.prompts.fill import Prompter
+from p5_jax.prompts.builder import ExampleBuilder
+from p5_jax.runs.run import Run
 from p5_jax.tasks import P5FeatureConverter, add_token_features, register
 from p5_jax.tasks.feed import SeqioFeed
-from p5_jax.training.run import Run
 
 import seqio  # isort: skip  (after p5_jax.tasks, which keeps it off the network)
 import tensorflow as tf  # isort: skip
@@ -37,27 +37,27 @@ def read(name, count=-1, **options):
 
 
 @pytest.fixture
-def prompter(make_prompter):
-    prompter = make_prompter(rates={"rating": 3})
-    register(prompter, seed=5)
-    return prompter
+def builder(make_builder):
+    builder = make_builder(rates={"rating": 3})
+    register(builder, seed=5)
+    return builder
 
 
-def test_both_feeds_and_the_task_give_the_same_examples(make_prompter):
+def test_both_feeds_and_the_task_give_the_same_examples(make_builder):
     for family in ("rating", "sequential", "explanation", "review", "direct"):
-        prompter = make_prompter(families=(family,))
-        size = len(prompter.plan.records(family, "train"))
-        block = next(SeqioFeed(prompter, 5, "p5").rounds())
-        stream, epochs = ExampleStream(prompter, 5), len(block["inputs"]) // size
+        builder = make_builder(families=(family,))
+        size = len(builder.mixture.records(family, "train"))
+        block = next(SeqioFeed(builder, 5, "p5").rounds())
+        stream, epochs = ExampleStream(builder, 5), len(block["inputs"]) // size
         fed = collections.Counter(as_tuples(block))
         assert collections.Counter(as_tuples(stream.between(0, epochs * size))) <= fed
         assert fed <= collections.Counter(as_tuples(stream.between(0, (epochs + 1) * size)))
         assert sorted(read(f"p5_{family}", num_epochs=2)) == sorted(as_tuples(stream.between(0, 2 * size)))
 
 
-def test_the_feed_opens_at_any_step_without_filling_what_came_before(make_prompter, monkeypatch):
+def test_the_feed_opens_at_any_step_without_filling_what_came_before(make_builder, monkeypatch):
     feed, share = (
-        SeqioFeed(make_prompter(families=("rating", "review")), 5, "p5"),
+        SeqioFeed(make_builder(families=("rating", "review")), 5, "p5"),
         Share(np.arange(700), 1, 2),
     )
     for step, batch in zip(range(6), feed.batches(1400, 0, share), strict=False):
@@ -65,25 +65,25 @@ def test_the_feed_opens_at_any_step_without_filling_what_came_before(make_prompt
             opened = next(feed.batches(1400, step, share))
             assert all(np.array_equal(opened[name], batch[name]) for name in batch)
     assert feed._rows < 5 * 700  # so a later round was opened
-    filled, fill = [], Prompter.fill
-    monkeypatch.setattr(Prompter, "fill", lambda *a: filled.append(len(a[2])) or fill(*a))
+    filled, fill = [], ExampleBuilder.fill
+    monkeypatch.setattr(ExampleBuilder, "fill", lambda *a: filled.append(len(a[2])) or fill(*a))
     next(feed.batches(64, 1_000_000))
     assert sum(filled) < 30_000
 
 
-def test_the_feed_hides_the_gpus_unless_tensorflow_has_started(make_prompter, monkeypatch):
+def test_the_feed_hides_the_gpus_unless_tensorflow_has_started(make_builder, monkeypatch):
     def refuse(*arguments):
         calls.append(arguments)
         raise RuntimeError("Visible devices cannot be modified after being initialized")
 
     calls = []
     monkeypatch.setattr(tf.config, "set_visible_devices", refuse)
-    SeqioFeed(make_prompter(families=("rating",)), 0, "p5")
+    SeqioFeed(make_builder(families=("rating",)), 0, "p5")
     assert calls == [([], "GPU")]
 
 
-def test_hosts_divide_the_feeds_examples(make_prompter):
-    feed = SeqioFeed(make_prompter(families=("review",)), 5, "p5")
+def test_hosts_divide_the_feeds_examples(make_builder):
+    feed = SeqioFeed(make_builder(families=("review",)), 5, "p5")
     halves = [as_tuples(next(feed.rounds(0, seqio.ShardInfo(index, 2)))) for index in range(2)]
     whole = [example for block in itertools.islice(feed.rounds(), 2) for example in as_tuples(block)]
     assert sorted(halves[0] + halves[1]) == sorted(whole)
@@ -111,8 +111,8 @@ def write_cache(name, folder):
     (folder / "COMPLETED").touch()
 
 
-def assert_cached_as_fresh(prompter, seed, name, folder):
-    fresh, cached = (next(SeqioFeed(prompter, seed, name, None, x).rounds()) for x in (None, [str(folder)]))
+def assert_cached_as_fresh(builder, seed, name, folder):
+    fresh, cached = (next(SeqioFeed(builder, seed, name, None, x).rounds()) for x in (None, [str(folder)]))
     assert as_tuples(cached) == as_tuples(fresh)
     options = {"shuffle": False, "num_epochs": 2, "shard_info": seqio.ShardInfo(1, 2)}
     found = read(name, use_cached=True, **options)
@@ -120,21 +120,21 @@ def assert_cached_as_fresh(prompter, seed, name, folder):
 
 
 def test_the_cache_gives_the_same_examples_and_a_stale_one_is_refused(
-    prompter, make_prompter, shop_files, cache_dir, tmp_path
+    builder, make_builder, shop_files, cache_dir, tmp_path
 ):
     with pytest.raises(P5Error, match="no folder in --seqio_additional_cache_dirs holds p5_review"):
-        SeqioFeed(prompter, 5, "p5_review", None, [str(cache_dir)])
+        SeqioFeed(builder, 5, "p5_review", None, [str(cache_dir)])
     write_cache("p5_review", cache_dir)
-    assert_cached_as_fresh(prompter, 5, "p5_review", cache_dir)
+    assert_cached_as_fresh(builder, 5, "p5_review", cache_dir)
     other = Dataset(prepare(shop_files[0], tmp_path / "data").path)  # as many records, but no titles
     with pytest.raises(P5Error, match=r"The cache of p5_review in .* is stale"):
-        SeqioFeed(make_prompter(other), 5, "p5_review", None, [str(cache_dir)])
+        SeqioFeed(make_builder(other), 5, "p5_review", None, [str(cache_dir)])
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("apache_beam"), reason="cache_tasks_main needs apache-beam")
-def test_seqios_own_cache_job_works(prompter, make_recipe, cache_dir, tmp_path):
+def test_seqios_own_cache_job_works(builder, make_recipe, cache_dir, tmp_path):
     recipe = make_recipe(rates={"rating": 3})
-    run = Run.create(tmp_path / "run", recipe, recipe.model, prompter, "")
+    run = Run.create(tmp_path / "run", recipe, recipe.model, builder, "")
     command = [sys.executable, "-m", "seqio.scripts.cache_tasks_main", "--module_import=p5_jax.tasks"]
     command += [
         f"--output_cache_dir={cache_dir}",
@@ -145,23 +145,23 @@ def test_seqios_own_cache_job_works(prompter, make_recipe, cache_dir, tmp_path):
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-2000:]
     assert len(list(cache_dir.glob("p5_*/COMPLETED"))) == 6
-    assert_cached_as_fresh(prompter, 0, "p5_sequential", cache_dir)
+    assert_cached_as_fresh(builder, 0, "p5_sequential", cache_dir)
 
 
-def test_shards_are_disjoint_and_complete_in_every_epoch(prompter):
+def test_shards_are_disjoint_and_complete_in_every_epoch(builder):
     shards = [read("p5_review", num_epochs=2, shard_info=seqio.ShardInfo(index, 3)) for index in range(3)]
     assert sorted(example for shard in shards for example in shard) == sorted(read("p5_review", num_epochs=2))
 
 
-def test_the_mixture_has_the_set_rates_and_no_zero_shot_task(prompter):
-    mixture, records = seqio.get_mixture_or_task("p5"), len(prompter.data.rows("train"))
+def test_the_mixture_has_the_set_rates_and_no_zero_shot_task(builder):
+    mixture, records = seqio.get_mixture_or_task("p5"), len(builder.data.rows("train"))
     rates = {task.name: mixture.get_rate(task) for task in mixture.tasks}
     assert len(rates) == 6 and (rates["p5_rating"], rates["p5_review"]) == (3 * records, records)
     assert set(seqio.get_mixture_or_task("p5_zeroshot").splits) == {"validation", "test"}
 
 
 @pytest.mark.parametrize("pack", [True, False])
-def test_the_converter_keeps_word_ids_beside_their_tokens(prompter, pack):
+def test_the_converter_keeps_word_ids_beside_their_tokens(builder, pack):
     dataset = seqio.get_dataset("p5", LENGTHS, P5FeatureConverter(pack=pack), "train", seed=0, batch_size=20)
     batch = next(dataset.as_numpy_iterator())
     segments = batch["encoder_segment_ids"] if pack else np.sign(batch["encoder_input_tokens"])
@@ -172,11 +172,11 @@ def test_the_converter_keeps_word_ids_beside_their_tokens(prompter, pack):
         for segment in range(1, row.max() + 1):
             assert (
                 words[row == segment].tolist()
-                == prompter.lexicon.starts_word(tokens[row == segment]).cumsum().tolist()
+                == builder.vocabulary.starts_word(tokens[row == segment]).cumsum().tolist()
             )
 
 
-def test_postprocessors_and_metrics_count_an_unparsable_answer_as_wrong(prompter):
+def test_postprocessors_and_metrics_count_an_unparsable_answer_as_wrong(builder):
     task = seqio.get_mixture_or_task("p5_review")
     found = list(task.get_dataset(LENGTHS, "test", shuffle=False).as_numpy_iterator())
     vocabulary = task.output_features["targets"].vocabulary
@@ -188,7 +188,7 @@ def test_postprocessors_and_metrics_count_an_unparsable_answer_as_wrong(prompter
     assert metric(targets, [task.postprocess_fn("many", example=x) for x in found])["rating/MAE"] >= 2
 
 
-def test_the_feed_takes_a_users_own_task_beside_ours(prompter):
+def test_the_feed_takes_a_users_own_task_beside_ours(builder):
     def add_task(name, features, *more):
         seqio.TaskRegistry.add(
             name,
@@ -204,11 +204,13 @@ def test_the_feed_takes_a_users_own_task_beside_ours(prompter):
 
     add_task("own", seqio.get_mixture_or_task("p5").output_features, add_token_features)
     seqio.MixtureRegistry.add("both", [("own", 1), ("p5_review", 3)])
-    feed = SeqioFeed(prompter, 0, "both")
+    feed = SeqioFeed(builder, 0, "both")
     block, second = itertools.islice(feed.rounds(), 2)
     assert as_tuples(next(feed.rounds(1))) == as_tuples(second)
     own = [
-        i for i, tokens in enumerate(block["targets"].tolist()) if prompter.lexicon.decode(tokens) == "yes no"
+        i
+        for i, tokens in enumerate(block["targets"].tolist())
+        if builder.vocabulary.decode(tokens) == "yes no"
     ]
     assert len(own) / len(block["targets"]) == pytest.approx(0.25, abs=0.02)
     assert block["inputs_word_ids"].row(own[0]).tolist() == list(read("own")[0][1])
@@ -216,9 +218,9 @@ def test_the_feed_takes_a_users_own_task_beside_ours(prompter):
 
     add_task("bytes", {side: seqio.Feature(seqio.ByteVocabulary()) for side in LENGTHS})
     with pytest.raises(P5Error, match="own SentencePiece vocabulary"):
-        SeqioFeed(prompter, 0, "bytes")
+        SeqioFeed(builder, 0, "bytes")
     with pytest.raises(P5Error, match="Did you mean p5_review"):
-        SeqioFeed(prompter, 0, "p5_reveiw")
+        SeqioFeed(builder, 0, "p5_reveiw")
 
 
 @pytest.mark.parametrize("variable", ["P5_DATA_DIR", "P5_MODEL_DIR"])

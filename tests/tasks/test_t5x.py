@@ -13,19 +13,19 @@ import pytest
 
 from p5_jax.api.convert import to_run
 from p5_jax.api.evaluate import evaluate
-from p5_jax.api.trained import Trained
 from p5_jax.errors import P5Error
 from p5_jax.model.dropout import Dropout
+from p5_jax.runs.loaded import LoadedRun
 from p5_jax.tasks import register, t5x
 
 needs_t5x = pytest.mark.skipif(not importlib.util.find_spec("t5x"), reason="T5X is not installed")
 
 
-def test_t5x_is_given_the_mixtures_vocabulary(make_prompter):
-    register(prompter := make_prompter(item_ids="digits"))
-    assert t5x.vocabulary().lexicon is prompter.lexicon
-    assert (prompter.lexicon.tokenizer.size, t5x.vocab_size()) == (800, 896)
-    register(make_prompter(item_ids="tokens"))
+def test_t5x_is_given_the_mixtures_vocabulary(make_builder):
+    register(builder := make_builder(item_ids="digits"))
+    assert t5x.vocabulary().vocabulary is builder.vocabulary
+    assert (builder.vocabulary.tokenizer.size, t5x.vocab_size()) == (800, 896)
+    register(make_builder(item_ids="tokens"))
     with pytest.raises(P5Error, match="ITEM_IDS=digits"):
         t5x.vocabulary()
 
@@ -57,9 +57,9 @@ def test_t5x_trains_and_we_evaluate(orbax, network_settings, shop, tmp_path):
     assert done.returncode == 0, done.stderr[-3000:]
     folder = tmp_path / "t5x" / "checkpoint_2"
     assert (folder / "state").is_dir() == orbax
-    trained = Trained(to_run(tmp_path / "t5x", shop.path, tmp_path / "run").path)
+    trained = LoadedRun(to_run(tmp_path / "t5x", shop.path, tmp_path / "run").path)
 
-    examples = trained.prompter.fill("direct", np.arange(4), 0, 0).examples
+    examples = trained.builder.fill("direct", np.arange(4), 0, 0).examples
     batch = {name: feature.padded() for name, feature in examples.items()}
     inputs, targets = batch["inputs"], batch["targets"]
     batch |= {"inputs_segments": np.sign(inputs), "targets_segments": np.sign(targets)}

@@ -28,7 +28,7 @@ def run(reviews, folder):
     from orbax.checkpoint._src.path import gcs_utils
     from quick import build_once
 
-    from p5_jax import folders
+    from p5_jax import paths
     from p5_jax.cli.main import main
     from p5_jax.training.step import Trainer
 
@@ -37,7 +37,7 @@ def run(reviews, folder):
     assert main(["prepare", reviews, "--out=gs://bucket/data"]) == 0
     assert main(["prepare", reviews, "--out=gs://bucket/data"]) == 2
 
-    model, copy, step = "--gin.MODEL_DIR=gs://bucket/run", folders.copy, Trainer.step
+    model, copy, step = "--gin.MODEL_DIR=gs://bucket/run", paths.copy, Trainer.step
     train = ["train", f"--gin_file={Path(__file__).with_name('tiny.gin')}", "--gin.DATA_DIR=gs://bucket/data"]
 
     def cut_short(source, target):
@@ -50,7 +50,7 @@ def run(reviews, folder):
             signal.raise_signal(signal.SIGTERM)
         return step(self, state, batch, number)
 
-    with mock.patch.object(folders, "copy", cut_short):
+    with mock.patch.object(paths, "copy", cut_short):
         assert main([*train, model]) == 130
     with mock.patch.object(Trainer, "step", terminated):
         assert main([*train, model]) == 143

@@ -15,8 +15,8 @@ from quick import build_once
 from p5_jax.cli import cluster
 from p5_jax.cli.main import main
 from p5_jax.decoding.predictor import Predictor
-from p5_jax.prompts.feed import DirectFeed
-from p5_jax.training.checkpoints import Checkpoints
+from p5_jax.feeds.feed import DirectFeed
+from p5_jax.runs.checkpoints import Checkpoints
 from p5_jax.training.step import Trainer
 
 launch, index, port, data, folder = sys.argv[1:]

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from p5_jax.api.evaluate import evaluate
-from p5_jax.api.trained import Trained
 from p5_jax.cli.main import main
-from p5_jax.prompts.feed import DirectFeed, Share
+from p5_jax.feeds.feed import DirectFeed, Share
+from p5_jax.runs.loaded import LoadedRun
 from p5_jax.training.log import read_log
 from p5_jax.training.validation import Validation
 
@@ -32,32 +32,32 @@ def test_two_hosts_lose_one_to_a_kill_and_end_as_an_unbroken_run(shop, start, tm
         text = process.log.read_text()
         assert [lane for lane in range(8) if f"lane {lane}." in text] == list(lanes)
         assert "holds another run" in text and ("is trained" in text) == (process is lead)
-    assert Trained(tmp_path / "broken", "latest").step == 4  # the kill fell during the next save
+    assert LoadedRun(tmp_path / "broken", "latest").step == 4  # the kill fell during the next save
 
     for process in launch("second"):
         assert process.wait(300) == 0, process.log.read_text()
         assert "Stopped by SIGTERM and saved step 10." in process.log.read_text()
 
-    whole, broken = (Trained(tmp_path / name, "latest") for name in ("whole", "broken"))
+    whole, broken = (LoadedRun(tmp_path / name, "latest") for name in ("whole", "broken"))
     assert jax.tree.all(jax.tree.map(np.array_equal, whole.weights, broken.weights))
     first, second = ([line | {"seconds": 0} for line in read_log(x.run.path)] for x in (whole, broken))
     assert first == second and [line["step"] for line in first] == [3, 4, 6, 8, 9, 12]
 
     # One device agrees with the two hosts: on the examples read, on validation and on every user's rank.
-    feed = DirectFeed(broken.prompter, 0)
+    feed = DirectFeed(broken.builder, 0)
     assert first[-1]["examples"] == sum(feed.batch(8, n)["targets_segments"].max(1).sum() for n in range(12))
-    figures = Validation(broken.prompter, 15)(broken.model)
+    figures = Validation(broken.builder, 15)(broken.model)
     assert figures == pytest.approx({name: first[-1][name] for name in figures}, rel=1e-5)
     together = json.loads((tmp_path / "broken/eval/metrics.json").read_text())
-    alone = evaluate(Trained(tmp_path / "broken"), tmp_path / "alone", prompts=["2-3"], users=77)
+    alone = evaluate(LoadedRun(tmp_path / "broken"), tmp_path / "alone", prompts=["2-3"], users=77)
     assert together["tables"] == json.loads(json.dumps(alone["tables"]))
     ranks = [np.load(path / "outcomes.npz") for path in (tmp_path / "broken/eval", tmp_path / "alone")]
     assert all(np.array_equal(x, ranks[1][name]) for name, x in ranks[0].items())
     assert {len(np.unique(x)) for name, x in ranks[0].items() if "users" in name} == {77}
 
 
-def test_any_shares_make_the_same_batch(make_prompter):
-    feed = DirectFeed(make_prompter(families=("rating",)), 0)
+def test_any_shares_make_the_same_batch(make_builder):
+    feed = DirectFeed(make_builder(families=("rating",)), 0)
     whole = feed.batch(6, 170)  # across a chunk's end
     for rows in ([0, 1, 2], [1, 4], [5]):
         part = feed.batch(6, 170, Share(np.array(rows)))

@@ -10,18 +10,18 @@ from tensorboardX.proto.event_pb2 import Event
 
 from p5_jax.api.infer import infer
 from p5_jax.api.train import train
-from p5_jax.api.trained import Trained
-from p5_jax.data.prepare import prepare
+from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.errors import P5Error
+from p5_jax.runs.loaded import LoadedRun
+from p5_jax.runs.run import Run
 from p5_jax.training.lock import locked
 from p5_jax.training.log import read_log
-from p5_jax.training.run import Run
 from p5_jax.training.step import Trainer
 from p5_jax.training.validation import Validation
 
 
 def same_weights(first, second):
-    pairs = zip(*(jax.tree.leaves(Trained(run, "latest").model) for run in (first, second)), strict=True)
+    pairs = zip(*(jax.tree.leaves(LoadedRun(run, "latest").model) for run in (first, second)), strict=True)
     return all(np.array_equal(*pair) for pair in pairs)
 
 
@@ -55,7 +55,7 @@ def test_a_run_resumed_on_the_seqio_feed_ends_as_an_unbroken_one(shop, make_reci
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Trainer, "step", failing)
         train(shop.path, tmp_path / "broken", recipe)
-    assert Trained(tmp_path / "broken", "latest").step == 3
+    assert LoadedRun(tmp_path / "broken", "latest").step == 3
     resumed = train(shop.path, tmp_path / "broken", recipe).path
     assert same_weights(whole, resumed)
     first, second = ([line | {"seconds": 0} for line in read_log(run)] for run in (whole, resumed))
@@ -72,9 +72,9 @@ def test_the_best_and_the_latest_are_kept_across_resumes_and_meshes(shop, make_r
         "checkpoint_5",
     ]
     assert [
-        Trained(run, which).step for which in ("best", "latest", 5, run / "checkpoints/checkpoint_2")
+        LoadedRun(run, which).step for which in ("best", "latest", 5, run / "checkpoints/checkpoint_2")
     ] == [2, 5, 5, 2]
-    assert len(Trained(run, "latest").model.embedding[...].devices()) == 1
+    assert len(LoadedRun(run, "latest").model.embedding[...].devices()) == 1
 
 
 def test_another_run_is_never_overwritten(shop, make_recipe, trained_run, tmp_path):
@@ -94,7 +94,7 @@ def test_a_loss_that_is_not_finite_stops_before_it_is_saved(shop, make_recipe, t
     monkeypatch.setattr(Trainer, "step", lambda *a: (step(*a)[0], np.float32("nan" if a[-1] == 6 else 1)))
     with pytest.raises(P5Error, match="not finite at step 6"):
         train(shop.path, tmp_path / "run", make_recipe())
-    assert Trained(tmp_path / "run", "latest").step == 3
+    assert LoadedRun(tmp_path / "run", "latest").step == 3
 
 
 @pytest.mark.parametrize(("scheme", "every_prefix"), [("tokens", True), ("digits", False)])
@@ -124,9 +124,9 @@ def test_replacing_the_test_records_changes_nothing_learnt(
     runs = [train(data, tmp_path / name, recipe).path for name, data in (("a", shop.path), ("b", other.path))]
     assert same_weights(*runs)
     assert len({(run / "spiece.model").read_bytes() for run in runs}) == 1
-    lists = [infer(Trained(run), run / "out", split="test")[0].read_text() for run in runs]
+    lists = [infer(LoadedRun(run), run / "out", split="test")[0].read_text() for run in runs]
     assert lists[0] == lists[1] and len(lists[0].splitlines()) == shop.num_users
     with pytest.raises(P5Error, match="trained on other data"):
-        Trained(runs[0], data_dir=other.path)
+        LoadedRun(runs[0], data_dir=other.path)
     with pytest.raises(P5Error, match="trained on other data"):
         train(other.path, runs[0], recipe)

@@ -5,27 +5,27 @@ import numpy as np
 import pytest
 
 from p5_jax.errors import P5Error
+from p5_jax.feeds import packing
+from p5_jax.feeds.feed import DirectFeed, ExampleStream
 from p5_jax.model import cpu
 from p5_jax.model.sharding import make_mesh
-from p5_jax.model.weights import Skeleton
-from p5_jax.prompts import packing
-from p5_jax.prompts.feed import DirectFeed, ExampleStream
-from p5_jax.training.config import TrainConfig
+from p5_jax.model.weights import AbstractModel
+from p5_jax.runs.config import TrainConfig
 from p5_jax.training.setup import starting_model
 from p5_jax.training.step import Trainer, schedule
 
 
 @pytest.fixture(scope="module")
-def update(make_prompter, make_recipe):
-    prompter = make_prompter()
-    feed = DirectFeed(prompter, 0)
+def update(make_builder, make_recipe):
+    builder = make_builder()
+    feed = DirectFeed(builder, 0)
 
     def run(batch=None, **changes):
         # A large epsilon keeps Adam from blowing rounding up where a gradient is near zero.
         recipe = make_recipe(adam_epsilon=1e-2, learning_rate=0.1, **changes)
-        config, given = starting_model(recipe, prompter)
+        config, given = starting_model(recipe, builder)
         trainer = Trainer(
-            Skeleton(config), recipe.training, make_mesh(recipe.training.mesh), 2, feed.shape.examples
+            AbstractModel(config), recipe.training, make_mesh(recipe.training.mesh), 2, feed.shape.examples
         )
         state = trainer.initial_state(given)
         before = jax.tree.map(np.array, state["weights"])
@@ -52,8 +52,8 @@ def test_four_devices_give_one_devices_update_with_dropout_on(update, mesh, shar
         assert [piece.data.shape for piece in shards] == [shard] * 4
 
 
-def test_accumulation_gives_the_whole_batchs_update_through_either_decoder(update, make_prompter):
-    block = ExampleStream(make_prompter(), 0).between(0, 200)
+def test_accumulation_gives_the_whole_batchs_update_through_either_decoder(update, make_builder):
+    block = ExampleStream(make_builder(), 0).between(0, 200)
     rows = packing.pack(block, packing.RowShape(128, 32, 4))
     order = np.argsort((rows["targets"] > 0).sum(1))
     batch = packing.take_rows(rows, order[[0, -1, 1, 2, -2, 3, -3, 4]])
@@ -70,7 +70,7 @@ def test_only_the_item_tables_take_their_own_rate(update):
 @pytest.mark.parametrize("pretrained", [None, "a name"])
 def test_only_a_pretrained_vocabulary_is_frozen(make_recipe, pretrained):
     recipe = make_recipe(frozen_vocabulary=True, pretrained=pretrained, tied_head=False)
-    trainer = Trainer(Skeleton(recipe.model), recipe.training, make_mesh((1, 1, 1)), 2, 0)
+    trainer = Trainer(AbstractModel(recipe.model), recipe.training, make_mesh((1, 1, 1)), 2, 0)
     moments = trainer.abstract_state["optimizer"][1][0].mu
     assert "encoder_layers.0.mlp.up" in moments
     assert ("embedding" in moments) == ("head" in moments) == (pretrained is None)

@@ -15,11 +15,11 @@ import numpy as np
 import pytest
 
 from p5_jax.api.train import train
-from p5_jax.api.trained import Trained
 from p5_jax.errors import P5Error, Terminated
-from p5_jax.folders import new_folder
+from p5_jax.paths import new_folder
+from p5_jax.runs.checkpoints import Checkpoints
+from p5_jax.runs.loaded import LoadedRun
 from p5_jax.training import lock, memory
-from p5_jax.training.checkpoints import Checkpoints
 from p5_jax.training.log import read_log
 from p5_jax.training.step import Trainer
 from p5_jax.training.validation import Validation
@@ -74,7 +74,7 @@ def terminate(_):
 
 
 def outcome(run):
-    weights = [{k: np.asarray(x).tobytes() for k, x in Trained(run, n).weights.items()} for n in (8, 16)]
+    weights = [{k: np.asarray(x).tobytes() for k, x in LoadedRun(run, n).weights.items()} for n in (8, 16)]
     kept = sorted(path.name for path in (run / "checkpoints").iterdir())
     return [line | {"seconds": 0} for line in read_log(run)], kept, weights
 
@@ -84,7 +84,7 @@ def test_sigterm_and_a_full_disk_change_nothing(shop, recipe, whole, at_step, tm
     at_step[10] = terminate
     with pytest.raises(Terminated, match="saved step 10"):
         train(shop.path, run, recipe)
-    assert (Trained(run).step, Trained(run, "latest").step) == (8, 10)
+    assert (LoadedRun(run).step, LoadedRun(run, "latest").step) == (8, 10)
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
     at_step[11] = lambda _: resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, limits[1]))
@@ -93,7 +93,7 @@ def test_sigterm_and_a_full_disk_change_nothing(shop, recipe, whole, at_step, tm
             train(shop.path, run, recipe)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert Trained(run, "latest").step == 10
+    assert LoadedRun(run, "latest").step == 10
     assert not [record for record in caplog.records if record.exc_info]
 
     # As a kill leaves a checkpoint that was being deleted.
@@ -124,7 +124,7 @@ def test_weights_that_are_not_finite_are_never_saved(shop, recipe, at_step, tmp_
     at_step[8] = spoil
     with pytest.raises(P5Error, match="weights are not finite at step 8"):
         train(shop.path, tmp_path / "run", recipe)
-    assert Trained(tmp_path / "run", "latest").step == 4
+    assert LoadedRun(tmp_path / "run", "latest").step == 4
 
 
 def test_saves_leave_no_threads_behind(tmp_path):
@@ -170,7 +170,7 @@ def test_microbatches_are_added_until_the_step_fits(shop, recipe, whole, monkeyp
 def test_a_killed_writer_leaves_no_lock_and_no_scratch(tmp_path):
     script = f"""
 import os, pathlib
-from p5_jax.folders import new_folder
+from p5_jax.paths import new_folder
 from p5_jax.training.lock import locked
 with locked(pathlib.Path({str(tmp_path)!r})), new_folder(pathlib.Path({str(tmp_path)!r}, "run")) as folder:
     (folder / "half").touch()

@@ -1,4 +1,4 @@
-"""A lexicon as the tokenizer.json that transformers reads.
+"""A vocabulary as the tokenizer.json that transformers reads.
 
 transformers' own T5 tokenizer would take a learnt BPE vocabulary for a unigram one, and has no item tokens.
 """
@@ -9,15 +9,15 @@ from typing import Any
 from sentencepiece import sentencepiece_model_pb2 as proto
 
 from p5_jax.errors import P5Error
-from p5_jax.prompts.lexicon import Lexicon
 from p5_jax.prompts.tokenizer import EOS, PAD, SENTINELS, UNK
+from p5_jax.prompts.vocabulary import Vocabulary
 
 _SPACE = "▁"
 
 
-def settings(lexicon: Lexicon) -> dict[str, Any]:
+def settings(vocabulary: Vocabulary) -> dict[str, Any]:
     """What tokenizer_config.json holds."""
-    spellings = lexicon.tokenizer.spellings
+    spellings = vocabulary.tokenizer.spellings
     return {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_input_names": ["input_ids", "attention_mask"],
@@ -26,14 +26,14 @@ def settings(lexicon: Lexicon) -> dict[str, Any]:
     }
 
 
-def description(lexicon: Lexicon) -> dict[str, Any]:
+def description(vocabulary: Vocabulary) -> dict[str, Any]:
     """What tokenizer.json holds."""
-    stored = proto.ModelProto.FromString(lexicon.tokenizer.model)  # type: ignore[attr-defined]
-    spellings, end = lexicon.tokenizer.spellings, lexicon.tokenizer.spellings[EOS]
+    stored = proto.ModelProto.FromString(vocabulary.tokenizer.model)  # type: ignore[attr-defined]
+    spellings, end = vocabulary.tokenizer.spellings, vocabulary.tokenizer.spellings[EOS]
     special = {token: spellings[token] for token in (PAD, EOS, UNK)}
-    special |= {lexicon.tokenizer.size - 1 - n: f"<extra_id_{n}>" for n in range(SENTINELS)}
-    items = range(lexicon.tokenizer.size, lexicon.tokenizer.size + lexicon.item_token_count)
-    added = special | {token: lexicon.decode([token]) for token in items}
+    special |= {vocabulary.tokenizer.size - 1 - n: f"<extra_id_{n}>" for n in range(SENTINELS)}
+    items = range(vocabulary.tokenizer.size, vocabulary.tokenizer.size + vocabulary.item_token_count)
+    added = special | {token: vocabulary.decode([token]) for token in items}
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     charsmap = base64.b64encode(stored.normalizer_spec.precompiled_charsmap).decode()
 

@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from p5_jax.counts.clusters import BRANCHES
+from p5_jax.counts.ratings import LEVELS, REACH
 from p5_jax.errors import P5Error
-from p5_jax.model import items as head
 from p5_jax.model.formats.names import STARTS_WORD, WORD_TABLE, layer_names
 from p5_jax.model.formats.renaming import Tensors
-from p5_jax.model.item_vectors import unit
+from p5_jax.model.heads import head
+from p5_jax.model.heads.vectors import unit
 from p5_jax.model.layers import MASKED
 from p5_jax.model.t5 import T5
-from p5_jax.priors.codes import BRANCHES
-from p5_jax.priors.ratings import LEVELS, REACH
-from p5_jax.prompts.fill import Prompter
+from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.tokenizer import EOS, PAD
 
 MODELLING_FILE = "modeling_p5.py"
@@ -30,7 +30,7 @@ def is_plain(model: T5) -> bool:
     return model.words is None and model.items is None and not _feature_tables(model)
 
 
-def tensors(model: T5, prompter: Prompter) -> Tensors:
+def tensors(model: T5, builder: ExampleBuilder) -> Tensors:
     config = model.config
     ours = {
         ".".join(map(str, path)): np.asarray(variable[...])
@@ -49,7 +49,7 @@ def tensors(model: T5, prompter: Prompter) -> Tensors:
         found[f"encoder.feature_embeddings.{feature}.weight"] = gain * ours.pop(name)
     if model.words is not None:
         found[WORD_TABLE] = ours.pop("words") * (1 if config.word_embeddings == "normal" else gain)
-        found[STARTS_WORD] = prompter.lexicon.starts_word(np.arange(config.vocab_size + config.num_items))
+        found[STARTS_WORD] = builder.vocabulary.starts_word(np.arange(config.vocab_size + config.num_items))
     if ours:
         raise P5Error(f"This run cannot be written for transformers, which has no place for {min(ours)}.")
     if model.items is not None:
@@ -59,7 +59,7 @@ def tensors(model: T5, prompter: Prompter) -> Tensors:
     return {name: np.ascontiguousarray(value) for name, value in found.items()}
 
 
-def settings(model: T5, prompter: Prompter) -> dict[str, Any]:
+def settings(model: T5, builder: ExampleBuilder) -> dict[str, Any]:
     """What config.json holds."""
     config = model.config
     plain = {
@@ -103,8 +103,8 @@ def settings(model: T5, prompter: Prompter) -> dict[str, Any]:
         "item_ages": head.AGES,
         "item_scale": model.items and model.items.scale,
         "item_leads": config.item_leads and config.item_shortcuts,
-        "max_history": prompter.config.max_history,
-        "history_separator": next(iter(prompter.config.separators), ""),
+        "max_history": builder.config.max_history,
+        "history_separator": next(iter(builder.config.separators), ""),
         "leaning_edges": np.linspace(-REACH, REACH, LEVELS + 1)[1:-1].tolist(),
     }
 

@@ -1,0 +1,1 @@
+"""What can be counted from training rows: transitions, item text, clusters and mean ratings."""

@@ -1,0 +1,64 @@
+"""Two rules that score items from a history and train nothing. The baselines and the prior share them."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from p5_jax.counts.item_text import item_tfidf
+from p5_jax.data.dataset import TRAIN, Dataset
+
+REACH = 10  # items this far apart in a history count as a transition
+HISTORY = 20
+DECAY = 0.7
+_BLOCK_ROWS = 500_000
+
+
+class Rules:
+    def __init__(self, data: Dataset) -> None:
+        self.data = data
+        self.popularity = data.popularity.astype(np.float32)
+
+    def transition_blocks(self) -> Iterator[sp.csr_array]:
+        """[source, target], some sources at a time.
+
+        Pairs are weighted 1/distance, or half that in reverse, and damped by both items' counts.
+        """
+        data, counts = self.data, np.maximum(self.popularity, 1)
+        user, item = (
+            np.pad(data.user[data.split == TRAIN], REACH, constant_values=-1),
+            data.item[data.split == TRAIN],
+        )
+        by_item, ends = np.argsort(item, kind="stable"), np.cumsum(self.popularity, dtype=np.int64)
+        steps = np.array([step for step in range(-REACH, REACH + 1) if step])
+        weights = (np.where(steps > 0, 1, 0.5) / np.abs(steps)).astype(np.float32)
+        for sources in np.split(np.arange(data.num_items), np.flatnonzero(np.diff(ends // _BLOCK_ROWS)) + 1):
+            rows = by_item[ends[sources[0]] - int(self.popularity[sources[0]]) : ends[sources[-1]]]
+            row, step = np.nonzero(user[REACH + rows[:, None] + steps] == user[REACH + rows, None])
+            source, target = item[rows[row]], item[rows[row] + steps[step]]
+            values = weights[step] * counts[source] ** -0.5 * counts[target] ** -0.2
+            yield sp.csr_array(
+                (values, (source - np.int32(sources[0]), target)), (len(sources), data.num_items)
+            )
+
+    @cached_property
+    def transitions(self) -> sp.csr_array:
+        return sp.vstack(list(self.transition_blocks()), "csr")
+
+    @cached_property
+    def text(self) -> sp.csr_array:
+        return item_tfidf(self.data)
+
+    def by_transitions(self, recent: sp.csr_array) -> np.ndarray:
+        return (recent @ self.transitions).toarray()
+
+    def by_text(self, recent: sp.csr_array) -> np.ndarray:
+        return np.ascontiguousarray((self.text @ (recent @ self.text).T.toarray()).T)
+
+
+def recent(items: np.ndarray, ends: np.ndarray, lengths: np.ndarray, catalogue: int) -> sp.csr_array:
+    """[histories, items]: the last of the `lengths` items before each of `ends`, weighted by their age."""
+    history, age = np.nonzero(np.arange(HISTORY) < lengths[:, None])
+    places = history.astype(np.int32), items[ends[history] - 1 - age].astype(np.int32)
+    return sp.csr_array(((DECAY**age).astype(np.float32), places), (len(ends), catalogue))

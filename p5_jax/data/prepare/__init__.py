@@ -1,0 +1,1 @@
+"""Raw files or tables in memory to a prepared data set."""

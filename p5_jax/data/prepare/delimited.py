@@ -1,0 +1,134 @@
+"""CSV and its kin: finding the header and separator, and naming the line of a bad row."""
+
+import csv
+import io
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import duckdb
+
+from p5_jax.data.prepare import files
+from p5_jax.data.prepare.table import Lacks, Rows
+from p5_jax.data.prepare.workspace import Workspace, file_literal, literal
+from p5_jax.errors import P5Error
+
+Lines = list[tuple[int, str]]
+_SEPARATORS = (",", "\t", ";", "|")
+_HEADERLESS = {  # the older MovieLens releases
+    "ratings.dat": ("::", ["userId", "movieId", "rating", "timestamp"]),
+    "movies.dat": ("::", ["movieId", "title", "genres"]),
+    "users.dat": ("::", ["userId", "gender", "age", "occupation", "zip"]),
+    "u.data": ("\t", ["userId", "movieId", "rating", "timestamp"]),
+}
+csv.field_size_limit(max(csv.field_size_limit(), files.MAX_ROW))
+
+
+class Delimited:
+    """One file, whose first lines are `head`. A `header` names the columns of a file that has none."""
+
+    def __init__(self, ws: Workspace, path: Path, head: Lines, lacks: Lacks, header: Sequence[str]) -> None:
+        self.ws, self.path = ws, path
+        self.top = 0  # lines above the first row
+        name = files.plain_name(path)
+        if header:
+            self.names = list(header)
+            self.separator = max(
+                ("::", *_SEPARATORS), key=lambda s: len(_split(head[0][1], s)) == len(header)
+            )
+        elif name.name in _HEADERLESS:
+            self.separator, self.names = _HEADERLESS[name.name]
+        else:
+            self.top, self.separator, self.names = _find_header(head, lacks)
+            if above := sum(number < self.top for number, _ in head):
+                ws.notes.append(f"Passed over {above} line(s) above the header of {path}.")
+        self.has_quotes = ws.options.quotes and self.separator != "::"
+
+    def load(self, add: Callable[[Rows], int], dropped: Counter[str]) -> None:
+        """Passes the file's rows to `add`, which stores all or none and says how many.
+
+        A sound file is read once. Otherwise Python walks it, to stop at the first bad row or count them all:
+        DuckDB's own list of rejects takes over a kilobyte of memory for each.
+        """
+        files.copy_as_utf8(self.path, self.ws.copy, self.ws.options.encoding, skip=self.top)
+        try:
+            add(self._rows(ignore_errors=False))
+            return
+        except duckdb.InvalidInputException as error:
+            cause = str(error).splitlines()[0]
+        sound = 0
+        for line, cells in self._walk():
+            if self._fits(cells):
+                sound += 1
+            elif "".join(cells).strip():
+                problem = f"the row has {len(cells)} fields, and the header has {len(self.names)}"
+                self.ws.reject(dropped, f"{self.path}, line {line}", problem)
+            else:
+                dropped["empty"] += 1
+        if add(self._rows(ignore_errors=True)) != sound:
+            raise P5Error(f"Cannot tell where the rows of {self.path} end; check its quotes ({cause}).")
+
+    def _rows(self, ignore_errors: bool) -> Rows:
+        quote = literal('"' if self.has_quotes else "")
+        types = ", ".join(f"'f{i}': 'VARCHAR'" for i in range(len(self.names)))
+        source = f"""read_csv({file_literal(self.ws.copy)}, auto_detect = false, header = false,
+            columns = {{{types}}}, delim = {literal(self.separator)}, quote = {quote}, escape = {quote},
+            new_line = '\\n', hive_partitioning = false, ignore_errors = {ignore_errors},
+            max_line_size = {files.MAX_ROW}, buffer_size = {2 * files.MAX_ROW})"""
+        cells = [(name.strip() or f"column_{i + 1}", f"f{i}") for i, name in enumerate(self.names)]
+        return Rows(source, cells, self._locate)
+
+    def _fits(self, cells: list[str]) -> bool:
+        """DuckDB's rule: a row may end in spare separators."""
+        return len(cells) >= len(self.names) and not any(cells[len(self.names) :])
+
+    def _locate(self, row: int) -> str:
+        lines = (line for line, cells in self._walk(strict=False) if self._fits(cells))
+        return f"{self.path}, line {next(itertools.islice(lines, row, None), '?')}"
+
+    def _walk(self, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+        """Each row with its first line, which blank lines and quoted line breaks part from its number."""
+        blocks = files.utf8_blocks(self.path, self.ws.options.encoding)
+        texts = (block.decode().replace(self.separator, "\x1f") for block in blocks)  # csv takes no `::`
+        reader = csv.reader(
+            itertools.islice(itertools.chain.from_iterable(map(io.StringIO, texts)), self.top, None),
+            delimiter="\x1f",
+            quoting=csv.QUOTE_MINIMAL if self.has_quotes else csv.QUOTE_NONE,
+            skipinitialspace=True,
+            strict=strict,
+        )
+        line = self.top + 1
+        try:
+            for cells in reader:
+                if cells:
+                    yield line, cells
+                line = self.top + reader.line_num + 1
+        except csv.Error:
+            # Never skipped: an open quote swallows the lines after it, and sound rows would go uncounted.
+            raise P5Error(
+                f"{self.path}, line {line}: a quoted field does not close at its end. "
+                "Mend the row, or pass --no-quotes if quotes are plain text in this file."
+            ) from None
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if len(separator) > 1:
+        return line.split(separator)
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+
+
+def _width(names: Sequence[str]) -> int:
+    return sum(bool(name.strip()) for name in names)
+
+
+def _find_header(head: Lines, lacks: Lacks) -> tuple[int, str, list[str]]:
+    """The first line that names the required columns; failing that, the likeliest one, to be refused."""
+    readings = [(number, s, _split(line, s)) for number, line in head for s in _SEPARATORS]
+    for number, separator, names in readings:
+        if _width(names) > 1 and not lacks(names):
+            return number, separator, names
+    return max(
+        readings[: 5 * len(_SEPARATORS)],
+        key=lambda reading: (_width(reading[2]) > 1, -len(lacks(reading[2])), _width(reading[2])),
+    )

@@ -1,0 +1,112 @@
+"""A source's rows as a DuckDB table of text, which remembers where each row came from."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
+
+from p5_jax.data.columns import key
+from p5_jax.data.prepare.files import MAX_ROW, TOO_LONG
+from p5_jax.data.prepare.workspace import Workspace, quoted
+from p5_jax.errors import P5Error
+
+MAX_COLUMNS = 1000
+Lacks = Callable[[Sequence[str]], list[str]]  # a header -> the required fields that it lacks
+Locate = Callable[[int], str]  # a row's number from 0 -> its file and line
+
+
+@dataclasses.dataclass
+class Rows:
+    """One file's rows, ready to be selected."""
+
+    source: str  # SQL for a FROM clause
+    cells: list[tuple[str, str]]  # each column's name, and SQL for its text
+    locate: Locate
+    sized: bool = True  # whether the reader has already held the rows to the size limit
+
+
+@dataclasses.dataclass
+class RawTable:
+    """A table whose cells are trimmed text or NULL, and whose `rowid` counts rows in file order."""
+
+    name: str
+    label: str  # the file or folder, for messages
+    header: list[str] = dataclasses.field(default_factory=list)
+    dropped: Counter[str] = dataclasses.field(default_factory=Counter)  # cause -> rows
+    stored: int = 0
+    _cells: dict[str, str] = dataclasses.field(default_factory=dict)
+    _parts: list[tuple[int, Locate]] = dataclasses.field(default_factory=list)
+
+    def cell(self, column: str) -> str:
+        """The SQL name of a column. A header's own text never becomes one."""
+        return self._cells[key(column)]
+
+    def where(self, row: int) -> str:
+        start, locate = next(part for part in reversed(self._parts) if part[0] <= row)
+        return locate(row - start)
+
+    def append(self, ws: Workspace, rows: Rows) -> int:
+        """Adds a file's rows and returns their number. Columns are matched by name; new ones are added."""
+        names = [name for name, _ in rows.cells]
+        if len(names) > MAX_COLUMNS:
+            raise P5Error(f"{self.label} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
+        if repeated := [name for name, count in Counter(map(key, names)).items() if count > 1]:
+            raise P5Error(f"{self.label} has two columns named {repeated[0]}. Rename or remove one.")
+        for name in names:
+            if key(name) not in self._cells:
+                add = "ALTER TABLE {} ADD {} VARCHAR" if self.header else "CREATE TABLE {} ({} VARCHAR)"
+                self._cells[key(name)] = f"c{len(self.header)}"
+                self.header.append(name.strip())
+                ws.run(add.format(self.name, self.cell(name)))
+        select = ", ".join(f"nullif(trim({sql}), '') AS {self.cell(name)}" for name, sql in rows.cells)
+        start = self.stored
+        self._parts.append((start, rows.locate))
+        self.stored += ws.value(f"INSERT INTO {self.name} BY NAME SELECT {select} FROM {rows.source}")
+        if not rows.sized:
+            size = f"list_sum([{', '.join(f'strlen({self.cell(name)})' for name in names)}])"
+            row = ws.value(
+                f"SELECT min(rowid) FROM {self.name} WHERE rowid >= {start} AND {size} > {MAX_ROW}"
+            )
+            if row is not None:
+                raise P5Error(f"{self.where(row)}: {TOO_LONG}.")
+        return self.stored - start
+
+
+def by_count(label: object) -> Locate:
+    return lambda row: f"{label}, row {row + 1}"
+
+
+def typed_rows(ws: Workspace, source: str, label: object) -> Rows:
+    """Rows with typed columns, spelt as a CSV file would spell them."""
+    cells = []
+    for name, kind, *_ in ws.rows(f"DESCRIBE FROM {source}"):
+        column = quoted(name)
+        sql = f"{column}::VARCHAR"
+        if kind in ("FLOAT", "DOUBLE"):  # pandas makes floats of whole numbers when one is missing
+            sql = rf"if(isnan({column}), NULL, regexp_replace({sql}, '\.0$', ''))"
+        elif kind == "BLOB":
+            sql = f"coalesce(try(decode({column})), hex({column}))"
+        elif kind.endswith("]") or kind.startswith(("STRUCT", "MAP")):
+            sql = f"to_json({column})::VARCHAR"
+        cells.append((name, sql))
+    return Rows(source, cells, by_count(label), sized=False)
+
+
+def from_arrow(ws: Workspace, rows: pa.Table, label: object, table: RawTable | None = None) -> RawTable:
+    """A new table of these rows, or `table` with them added."""
+    table = table or RawTable(ws.new_name(), str(label))
+    ws.db.register("arrow_rows", rows)
+    table.append(ws, typed_rows(ws, "arrow_rows", label))
+    ws.db.unregister("arrow_rows")
+    return table
+
+
+def require(label: object, header: Sequence[str], lacks: Lacks) -> None:
+    if missing := lacks(header):
+        seen = ", ".join(repr(name[:30]) for name in header[:20])
+        flags = " ".join(f"--column {field}=NAME" for field in missing)
+        raise P5Error(
+            f"{label} has no {' or '.join(missing)} column among {seen}. "
+            f"Pass {flags}, or --header if a log has no header line."
+        )

@@ -1,0 +1,92 @@
+"""One run's DuckDB connection, scratch folder and account of rows."""
+
+import glob
+import itertools
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from p5_jax.data.prepare.options import Options
+from p5_jax.errors import P5Error
+
+BATCH_ROWS = 1 << 17
+
+
+def literal(text: object) -> str:
+    """Text as an SQL string, whatever it holds."""
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def file_literal(path: Path) -> str:
+    """A path as an SQL string. DuckDB would take `[`, `*` and `?` in it for a pattern."""
+    return literal(glob.escape(str(path)))
+
+
+def quoted(name: str) -> str:
+    """A name as an SQL identifier, whatever it holds."""
+    return '"' + name.replace('"', '""') + '"'
+
+
+class Workspace:
+    """Tables live in DuckDB, which spills to the scratch folder when they outgrow `memory_gb`."""
+
+    def __init__(self, scratch: Path, options: Options) -> None:
+        self.options = options
+        self.copy = scratch / "part"  # the plain copy of the file being read
+        self.notes: list[str] = []
+        self._names = itertools.count()
+        self.db = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "temp_directory": str(scratch / "spill"),
+                "memory_limit": f"{options.memory_gb * 1000:.0f}MB",
+                # Each thread needs working memory of its own, which cannot spill.
+                "threads": max(1, min(os.cpu_count() or 1, int(options.memory_gb * 2))),
+            }
+        )
+        self.run("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false")
+
+    def run(self, sql: str) -> None:
+        self.db.execute(sql)
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        return self.db.execute(sql).fetchall()
+
+    def value(self, sql: str) -> Any:
+        """The first cell of the result, or None if it has no rows."""
+        found = self.rows(sql)
+        return found[0][0] if found else None
+
+    def batches(self, sql: str, size: int = BATCH_ROWS) -> pa.RecordBatchReader:
+        return self.db.sql(sql).to_arrow_reader(size)
+
+    def records(self, sql: str) -> Iterator[tuple[Any, ...]]:
+        """Streams a result while other statements run."""
+        with self.db.cursor() as cursor:
+            cursor.execute(sql)
+            while found := cursor.fetchmany(10_000):
+                yield from found
+
+    def store(self, name: str, table: pa.Table, *, append: bool = False) -> None:
+        relation = self.db.from_arrow(table)
+        (relation.insert_into if append else relation.create)(name)
+
+    def columns(self, table: str) -> list[str]:
+        return self.db.table(table).columns
+
+    def new_name(self) -> str:
+        return f"t{next(self._names)}"
+
+    def reject(self, dropped: Counter[str], where: str, problem: str, count: int = 1) -> None:
+        """Stops at a malformed row, or counts it and those like it if the user asked to skip them."""
+        if not self.options.skip_bad_rows:
+            raise P5Error(f"{where}: {problem}. Mend the row, or pass --skip-bad-rows.")
+        if not dropped["malformed"]:
+            self.notes.append(f"Skipped malformed rows, such as {where}: {problem}.")
+        dropped["malformed"] += count

@@ -1,0 +1,1 @@
+"""The heads that score item tokens."""

@@ -1,1 +1,0 @@
-"""Item neighbours by transitions and by text."""

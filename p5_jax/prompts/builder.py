@@ -1,0 +1,267 @@
+"""Turns records into token arrays. Training, evaluation, decoding and SeqIO all come through here."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+import numpy as np
+
+from p5_jax import keyed_random
+from p5_jax.data.dataset import SPLITS, TRAIN, Dataset
+from p5_jax.errors import P5Error, unknown
+from p5_jax.prompts import examples
+from p5_jax.prompts.config import PromptConfig
+from p5_jax.prompts.evidence_fields import EvidenceFields
+from p5_jax.prompts.examples import Examples
+from p5_jax.prompts.fields import Fields
+from p5_jax.prompts.mixture import Mixture
+from p5_jax.prompts.sampling import EVAL_CANDIDATES, RecordBatch, Sampler
+from p5_jax.prompts.templates import (
+    EVIDENCE_FIELDS,
+    ITEM_FIELDS,
+    RATING_FIELDS,
+    TEXT_FIELDS,
+    Field,
+    Part,
+    Template,
+    load_templates,
+    parse,
+)
+from p5_jax.prompts.tokenizer import UNK, Tokenizer
+from p5_jax.prompts.vocabulary import Vocabulary, constants
+from p5_jax.ragged import Ragged
+
+_EVAL_LIST_LENGTH = 1024  # evaluation lists may be longer than those trained on
+
+
+@dataclasses.dataclass(frozen=True)
+class Filled:
+    examples: Examples
+    prompts: np.ndarray  # each example's prompt ID
+    rows: np.ndarray  # the interaction that each is about
+    truncated: np.ndarray
+
+
+class ExampleBuilder:
+    """A data set, a vocabulary and templates, ready to be filled."""
+
+    def __init__(
+        self, data: Dataset, vocabulary: Vocabulary, templates: Mapping[str, Template], config: PromptConfig
+    ) -> None:
+        self.data, self.vocabulary, self.templates, self.config = data, vocabulary, templates, config
+        self.sampler = Sampler(data, vocabulary.scale)
+        self.fields = Fields(self.sampler, vocabulary, config)
+        self.evidence = EvidenceFields(self.fields)
+        self.mixture = Mixture(self.fields, self.evidence, templates)
+        self.constants = constants(data, vocabulary.scale)
+        self._words = cache(lambda text: vocabulary.tokenizer.encode(text.split()))
+        self.longest_prompt = max(_EVAL_LIST_LENGTH, config.lengths["inputs"])
+        self._strict = True
+
+    @staticmethod
+    def build(
+        data: Dataset, config: PromptConfig, tokenizer: Tokenizer | None = None, for_model: bool = True
+    ) -> "ExampleBuilder":
+        """With no tokenizer, one is learnt from the data."""
+        templates = load_templates(config.templates)
+        vocabulary = Vocabulary.build(data, config, templates.values(), tokenizer, for_model)
+        return ExampleBuilder(data, vocabulary, templates, config)
+
+    def within(self, lengths: Mapping[str, int]) -> "ExampleBuilder":
+        """The same prompts cut to `lengths`, for SeqIO, whose tasks must take any lengths.
+
+        Where a question or its candidates do not fit, they lose their end, with a warning.
+        """
+        other = ExampleBuilder(
+            self.data, self.vocabulary, self.templates, dataclasses.replace(self.config, lengths=lengths)
+        )
+        other.longest_prompt, other._strict = lengths["inputs"], False
+        return other
+
+    def template(self, prompt: str) -> Template:
+        if prompt not in self.templates:
+            raise unknown("prompt", prompt, self.templates)
+        return self.templates[prompt]
+
+    def fill(
+        self,
+        family: str,
+        numbers: np.ndarray,
+        seed: int,
+        epoch: np.ndarray | int,
+        split: str = "train",
+        short_lists: bool = False,
+    ) -> Filled:
+        """One example for each record number, which depends on nothing else in the block.
+
+        Held-out records get evaluation's 100 candidates, or with `short_lists` as many as training has.
+        """
+        training = SPLITS.index(split) == TRAIN
+        rows = self.mixture.records(family, split)[numbers]
+        keys = keyed_random.fold(seed, family, epoch, numbers)
+        if self.mixture.draws_per_user(family, split):
+            records = self.sampler.paper_draw(family, rows, keys)
+        else:
+            records = self.sampler.plain(rows, keys if training else None)
+        templates = self.mixture.prompts(family)
+        weights = np.cumsum(
+            [self.mixture.weight(t) * self.mixture.suits(t, records.row, split) for t in templates], axis=0
+        )
+        chosen = (weights <= keyed_random.uniform(keys, "prompt") * weights[-1]).sum(0) % len(templates)
+        count = self.config.train_candidates if training or short_lists else EVAL_CANDIDATES
+        blocks, cuts = [], []
+        for number in np.unique(chosen):
+            template = templates[number]
+            part = self.sampler.for_template(
+                records.take(chosen == number), template, SPLITS.index(split), count
+            )
+            inputs, cut = self.inputs(template, part, training)
+            targets, target_cut = self.targets(template, part, training)
+            blocks.append({**inputs, "targets": targets})
+            cuts.append(cut | target_cut)
+        back = np.argsort(np.argsort(chosen, kind="stable"))
+        prompts = np.array([template.id for template in templates])[chosen]
+        return Filled(
+            examples.take(examples.stack(blocks), back), prompts, records.row, np.concatenate(cuts)[back]
+        )
+
+    def inputs(
+        self, template: Template, records: RecordBatch, training: bool = False
+    ) -> tuple[Examples, np.ndarray]:
+        """The encoder's features, and which examples were cut to fit.
+
+        A long prompt loses its oldest history, then the tail of its review or evidence, then of other texts.
+        """
+        limit = (
+            self.longest_prompt
+            if "candidates" in template.fields and not training
+            else self.config.lengths["inputs"]
+        )
+        parts = parse(template.input, self.constants)
+        pieces = self._pieces(parts, records, training, reword=training)
+        ages = [Ragged.repeat(np.zeros(limit), len(records))] * len(parts)
+        excess = np.sum([piece.lengths for piece in pieces], axis=0) + 1 - limit
+        truncated = np.zeros(len(records), bool)
+        for index, part in enumerate(parts):
+            if part == Field("history"):
+                pieces[index], ages[index], truncated = self.fields.history(records, -excess)
+                excess += pieces[index].lengths
+        truncated |= excess > 0
+        for index in _cutting_order(parts) if truncated.any() else ():
+            excess = _cut(pieces, index, excess)
+        if excess.max(initial=0) > 0:
+            problem = f"Prompt {template.id} does not fit in {limit} tokens"
+            if self._strict:
+                raise P5Error(
+                    f"{problem}: it needs {limit + excess.max()}. "
+                    "Raise the inputs of TASK_FEATURE_LENGTHS, or lower PromptConfig.train_candidates."
+                )
+            warnings.warn(f"{problem}, so its question or candidates are cut. Give it more.", stacklevel=1)
+            for index in reversed(range(len(parts))):
+                excess = _cut(pieces, index, excess)
+        age = None
+        if "history" in template.fields:
+            ages = [age.head(piece.lengths) for age, piece in zip(ages, pieces, strict=True)]
+            age = Ragged.join([*ages, Ragged.repeat([0], len(records))]).values
+        leanings = self.leanings(template, records.user, records.item, records.row)
+        return examples.encoder_features(self.vocabulary, examples.with_end(pieces), age, leanings), truncated
+
+    def leanings(
+        self,
+        template: Template,
+        users: np.ndarray | None,
+        items: np.ndarray | None,
+        rows: np.ndarray | None = None,
+    ) -> np.ndarray | None:
+        """For a prompt that asks for a rating, the prior from whichever of user and item it names."""
+        if not set(template.target_fields).intersection(RATING_FIELDS):
+            return None
+        names_user = self.config.user_ids and template.input_fields & {"user", "name"}
+        names_item = template.input_fields & set(ITEM_FIELDS)
+        return self.fields.rating_prior.levels(
+            users if names_user else None, items if names_item else None, rows
+        )
+
+    def targets(
+        self, template: Template, records: RecordBatch, training: bool = False
+    ) -> tuple[Ragged, np.ndarray]:
+        tokens = Ragged.join(self._pieces(parse(template.target, self.constants), records, training))
+        room = self.config.lengths["targets"] - 1
+        return examples.with_end([tokens.head(room)]), tokens.lengths > room
+
+    def references(self, template: Template, records: RecordBatch) -> list[str]:
+        """Targets as text, uncut and in the data's own spelling."""
+        columns = []
+        for part in parse(template.target, self.constants):
+            if isinstance(part, str):
+                columns.append([part.strip()] * len(records))
+            elif part.name in TEXT_FIELDS or "." in part.name:
+                columns.append(self.fields.texts(part.name, records))
+            else:
+                columns.append(
+                    list(map(self.vocabulary.decode, self.fields.tokens(part.name, records, False).tolist()))
+                )
+        return [" ".join(words) for words in zip(*columns, strict=True)]
+
+    def _pieces(
+        self, parts: Sequence[Part], records: RecordBatch, training: bool, reword: bool = False
+    ) -> list[Ragged]:
+        """Each part's tokens. The history is left empty, since it takes what room remains."""
+        pieces, names = [], {part.name for part in parts if isinstance(part, Field)}
+        evidence = {} if names.isdisjoint(EVIDENCE_FIELDS) else self.evidence.tokens(names, records, training)
+        for index, part in enumerate(parts):
+            if isinstance(part, str):
+                words = self._words(part)
+                if reword and (self.config.word_dropout or self.config.word_noise):
+                    pieces.append(self._reworded(words, keyed_random.fold(records.key, index)))
+                else:
+                    pieces.append(Ragged.repeat(words.values, len(records)))
+            elif part.name == "history":
+                pieces.append(Ragged.repeat([], len(records)))
+            elif part.name in evidence:
+                pieces.append(evidence[part.name])
+            else:
+                pieces.append(self.fields.tokens(part.name, records, training))
+        return pieces
+
+    def _reworded(self, words: Ragged, keys: np.ndarray) -> Ragged:
+        """A template's own words for each key, some dropped and some garbled, so that other wordings work."""
+        keys, tokens = keys[:, None], np.tile(words.values, (len(keys), 1))
+        if noise := self.config.word_noise:
+            draw = keyed_random.uniform(keyed_random.fold(keys, "noise"), np.arange(tokens.shape[1]))
+            others = UNK + 1 + (draw / noise * (self.vocabulary.tokenizer.pieces - UNK - 1)).astype(np.int32)
+            tokens = np.where(draw < noise, others, tokens)
+        return Ragged.from_matrix(
+            tokens, keyed_random.uniform(keys, words.row_numbers()) >= self.config.word_dropout
+        )
+
+    def longest(self, template: Template, side: str) -> int:
+        """A bound on the tokens of a training example's "inputs" or "targets", with their end mark."""
+        config, total = self.config, 1
+        for part in parse(template.input if side == "inputs" else template.target, self.constants):
+            if isinstance(part, str):
+                total += len(self._words(part).values)
+            elif part.name in ("history", "candidates"):
+                total += self.fields.longest_list(
+                    config.max_history if part.name == "history" else config.train_candidates
+                )
+            elif part.name in EVIDENCE_FIELDS:
+                total += self.evidence.longest(part.name)
+            else:
+                total += self.fields.longest(part.name)
+        return min(total, config.lengths[side])
+
+
+def _cut(pieces: list[Ragged], index: int, excess: np.ndarray) -> np.ndarray:
+    """Takes up to `excess` tokens off one piece's tail, and returns the excess that is left."""
+    whole = pieces[index]
+    pieces[index] = whole.head(whole.lengths - np.maximum(excess, 0))
+    return excess - (whole.lengths - pieces[index].lengths)
+
+
+def _cutting_order(parts: Sequence[Part]) -> list[int]:
+    names = {index: part.name for index, part in enumerate(parts) if isinstance(part, Field)}
+    cuttable = (*TEXT_FIELDS, "evidence", "interests", "topic", "details", "title")
+    texts = [index for index, name in names.items() if name in cuttable or "." in name]
+    return sorted(texts, key=lambda index: names[index] not in ("review", "evidence"))

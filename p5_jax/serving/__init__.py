@@ -1,0 +1,1 @@
+"""Requests in the user's own IDs, and the files that answer them."""

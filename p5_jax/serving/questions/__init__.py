@@ -1,0 +1,1 @@
+"""Reads a question in free text as one of a run's prompts."""

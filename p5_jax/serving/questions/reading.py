@@ -1,0 +1,113 @@
+"""A free question, made ready for the model as one of its prompts."""
+
+import dataclasses
+import re
+
+import numpy as np
+
+from p5_jax import keyed_random
+from p5_jax.errors import P5Error
+from p5_jax.prompts import examples
+from p5_jax.prompts.builder import ExampleBuilder
+from p5_jax.prompts.examples import Examples
+from p5_jax.prompts.sampling import RecordBatch
+from p5_jax.prompts.templates import TEXT_FIELDS, Answer, Template
+from p5_jax.prompts.tokenizer import EOS
+from p5_jax.ragged import Ragged
+from p5_jax.serving.questions.description import Description, describe
+from p5_jax.serving.questions.intent import asked_about
+from p5_jax.serving.questions.question import Mention, Question, first_known
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    prompts: Examples  # of one row
+    case: RecordBatch  # likewise; a user or an item that is not named is -1
+    without: list[int]  # keywords that no listed item may have
+    targets: list[int]  # the tokens of an answer to be scored
+
+
+def read_as(
+    builder: ExampleBuilder, question: Question, template: Template, target: str | None = None
+) -> Reading:
+    """The model reads the question's own words, except in a prompt that must be filled with evidence.
+
+    If the template needs a history and the question lists none, the user's is added at the end.
+    """
+    fields, asked = template.input_fields, asked_about(question, template)
+    description = (
+        describe(builder, question) if template.request_field else Description(parts=list(question.parts))
+    )
+    parts, history = [*description.parts, *filter(None, [question.review])], None
+    if "history" in fields and (lists := [one for one in question.lists if one is not asked]):
+        history = Mention("item", [item for one in lists for item in one.numbers])
+        parts = [history if part is lists[0] else part for part in parts if part not in lists[1:]]
+    elif "history" in fields and question.user is not None:
+        own = builder.sampler.futures(np.array([question.user])).history
+        parts.append(history := Mention("item", own.tolist()[0]))
+    # With its prompt named, a question may be the bare review.
+    review = question.review or " ".join(part for part in question.parts if isinstance(part, str))
+    rating, texts = None, dict.fromkeys(TEXT_FIELDS, "") | {"review": review}
+    if template.answer_field == "explanation":
+        rating, texts["feature"] = question.rating(), question.feature() or ""
+    case = RecordBatch(
+        row=np.array([-1]),
+        user=np.array([-1 if question.user is None else question.user]),
+        item=np.array([(asked or question.lists[-1]).numbers[0] if question.lists else -1]),
+        rating=np.array([rating], float),
+        truth=np.ones(1, bool),
+        history=Ragged.from_lists([history.numbers if history else []]),
+        candidates=Ragged.from_lists([asked.numbers if asked and "candidates" in fields else []]),
+        keywords=Ragged.from_lists([list(dict.fromkeys(description.keywords))]),
+        key=keyed_random.fold(0, 0),
+        texts={name: np.array([text], object) for name, text in texts.items()},
+    )
+    if template.reads_evidence:
+        if "rating" in fields and rating is None:
+            raise P5Error(f'Prompt {template.id} needs a rating, such as "4 stars".')
+        prompts = builder.inputs(template, case)[0]
+    else:
+        prompts = _own_words(builder, parts, history, builder.leanings(template, case.user, case.item))
+    targets = [] if target is None else _answer(builder, template, target)
+    return Reading(prompts, case, description.without, targets)
+
+
+def _own_words(
+    builder: ExampleBuilder, parts: list[str | Mention], history: Mention | None, leanings: np.ndarray | None
+) -> Examples:
+    pieces, ages = [], []
+    for part in parts:
+        age = None
+        if isinstance(part, str):
+            piece = builder.vocabulary.tokenizer.encode([" ".join(part.split())])
+        elif part is history:
+            recent = Ragged.from_lists([part.numbers]).tail(builder.config.max_history)
+            piece, age = builder.fields.listed(recent, np.zeros(1, int))
+        elif len(part.numbers) > 1:
+            piece, _ = builder.fields.listed(Ragged.from_lists([part.numbers]), np.zeros(1, int))
+        else:
+            piece = builder.fields.table(part.kind).take(np.array(part.numbers))
+        pieces.append(piece)
+        ages.append(age or Ragged.repeat([0] * piece.lengths[0], 1))
+    tokens = examples.with_end(pieces)
+    if tokens.lengths[0] > builder.longest_prompt:
+        raise P5Error(
+            f"The question has {tokens.lengths[0]:,} tokens; the most is {builder.longest_prompt:,}."
+        )
+    return examples.encoder_features(
+        builder.vocabulary, tokens, np.pad(Ragged.join(ages).values, (0, 1)), leanings
+    )
+
+
+def _answer(builder: ExampleBuilder, template: Template, text: str) -> list[int]:
+    fields = builder.fields
+    if template.answer is Answer.RATING and re.fullmatch(r"-?\d+(\.\d*)?", text.strip()):
+        scale, field = builder.vocabulary.scale, template.target_fields[0]
+        scale.check(float(text))
+        place = scale.nearest(np.array([float(text)]), fields.is_noisy(field))[0]
+        return [*fields.table(field).row(place).tolist(), EOS]
+    if template.answer is not Answer.ITEM:
+        return [*fields.encode([text]).tolist()[0], EOS]
+    if (item := first_known(builder, "item", [text.strip(), text.strip().removeprefix("item_")])) is None:
+        raise P5Error(f"The run's data has no item {text!r}.")
+    return [*fields.table(template.target_fields[0]).row(item).tolist(), EOS]

@@ -1,0 +1,147 @@
+"""Requests in the user's own IDs, from a file or from Python. docs/decoding.md gives their fields."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from p5_jax import keyed_random
+from p5_jax.data.columns import key
+from p5_jax.data.matching import numbers
+from p5_jax.errors import P5Error, unknown
+from p5_jax.prompts.builder import ExampleBuilder
+from p5_jax.prompts.sampling import RecordBatch
+from p5_jax.prompts.templates import (
+    EVIDENCE_FIELDS,
+    ITEM_FIELDS,
+    RATING_FIELDS,
+    REQUEST_FIELDS,
+    TEXT_FIELDS,
+    Template,
+)
+from p5_jax.ragged import Ragged
+
+MOST_LISTED = 100_000  # items in one of a request's lists
+_LISTS = ("history", "candidates", "exclude")
+_TEXTS = (*TEXT_FIELDS, "inputs", "targets")
+_NAMES = {key(name): name for name in ("id", "user_id", "item_id", "rating", *_LISTS, *_TEXTS)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    id: str | None = None  # the caller's own, repeated in the answer
+    user_id: str | None = None
+    item_id: str | None = None
+    history: Sequence[str] | None = None  # oldest first, in place of the user's own
+    candidates: Sequence[str] | None = None
+    exclude: Sequence[str] | None = None
+    rating: float | None = None
+    texts: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @staticmethod
+    def of(given: Mapping[str, Any]) -> "Request":
+        """Checks a line's fields. An unknown one is refused, since it may be a misspelt filter."""
+        values: dict[str, Any] = {"texts": {}}
+        for written, value in given.items():
+            if (name := _NAMES.get(key(written))) is None:
+                raise unknown("field", written, _NAMES.values())
+            if value is None:
+                continue
+            if name in _LISTS:
+                if (
+                    isinstance(value, str | Mapping)
+                    or not hasattr(value, "__len__")
+                    or len(value) > MOST_LISTED
+                ):
+                    raise P5Error(f"{name} must be a list of at most {MOST_LISTED:,} item IDs.")
+                values[name] = [checked_id(name, entry) for entry in value]
+            elif name in _TEXTS:
+                if not isinstance(value, str):
+                    raise P5Error(f"{name} must be text.")
+                values["texts"][name] = _spellable(name, value)
+            else:
+                values[name] = _number(value) if name == "rating" else checked_id(name, value)
+        return Request(**values)
+
+    def check(self, fields: frozenset[str], prompt: str) -> None:
+        """Refuses to fill a prompt that has these fields if one is missing."""
+        lacking = [name for name in TEXT_FIELDS if name in fields and name not in self.texts]
+        lacking += ["item_id"] * (self.item_id is None and needs_item(fields))
+        lacking += ["rating"] * (self.rating is None and not fields.isdisjoint(RATING_FIELDS))
+        lacking += ["candidates"] * (self.candidates is None and "candidates" in fields)
+        lacking += ["inputs, with the request in words"] * (not fields.isdisjoint(REQUEST_FIELDS))
+        lacking += [name for name in sorted(fields) if name.startswith("event.")]
+        if lacking:
+            raise P5Error(f"Prompt {prompt} needs {' and '.join(lacking)}.")
+
+
+def needs_item(fields: frozenset[str]) -> bool:
+    return any(name.split(".")[0] in (*ITEM_FIELDS, *EVIDENCE_FIELDS) for name in fields)
+
+
+class Resolved:
+    """A block of requests, looked up in a run's tables. Unknown items are left out of their lists."""
+
+    def __init__(self, builder: ExampleBuilder, requests: Sequence[Request]) -> None:
+        self._builder, self._requests, data = builder, requests, builder.data
+        self.user = numbers(data, "user", [request.user_id for request in requests])
+        self.unknown_items: list[list[str]] = [[] for _ in requests]
+        lists: list[Sequence[str]] = [[] if r.item_id is None else [r.item_id] for r in requests]
+        lists += [getattr(request, name) or () for name in _LISTS for request in requests]
+        ids = [item for one in lists for item in one]
+        listed = Ragged.of(numbers(data, "item", ids), np.array([len(one) for one in lists]))
+        known = listed.values >= 0
+        for place, row in zip(np.flatnonzero(~known), listed.row_numbers()[~known], strict=True):
+            self.unknown_items[row % len(requests)].append(ids[place])
+        found = listed.where(known)
+        item, history, self.candidates, self.excluded = map(found.take, np.arange(len(lists)).reshape(4, -1))
+        self.item = item.padded(1, fill=-1)[:, 0]
+        uses_own = (self.user >= 0) & [request.history is None for request in requests]
+        own = builder.sampler.futures(np.maximum(self.user, 0)).history
+        self.history = Ragged.join([history, own.head(own.lengths * uses_own)])
+
+    def records(self, template: Template, index: np.ndarray) -> RecordBatch:
+        requests = [self._requests[i] for i in index]
+        texts = {
+            name: np.array([request.texts.get(name, "") for request in requests], object)
+            for name in template.fields.intersection(TEXT_FIELDS)
+        }
+        return RecordBatch(
+            row=np.full(len(index), -1),
+            user=self.user[index],
+            item=self.item[index],
+            rating=np.array([request.rating for request in requests], float),
+            truth=np.ones(len(index), bool),
+            history=self.history.take(index),
+            candidates=self.candidates.take(index),
+            keywords=Ragged.repeat([], len(index)),
+            key=keyed_random.fold(0, np.zeros(len(index), int)),
+            texts=texts,
+        )
+
+
+def checked_id(name: str, value: object) -> str:
+    if isinstance(value, float) and value.is_integer():  # as a table with gaps holds whole numbers
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, str | int | np.integer):
+        raise P5Error(f"An ID in {name} is {value!r}. It must be text or a whole number.")
+    return _spellable(name, str(value).strip())
+
+
+def _spellable(name: str, text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise P5Error(f"{name} holds half of a surrogate pair, which is no text.") from None
+    return text
+
+
+def _number(value: Any) -> float:
+    try:
+        if math.isfinite(number := float(value)):
+            return number
+    except (TypeError, ValueError):
+        pass
+    raise P5Error(f"The rating {value!r} is not a number.")
