@@ -25,7 +25,7 @@ def warm(run: str) -> None:
     import p5_jax
 
     recommender = p5_jax.Recommender(run)
-    users = recommender.trained.builder.data.users["user_id"][:_USERS].to_pylist()
+    users = recommender.loaded.builder.data.users["user_id"][:_USERS].to_pylist()
 
     def milliseconds(asked: object) -> float:
         began = time.perf_counter()

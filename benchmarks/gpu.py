@@ -5,7 +5,7 @@
     python -m benchmarks.gpu run OUT --sequences DATA --recipe small [--model FOLDER]
 
 `run` trains for --seconds, and goes on from there when it is called again. Once training has ended, the next
-call evaluates. It needs no TensorFlow, DuckDB, gin or network: give it prepared data and a model's folder.
+call evaluates. It needs no TensorFlow, DuckDB or network: give it prepared data and a model's folder.
 """
 
 import argparse
@@ -23,7 +23,7 @@ import optax
 import p5_jax
 from p5_jax.cli import process
 from p5_jax.data.dataset import Dataset
-from p5_jax.feeds.feed import DirectFeed
+from p5_jax.feeds.feed import Feed
 from p5_jax.model.loss import summed_loss
 from p5_jax.model.pretrained import T5_SMALL
 from p5_jax.model.weights import AbstractModel
@@ -44,7 +44,7 @@ def precision(args: argparse.Namespace) -> None:
     """Relative errors of bfloat16, plain and fused, against float32."""
     recipe = p5_jax.recipe("paper", pretrained=args.model, attention_dropout=False, word_embeddings="zeros")
     builder = setup.new_builder(Dataset(args.reviews), recipe)
-    (config, given), batch = setup.starting_model(recipe, builder), DirectFeed(builder, 0).batch(2, 0)
+    (config, given), batch = setup.starting_model(recipe, builder), Feed(builder, 0).batch(2, 0)
     weights = jax.jit(lambda given: AbstractModel(config).initial(0) | given)(given)
 
     def measure(**changes: object) -> dict[str, object]:
@@ -53,14 +53,14 @@ def precision(args: argparse.Namespace) -> None:
         def logits(weights: dict) -> jax.Array:
             model = abstract_model.model(weights)
             return (
-                model.text_logits(model(batch, None, lambda x, rate=None: x))
+                model.t5.logits(model(batch, None, lambda x, rate=None: x))
                 * (batch["targets"] > 0)[..., None]
             )
 
         gradients = jax.jit(jax.grad(lambda weights: summed_loss(abstract_model.model(weights), batch, 0)))(
             weights
         )
-        biases = [gradients[f"{side}_bias.table"] for side in ("encoder", "decoder")]
+        biases = [gradients[f"t5.{side}_bias.table"] for side in ("encoder", "decoder")]
         return {"logits": jax.jit(logits)(weights), "gradients": gradients, "position bias gradients": biases}
 
     with jax.default_matmul_precision("highest"):

@@ -143,10 +143,10 @@ def trained(path: Path) -> object:
     """The log but for its times, and each checkpoint's weights and optimiser state."""
     run = Run(path)
     abstract = Trainer(
-        AbstractModel(run.model_config), run.recipe.training, make_mesh((1, 1, 1)), 1, 0
+        AbstractModel(run.spec), run.recipe.training, make_mesh((1, 1, 1)), 1, 0
     ).abstract_state
     with Checkpoints(run.checkpoint_folder) as checkpoints:
-        states = {line["step"]: checkpoints.state(line["step"], abstract) for line in checkpoints.saved()}
+        states = {one.step: checkpoints.state(one, abstract) for one in checkpoints.saved()}
     arrays = {
         step: [np.asarray(x).tobytes() for x in jax.tree.leaves({name: state[name] for name in abstract})]
         for step, state in states.items()

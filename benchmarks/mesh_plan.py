@@ -16,16 +16,18 @@ import re
 import jax
 
 from p5_jax.model import cpu
-from p5_jax.model.config import T5Config
+from p5_jax.model.config import ModelSpec
 from p5_jax.model.sharding import make_mesh, row_shards
 from p5_jax.model.weights import AbstractModel
 from p5_jax.runs.config import TrainConfig
 from p5_jax.training.step import Trainer
 
 MODELS = {
-    "small": T5Config(),
-    "base": T5Config(width=768, heads=12, mlp_size=3072, encoder_layers=12, decoder_layers=12),
-    "3b": T5Config(width=1024, heads=32, head_size=128, mlp_size=16384, encoder_layers=24, decoder_layers=24),
+    "small": ModelSpec(),
+    "base": ModelSpec(width=768, heads=12, mlp_size=3072, encoder_layers=12, decoder_layers=12),
+    "3b": ModelSpec(
+        width=1024, heads=32, head_size=128, mlp_size=16384, encoder_layers=24, decoder_layers=24
+    ),
 }
 CASES = [
     ("small", "8,1,1"),

@@ -18,6 +18,7 @@ from p5_jax.cli import process
 from p5_jax.counts.item_text import TEXT_COLUMNS
 from p5_jax.counts.rules import Rules, recent
 from p5_jax.data.dataset import INTERACTIONS, Dataset
+from p5_jax.decoding.predictor import Ranking
 from p5_jax.ragged import Ragged
 
 
@@ -51,7 +52,7 @@ def main() -> None:
     rows = rows[hidden[data.item[rows]]]
     ids, starts = items["item_id"].to_numpy(), data.offsets[data.user[rows]]
     history = Ragged(data.item, starts, data.history_end[rows] - starts)
-    text = Rules(data).by_text(recent(data.item, data.history_end[rows], history.lengths, data.num_items))
+    text = Rules(data).by_text(recent(history, data.num_items))
     text[history.row_numbers(), history.flat()] = -np.inf
     histories, number = (
         [ids[row].tolist() for row in history.tolist()],
@@ -71,7 +72,9 @@ def main() -> None:
                 np.array([one.scores for one in found]),
             )
         for name, scored in systems.items():
-            figure = Outcomes(data.user[rows], {"rank": ranks(*scored, data.item[rows])}).figures()["NDCG@10"]
+            figure = Outcomes(data.user[rows], {"rank": ranks(Ranking(*scored), data.item[rows])}).figures()[
+                "NDCG@10"
+            ]
             print(f"  {title}, {name}: {figure['value']:.4f} ±{figure['high'] - figure['value']:.4f}")
 
 

@@ -13,8 +13,8 @@ import numpy as np
 import transformers
 
 import p5_jax
+from p5_jax.answers.text import grounded
 from p5_jax.cli import process
-from p5_jax.evaluation.texts import grounded
 
 JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
@@ -29,7 +29,7 @@ def main():
     args = parser.parse_args()
     process.set_up()
     recommender, judge = p5_jax.Recommender(args.run), transformers.pipeline("text-classification", JUDGE)
-    builder = recommender.trained.builder
+    builder = recommender.loaded.builder
     data, scale, rows = builder.data, builder.vocabulary.scale, builder.data.held_out(args.split)
     if "summary" in data.columns:
         bad = rows[(scale.sentiments(data.rating[rows]) < 0) & builder.fields.known("review")[rows]]

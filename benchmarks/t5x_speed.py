@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from p5_jax.cli.settings import SHIPPED
+from p5_jax.gin_files import SHIPPED
 
 ROWS = 8  # of 512 input tokens, in each step
 Examples = Callable[[], dict[int, float]]  # reads a log: step -> examples so far

@@ -3,81 +3,70 @@
 import functools
 import inspect
 import os
-import re
-import types
-import typing
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ParamSpec, TypeVar
+
+from annotated_types import Ge, Gt, Interval
 
 from p5_jax.errors import P5Error, unknown
 
+Count = Annotated[int, Ge(1)]
+Positive = Annotated[float, Gt(0)]
+NonNegative = Annotated[float, Ge(0)]
+Share = Annotated[float, Interval(ge=0, le=1)]
+PartialShare = Annotated[float, Interval(ge=0, lt=1)]
+
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_UNIONS = (types.UnionType, typing.Union)
 
 
 def checked(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Passes each of a function's arguments through `conformed`."""
+    """Passes each of a function's arguments through `checked_value`."""
 
     @functools.wraps(function)
     def call(*placed: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
-        return function(**keywords(function, inspect.signature(function).bind(*placed, **named).arguments))  # type: ignore[call-arg]
+        given = inspect.signature(function).bind(*placed, **named).arguments
+        return function(**checked_arguments(function, given))  # type: ignore[call-arg]
 
     return call
 
 
-def keywords(target: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Conformed arguments for a function or a dataclass."""
+def checked_arguments(target: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Keyword arguments for a function or a dataclass."""
     parameters = inspect.signature(target).parameters
     for name in sorted(given.keys() - parameters.keys()):
         raise unknown("setting", name, parameters)
-    return {name: conformed(name, value, parameters[name].annotation) for name, value in given.items()}
+    return {name: checked_value(name, value, parameters[name].annotation) for name, value in given.items()}
 
 
-def conformed(label: str, value: object, kind: Any) -> Any:
-    """The value in plain types, which JSON can hold. A list of names may be one word: `2-3,2-13`."""
-    value = _plain(value)
-    if isinstance(value, str) and not fits(value, kind) and fits([value], kind):
-        return value.split(",")
-    if not fits(value, kind):
-        raise P5Error(f"{label} is {value!r}, but must be {_described(kind)}.")
-    return value
+def checked_value(label: str, value: object, annotation: Any) -> Any:
+    """The value in plain types, which JSON can hold. A list of names may be one string: `2-3,2-13`."""
+    import pydantic  # slow to import
+
+    config = pydantic.ConfigDict(strict=True, arbitrary_types_allowed=True, allow_inf_nan=False)
+    value, adapter = plain(value), pydantic.TypeAdapter(annotation, config=config)
+    try:
+        return adapter.validate_python(value)
+    except pydantic.ValidationError as error:
+        faults = error.errors()
+    if isinstance(value, str) and faults[0]["type"] == "sequence_str":
+        return checked_value(label, value.split(","), annotation)
+    wanted = dict.fromkeys(fault["msg"].removeprefix("Input should be ") for fault in faults)
+    raise P5Error(f"{label} is {value!r}, but must be {' or '.join(wanted)}.")
 
 
-def fits(value: object, kind: Any) -> bool:
-    origin, parts = typing.get_origin(kind), typing.get_args(kind)
-    if origin in _UNIONS:
-        return any(fits(value, part) for part in parts)
-    if origin is typing.Literal:
-        return value in parts
-    if origin is Sequence:
-        return isinstance(value, list | tuple) and all(fits(entry, parts[0]) for entry in value)
-    if origin is Mapping:
-        return isinstance(value, dict) and all(
-            fits(k, parts[0]) and fits(v, parts[1]) for k, v in value.items()
-        )
-    if isinstance(value, bool):
-        return kind is bool
-    return isinstance(value, int | float if kind is float else kind)
-
-
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """With paths as text, and NumPy's, pandas', Polars' and Arrow's numbers and arrays as Python's."""
     if isinstance(value, os.PathLike):
         return str(value)
-    if hasattr(value, "tolist"):  # NumPy's and pandas' numbers and arrays
-        return value.tolist()
     if isinstance(value, Mapping):
-        return {_plain(name): _plain(entry) for name, entry in value.items()}
+        return {plain(name): plain(entry) for name, entry in value.items()}
     if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_plain, value))
-    return value
+        return type(value)(map(plain, value))
+    return as_list(value)
 
 
-def _described(kind: Any) -> str:
-    origin, parts = typing.get_origin(kind), typing.get_args(kind)
-    if origin in _UNIONS:
-        return " or ".join(map(_described, parts))
-    if origin is typing.Literal:
-        return " or ".join(map(repr, parts))
-    name = re.sub(r"(\w+\.)+", "", inspect.formatannotation(kind))
-    return {"bool": "True or False", "NoneType": "None"}.get(name, name)
+def as_list(array: Any) -> Any:
+    """Another library's array as a list. Anything else is returned as it is."""
+    methods = (method for method in ("tolist", "to_list", "to_pylist") if hasattr(array, method))
+    return next((getattr(array, method)() for method in methods), array)

@@ -89,6 +89,10 @@ class Ragged:
         kept = np.minimum(np.maximum(count, 0), self.lengths)
         return Ragged(self.values, self.starts + self.lengths - kept, kept)
 
+    def only(self, rows: np.ndarray) -> "Ragged":
+        """With every row empty but those that are marked."""
+        return self.head(np.where(rows, self.lengths, 0))
+
     def where(self, keep: np.ndarray) -> "Ragged":
         """Only the values that are marked."""
         return Ragged.of(self.flat()[keep], self.row_sums(keep))
@@ -147,6 +151,15 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     places = (starts - lengths.cumsum() + lengths).astype(np.int64, copy=False).repeat(lengths)
     places += np.arange(len(places))
     return places
+
+
+def lookup(matrix: sp.csr_array, columns: np.ndarray) -> np.ndarray:
+    """Each row's entries at its own `columns`, a matrix with as many rows."""
+    wanted = Ragged.from_matrix(np.maximum(columns, 0))
+    if matrix.nnz > matrix.shape[1]:  # a pass over the entries, to keep the few that are worth sorting
+        matrix = matrix.multiply(wanted.marks(matrix.shape[1]))
+    matrix.sum_duplicates()  # sorts each row, for a binary search
+    return matrix[wanted.row_numbers(), wanted.flat()].reshape(columns.shape)
 
 
 def _totals(numbers: np.ndarray) -> np.ndarray:

@@ -7,9 +7,9 @@ import seqio
 import tensorflow as tf
 from seqio import EncDecFeatureConverter
 
-from p5_jax.prompts.examples import FEATURES
+from p5_jax.prompts.examples import BESIDE_INPUTS
 
-_CARRIED = {name: name.replace("inputs", "encoder") for name in FEATURES if name.startswith("inputs_")}
+_CARRIED = {name: name.replace("inputs", "encoder") for name in BESIDE_INPUTS}
 _SPEC = seqio.FeatureConverter.FeatureSpec(dtype=tf.int32)
 
 

@@ -1,56 +1,62 @@
-"""Any SeqIO task's examples, for the batch job."""
+"""Any SeqIO task's examples, as a batch job's input."""
 
 import hashlib
 import itertools
 from collections.abc import Iterator
 from typing import Any
 
-import seqio
+import pyarrow as pa
 
-from p5_jax.errors import P5Error
+from p5_jax.answers.answerer import Answerer
+from p5_jax.answers.kind import Line
 from p5_jax.prompts import examples
-from p5_jax.prompts.builder import ExampleBuilder
-from p5_jax.prompts.examples import FEATURES, Examples
+from p5_jax.prompts.config import SIDES
 from p5_jax.ragged import Ragged
-from p5_jax.tasks.feed import check_vocabulary, find_tasks
+from p5_jax.serving.inputs import JobInput
+from p5_jax.serving.responses import SCORE_COLUMNS, score_targets
+from p5_jax.tasks.registry import find_tasks
+
+_TEXTS = {side: f"{side}_pretokenized" for side in SIDES}
 
 
-class TaskExamples:
-    """A split of a task, or of each task of a mixture in turn, in a fixed order."""
+def from_task(answerer: Answerer, name: str, module: str | None, scoring: bool, split: str) -> JobInput:
+    """A split of a task, or of each task of a mixture in turn, in a fixed order. Lines are T5X's."""
+    builder, vocabulary, split = (
+        answerer.builder,
+        answerer.builder.vocabulary,
+        {"valid": "validation"}.get(split, split),
+    )
+    lengths = {**builder.config.lengths, "inputs": builder.longest_prompt}
+    tasks = find_tasks(builder, 0, name, module, split)
+    datasets = [task.get_dataset(lengths, split, shuffle=False, seed=0) for task in tasks]
 
-    def __init__(self, builder: ExampleBuilder, name: str, module: str | None, split: str) -> None:
-        self._builder, split = builder, {"valid": "validation"}.get(split, split)
-        tasks = seqio.get_subtasks(find_tasks(builder, 0, name, module))
-        lengths = {**builder.config.lengths, "inputs": builder.longest_prompt}
-        for task in tasks:
-            check_vocabulary(task, builder)
-            if split not in task.splits:
-                raise P5Error(f"The task {task.name} has no {split} split, only {', '.join(task.splits)}.")
-        self._datasets = [task.get_dataset(lengths, split, shuffle=False, seed=0) for task in tasks]
-        digest, self.size = hashlib.sha256(), 0
-        for row in self._rows():
-            digest.update(row["inputs"].tobytes() + row["targets"].tobytes())
-            self.size += 1
-        self.digest = digest.hexdigest()
+    def rows() -> Iterator[dict[str, Any]]:
+        return itertools.chain.from_iterable(dataset.as_numpy_iterator() for dataset in datasets)
 
-    def _rows(self) -> Iterator[dict[str, Any]]:
-        return itertools.chain.from_iterable(dataset.as_numpy_iterator() for dataset in self._datasets)
+    def texts(row: dict[str, Any]) -> dict[str, str]:
+        return {
+            key: row.get(key, b"").decode() or vocabulary.decode(row[side].tolist())
+            for side, key in _TEXTS.items()
+        }
 
-    def blocks(self, start: int, stop: int, size: int) -> Iterator[tuple[Examples, list[dict[str, str]]]]:
-        """The examples from `start` to `stop`, each with its texts."""
-        rows, vocabulary = itertools.islice(self._rows(), start, stop), self._builder.vocabulary
-        while block := list(itertools.islice(rows, size)):
-            found = {
-                n: Ragged.from_lists([row[n] for row in block])
-                for n in FEATURES
-                if all(n in row for row in block)
-            }
-            texts = [
-                {
-                    f"{side}_pretokenized": row.get(f"{side}_pretokenized", b"").decode()
-                    or vocabulary.decode(row[side].tolist())
-                    for side in ("inputs", "targets")
-                }
-                for row in block
-            ]
-            yield examples.encoder_features(vocabulary, found["inputs"]) | found, texts
+    def blocks(start: int, stop: int, size: int) -> Iterator[list[Line]]:
+        wanted = itertools.islice(rows(), start, stop)
+        while block := list(itertools.islice(wanted, size)):
+            names = [name for name in examples.FEATURES if all(name in row for row in block)]
+            given = {name: Ragged.from_lists([row[name] for row in block]) for name in names}
+            targets = given.pop("targets")
+            prompts = examples.encoder_features(vocabulary, given["inputs"]) | given
+            lines = (
+                score_targets(answerer, prompts, targets)
+                if scoring
+                else [{"prediction": x} for x in answerer.write(prompts)]
+            )
+            yield [{"inputs": texts(row), **line} for row, line in zip(block, lines, strict=True)]
+
+    digest, count = hashlib.sha256(), 0
+    for row in rows():
+        digest.update(row["inputs"].tobytes() + row["targets"].tobytes())
+        count += 1
+    columns = {"inputs": pa.struct(dict.fromkeys(_TEXTS.values(), pa.string()))}
+    columns |= SCORE_COLUMNS if scoring else {"prediction": pa.string()}
+    return JobInput(name, count, digest.hexdigest(), columns, blocks)

@@ -5,42 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from p5_jax.answers.metrics import Outcomes, as_number, rating_errors, text_columns
-from p5_jax.prompts.templates import Answer
+from p5_jax.answers.kinds import kind_of
+from p5_jax.answers.metrics import Outcomes
+from p5_jax.prompts.builder import ExampleBuilder
 
-Parsed = tuple[Answer, str]
+Parsed = tuple[str, str]  # a prompt's ID, and a text
 
 
 def postprocess(text: str | bytes, example: Mapping[str, Any], is_target: bool = False) -> Parsed:
-    """A family mixes kinds of answer, so each carries its kind."""
-    return Answer(example["answer"].decode()), (text.decode() if isinstance(text, bytes) else text).strip()
+    """A family mixes kinds of answer, so each carries its prompt."""
+    return example["prompt_id"].decode(), (text.decode() if isinstance(text, bytes) else text).strip()
 
 
 def score(
-    targets: Sequence[Parsed], predictions: Sequence[Parsed], levels: Sequence[float]
+    targets: Sequence[Parsed], predictions: Sequence[Parsed], builder: ExampleBuilder
 ) -> dict[str, float]:
-    found: dict[str, float] = {}
-    for kind in Answer:
-        pairs = [
-            (target[1], answer[1])
-            for target, answer in zip(targets, predictions, strict=True)
-            if target[0] is kind
-        ]
-        if not pairs:
-            continue
-        truth, answers = zip(*pairs, strict=True)
-        if kind is Answer.TEXT:
-            columns = text_columns(answers, truth)
-        elif kind is Answer.RATING:
-            columns = {
-                "error": rating_errors(
-                    np.array([as_number(a) for a in answers]), np.array(truth, float), levels
-                )
-            }
-        else:
-            columns = {"correct": np.array(answers) == np.array(truth)}
-        found |= {
-            f"{kind.value}/{name}": x
-            for name, x in Outcomes(np.arange(len(pairs)), columns).measure().items()
-        }
-    return found
+    kinds = {prompt: kind_of(builder, builder.templates[prompt]) for prompt in dict(targets)}
+    metrics: dict[str, float] = {}
+    for label, kind in {kind.label: kind for kind in kinds.values()}.items():
+        own = [at for at, (prompt, _) in enumerate(targets) if kinds[prompt].label == label]
+        columns = kind.grade_text([predictions[at][1] for at in own], [targets[at][1] for at in own])
+        metrics |= {f"{label}/{name}": x for name, x in Outcomes(np.array(own), columns).measure().items()}
+    return metrics

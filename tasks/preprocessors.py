@@ -7,26 +7,26 @@ import numpy as np
 import seqio
 import tensorflow as tf
 
-from p5_jax.prompts.examples import FEATURES, encoder_features
+from p5_jax.prompts.examples import BESIDE_INPUTS, encoder_features
 from p5_jax.ragged import Ragged
-
-_ADDED = [name for name in FEATURES if name.startswith("inputs_")]
 
 
 def add_token_features(
     dataset: tf.data.Dataset, output_features: Mapping[str, seqio.Feature]
 ) -> tf.data.Dataset:
     """Adds word ids and our other per-token features. It goes last, after the end mark is appended."""
-    vocabulary = output_features["inputs"].vocabulary.vocabulary
+    vocabulary = output_features["inputs"].vocabulary.ours
 
     def compute(tokens: np.ndarray) -> list[np.ndarray]:
         features = encoder_features(vocabulary, Ragged.from_matrix(tokens[None]))
-        return [features[name].values for name in _ADDED]
+        return [features[name].values for name in BESIDE_INPUTS]
 
     def add(example: dict[str, Any]) -> dict[str, Any]:
-        arrays = tf.numpy_function(compute, [example["inputs"]], [tf.int32] * len(_ADDED), stateful=False)
+        arrays = tf.numpy_function(
+            compute, [example["inputs"]], [tf.int32] * len(BESIDE_INPUTS), stateful=False
+        )
         return example | {
-            name: tf.ensure_shape(array, [None]) for name, array in zip(_ADDED, arrays, strict=True)
+            name: tf.ensure_shape(array, [None]) for name, array in zip(BESIDE_INPUTS, arrays, strict=True)
         }
 
     return dataset.map(add)

@@ -10,10 +10,10 @@ def vocabulary() -> seqio.Vocabulary:
     """The mixture's own, in place of the one that T5X's model files would read from a bucket."""
     if MIXTURE not in seqio.MixtureRegistry.names():
         raise P5Error("Set P5_DATA_DIR to a prepared data set, or P5_MODEL_DIR to a run.")
-    found = seqio.get_mixture_or_task(MIXTURE).output_features["targets"].vocabulary
-    if found.vocabulary.scheme not in ("digits", "given"):
+    registered = seqio.get_mixture_or_task(MIXTURE).output_features["targets"].vocabulary
+    if registered.ours.item_ids.is_token:
         raise P5Error("T5X's network has no item head. Set P5_MODEL_DIR to a run with ITEM_IDS=digits.")
-    return found
+    return registered
 
 
 def vocab_size() -> int:

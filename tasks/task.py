@@ -6,24 +6,22 @@ SeqIO's offline cache comes between the two.
 
 import functools
 import hashlib
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import seqio
 import tensorflow as tf
 
-from p5_jax import keyed_random
 from p5_jax.errors import P5Error
 from p5_jax.prompts.builder import ExampleBuilder
-from p5_jax.prompts.examples import FEATURES, Examples
+from p5_jax.prompts.examples import FEATURES
 from p5_jax.prompts.mixture import task_name
 from p5_jax.tasks import metrics
 
 BLOCK = 2048
 _SPLITS = {"train": "train", "validation": "valid", "test": "test"}  # SeqIO's names -> ours
-_TEXTS = ("prompt_id", "answer", "inputs_pretokenized", "targets_pretokenized")
+_TEXTS = ("prompt_id", "inputs_pretokenized", "targets_pretokenized")
 
 
 class RecordSource(seqio.DataSource):
@@ -71,8 +69,10 @@ def _source(builder: ExampleBuilder, family: str) -> RecordSource:
 
 
 class FamilyTask(seqio.Task):
+    """One family's prompts, filled by the same function as in training."""
+
     def __init__(self, builder: ExampleBuilder, family: str, vocabulary: seqio.Vocabulary, seed: int) -> None:
-        self._builder, self._family, self._seed = builder, family, seed
+        self._builder, self.family, self._seed = builder, family, seed
         self._cached: dict[str, RecordSource] = {}
         counts = seqio.PassThroughVocabulary(1 << 16)
         super().__init__(
@@ -84,28 +84,11 @@ class FamilyTask(seqio.Task):
             },
             preprocessors=[seqio.CacheDatasetPlaceholder(), self._fill_examples],
             postprocess_fn=metrics.postprocess,
-            metric_fns=[functools.partial(metrics.score, levels=builder.vocabulary.scale.levels)],
+            metric_fns=[functools.partial(metrics.score, builder=builder)],
         )
 
-    def get_blocks(self, start: int, shard: seqio.ShardInfo, use_cached: bool) -> Iterator[Examples]:
-        """A shard's endless training examples from number `start` on, not yet unbatched.
-
-        Each epoch's order follows from the seed, so nothing before `start` is made.
-        """
-        records = (self._get_cached_source("train") if use_cached else self.source).records["train"]
-
-        @functools.lru_cache(2)
-        def order(epoch: int) -> np.ndarray:
-            return keyed_random.generator(self._seed, "task", self._family, epoch).permutation(records)
-
-        for first in itertools.count(start, BLOCK):
-            numbers = np.arange(first, first + BLOCK) * shard.num_shards + shard.index
-            epochs, places = np.divmod(numbers, len(records))
-            chosen = np.concatenate([order(e)[places[epochs == e]] for e in np.unique(epochs).tolist()])
-            yield self._builder.fill(self._family, chosen, self._seed, epochs).examples
-
-    def _get_cached_source(self, split: str, file_shuffle_buffer_size: int | None = None) -> RecordSource:
-        """SeqIO's hook for `use_cached`. Its own source shards by file, which would miscount epochs."""
+    def cached_source(self, split: str, file_shuffle_buffer_size: int | None = None) -> RecordSource:
+        """The record numbers in SeqIO's cache. Its own source shards by file, which would miscount epochs."""
         if split not in self._cached:
             stale = P5Error(
                 f"The cache of {self.name} in {self.cache_dir} is stale or incomplete: it lacks this data's "
@@ -121,6 +104,8 @@ class FamilyTask(seqio.Task):
                 raise stale
             self._cached[split] = RecordSource({split: np.sort(records)}, self.source.stamp)  # Beam shuffles
         return self._cached[split]
+
+    _get_cached_source = cached_source  # SeqIO's hook for `use_cached`
 
     def _fill_examples(
         self, dataset: tf.data.Dataset, sequence_length: Mapping[str, int] | None
@@ -143,20 +128,17 @@ class FamilyTask(seqio.Task):
             number: int, records: np.ndarray, splits: np.ndarray, shard_sizes: np.ndarray
         ) -> list[np.ndarray]:
             epochs = (number * BLOCK + np.arange(len(records))) // shard_sizes
-            filled = builder.fill(
-                self._family, records, self._seed, epochs, list(_SPLITS.values())[splits[0]]
-            )
+            filled = builder.fill(self.family, records, self._seed, epochs, list(_SPLITS.values())[splits[0]])
             arrays = [
                 x for name in FEATURES for x in (filled.examples[name].flat(), filled.examples[name].lengths)
             ]
-            answers = [builder.templates[prompt].answer.value for prompt in filled.prompts]
             spelt = [
                 map(builder.vocabulary.decode, filled.examples[side].tolist())
                 for side in ("inputs", "targets")
             ]
             return arrays + [
                 np.array([text.encode() for text in column], object)
-                for column in [filled.prompts.tolist(), answers, *spelt]
+                for column in [filled.prompts.tolist(), *spelt]
             ]
 
         def block(number: tf.Tensor, records: dict[str, tf.Tensor]) -> dict[str, Any]:

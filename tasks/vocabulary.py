@@ -14,7 +14,7 @@ class SeqioVocabulary(seqio.SentencePieceVocabulary):
     """SeqIO's SentencePiece vocabulary with T5's sentinels, followed by any item tokens."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self.vocabulary = vocabulary
+        self.ours = vocabulary
         self._folder = tempfile.TemporaryDirectory(prefix="p5-")  # SeqIO reads a model from a file only
         path = Path(self._folder.name) / TOKENIZER_FILE
         path.write_bytes(vocabulary.tokenizer.model)
@@ -22,11 +22,11 @@ class SeqioVocabulary(seqio.SentencePieceVocabulary):
 
     @property
     def vocab_size(self) -> int:
-        return self.vocabulary.tokenizer.size + self.vocabulary.item_token_count
+        return self.ours.tokenizer.size + self.ours.item_token_count
 
     @property
     def _base_vocab_size(self) -> int:
         return self.vocab_size
 
     def _decode(self, ids: Sequence[int]) -> str:
-        return self.vocabulary.decode([int(token) for token in ids])
+        return self.ours.decode([int(token) for token in ids])

@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+from p5_jax.answers.answerer import Answerer
 from p5_jax.api.train import train
+from p5_jax.counts.neighbours import neighbours_of
 from p5_jax.data.dataset import Dataset
 from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.data.synthetic import write_shop
+from p5_jax.decoding.predictor import Predictor
 from p5_jax.model.config import T5Config
 from p5_jax.model.weights import AbstractModel
 from p5_jax.offline import quiet_tensorflow
@@ -105,6 +108,15 @@ def make_model(make_recipe):
         }
         weights |= {name: value + 1 for name, value in weights.items() if name.endswith("norm.scale")}
         return abstract_model.model(jax.device_put(weights | given))
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def make_answerer(make_model):
+    def make(builder, calibration=None, **changes):
+        predictor = Predictor(make_model(builder, **changes))
+        return Answerer(builder, predictor, lambda: neighbours_of(builder.data), calibration)
 
     return make
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from benchmarks.speed import onednn
-from p5_jax.model.config import T5Config
+from p5_jax.model.config import ModelSpec
 
 
 class Bench:
@@ -80,7 +80,7 @@ def seconds(work: Callable[[], Any]) -> float:
     return time.perf_counter() - began
 
 
-def forward_flops(config: T5Config, inputs: np.ndarray, targets: np.ndarray, logits: np.ndarray) -> float:
+def forward_flops(config: ModelSpec, inputs: np.ndarray, targets: np.ndarray, logits: np.ndarray) -> float:
     """The mean for examples with these numbers of input tokens, decoder positions and logits."""
     inner = config.heads * config.head_size
     projection, mlp = config.width * inner, (2 + config.gated) * config.width * config.mlp_size

@@ -14,8 +14,11 @@ import transformers
 
 import p5_jax
 from benchmarks.speed.bench import Bench, forward_flops, seconds
+from p5_jax.answers.all_items import BEAMS
+from p5_jax.answers.answerer import Answerer
+from p5_jax.counts.neighbours import neighbours_of
 from p5_jax.data.dataset import Dataset
-from p5_jax.decoding.predictor import BEAMS, Predictor
+from p5_jax.decoding.predictor import Predictor
 from p5_jax.model.weights import AbstractModel
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.tokenizer import EOS
@@ -26,9 +29,9 @@ from p5_jax.training import setup
 
 def top(bench: Bench, data: str, model: str, run: str | None) -> None:
     count = bench.count(256)
-    predictor, prompts = _ours(data, p5_jax.recipe("paper", pretrained=model), "2-3", count)
-    ours = bench.ours(lambda: _top(predictor, prompts), count)
-    ids, inputs = predictor.builder.vocabulary.bare_items, prompts["inputs"]
+    answerer, prompts = _ours(data, p5_jax.recipe("paper", pretrained=model), "2-3", count)
+    ours = bench.ours(lambda: _top(answerer, prompts), count)
+    ids, inputs = answerer.builder.vocabulary.bare_items, prompts["inputs"]
     children: dict[tuple[int, ...], set[int]] = {}
     for tokens in ids.tolist():
         for place, token in enumerate([*tokens, EOS]):
@@ -52,20 +55,22 @@ def top(bench: Bench, data: str, model: str, run: str | None) -> None:
         "max_decoding_length": int(np.median(ids.lengths)) + 1,
     }
     translated = (
-        {} if bench.gpu else _ctranslate2(bench, model, predictor, inputs, free, ("float32", "int8"), 8)
+        {} if bench.gpu else _ctranslate2(bench, model, answerer, inputs, free, ("float32", "int8"), 8)
     )
-    levels = predictor.trie("item_number").levels
+    levels = answerer.trie("item_number").levels
     beams = [1] + [min(BEAMS, len(level.token)) for level in levels[:-1]]
     logits = sum(beam * len(level.vocabulary) for beam, level in zip(beams, levels, strict=True))
-    flops = forward_flops(predictor.model.config, inputs.lengths, np.array(sum(beams)), np.array(logits))
+    flops = forward_flops(
+        answerer.predictor.model.spec, inputs.lengths, np.array(sum(beams)), np.array(logits)
+    )
     bench.show(f"Top 20, digits, {inputs.lengths.mean():.0f} input tokens", ours, peers | translated, flops)
 
-    predictor, prompts = _ours(data, p5_jax.recipe("small", pretrained=model, dtype="auto"), "2-3", count)
+    answerer, prompts = _ours(data, p5_jax.recipe("small", pretrained=model, dtype="auto"), "2-3", count)
     ours, lengths = (
-        bench.ours(lambda: _top(predictor, prompts), count),
+        bench.ours(lambda: _top(answerer, prompts), count),
         prompts["inputs"].lengths,
     )
-    flops = forward_flops(predictor.model.config, lengths, np.array(1), np.array(len(ids)))
+    flops = forward_flops(answerer.predictor.model.spec, lengths, np.array(1), np.array(len(ids)))
     bench.show(f"Top 20, tokens, {lengths.mean():.0f} input tokens", ours, translated or peers, flops)
     if run:
         with tempfile.TemporaryDirectory() as out:
@@ -82,9 +87,12 @@ def top(bench: Bench, data: str, model: str, run: str | None) -> None:
 def greedy(bench: Bench, data: str, recipe: Recipe, prompt: str) -> None:
     """Beside a recipe that rounds to bfloat16, the peer is tried in that too."""
     model, mixed = str(recipe.training.pretrained), recipe.model.dtype == "mixed"
-    predictor, prompts = _ours(data, recipe.changed(word_embeddings="off"), prompt, bench.count(256))
-    inputs, length = prompts["inputs"], predictor.builder.config.lengths["targets"]
-    ours, answers = bench.ours(lambda: predictor.tokens(prompts), len(inputs)), predictor.tokens(prompts)
+    answerer, prompts = _ours(data, recipe.changed(word_embeddings="off"), prompt, bench.count(256))
+    inputs, length = prompts["inputs"], answerer.builder.config.lengths["targets"]
+    ours, answers = (
+        bench.ours(lambda: answerer.predictor.generate(prompts, length), len(inputs)),
+        answerer.predictor.generate(prompts, length),
+    )
     rows, theirs = 512 if bench.gpu else 64, {}
     peers = bench.with_onednn(
         "transformers", lambda: _transformers(bench, model, inputs, rows, {"max_new_tokens": length}, theirs)
@@ -95,10 +103,13 @@ def greedy(bench: Bench, data: str, recipe: Recipe, prompt: str) -> None:
         )
     if not bench.gpu:
         options = {"beam_size": 1, "max_decoding_length": length}
-        peers |= _ctranslate2(bench, model, predictor, inputs, options, ("float32",), 64)
+        peers |= _ctranslate2(bench, model, answerer, inputs, options, ("float32",), 64)
     written = np.minimum([len(answer) + 1 for answer in answers], length)
     flops = forward_flops(
-        predictor.model.config, inputs.lengths, written, written * predictor.model.config.vocab_size
+        answerer.predictor.model.spec,
+        inputs.lengths,
+        written,
+        written * answerer.predictor.model.spec.vocab_size,
     )
     same = np.mean([answer == theirs[index] for index, answer in enumerate(answers)])
     bench.show(
@@ -110,11 +121,13 @@ def greedy(bench: Bench, data: str, recipe: Recipe, prompt: str) -> None:
     )
 
 
-def _top(predictor: Predictor, prompts: Examples) -> None:
-    predictor.search(prompts, "item_number", BEAMS, [Ragged.repeat([], len(prompts["inputs"]))])
+def _top(answerer: Predictor, prompts: Examples) -> None:
+    answerer.predictor.search(
+        prompts, answerer.trie("item_number"), BEAMS, [Ragged.repeat([], len(prompts["inputs"]))]
+    )
 
 
-def _ours(data: str, recipe: Recipe, prompt: str, count: int) -> tuple[Predictor, Examples]:
+def _ours(data: str, recipe: Recipe, prompt: str, count: int) -> tuple[Answerer, Examples]:
     builder = setup.new_builder(Dataset(data), recipe)
     config, weights = setup.starting_model(recipe, builder)
     abstract_model, template, rows = (
@@ -123,10 +136,12 @@ def _ours(data: str, recipe: Recipe, prompt: str, count: int) -> tuple[Predictor
         builder.data.rows("test"),
     )
     predictor = Predictor(
-        abstract_model.model(jax.jit(lambda given: abstract_model.initial(0) | given)(weights)), builder
+        abstract_model.model(jax.jit(lambda given: abstract_model.initial(0) | given)(weights))
     )
     records = builder.sampler.plain(np.resize(rows[builder.mixture.suits(template, rows, "test")], count))
-    return predictor, predictor.prompts(template, records)
+    return Answerer(builder, predictor, lambda: neighbours_of(builder.data)), builder.inputs(
+        template, records
+    )[0]
 
 
 def _transformers(
@@ -157,7 +172,7 @@ def _transformers(
 def _ctranslate2(
     bench: Bench,
     name: str,
-    predictor: Predictor,
+    answerer: Answerer,
     inputs: Ragged,
     options: dict[str, Any],
     types: tuple[str, ...],
@@ -165,7 +180,7 @@ def _ctranslate2(
 ) -> dict[str, float]:
     import ctranslate2
 
-    spellings, rates = predictor.builder.vocabulary.tokenizer.spellings, {}
+    spellings, rates = answerer.builder.vocabulary.tokenizer.spellings, {}
     texts = [[spellings[token] for token in row] for row in inputs.tolist()]
     with tempfile.TemporaryDirectory() as folder:
         ctranslate2.converters.TransformersConverter(name).convert(folder, force=True)

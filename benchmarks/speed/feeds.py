@@ -1,4 +1,4 @@
-"""Packed batches from both feeds, beside SeqIO's usual pipeline, which is handed its strings ready-made."""
+"""Packed batches from the feed, beside SeqIO's usual pipeline, which is handed its strings ready-made."""
 
 import collections
 import itertools
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import p5_jax
 from benchmarks.speed.bench import Bench, seconds
 from p5_jax.data.dataset import Dataset
-from p5_jax.feeds.feed import DirectFeed
+from p5_jax.feeds.feed import Feed
 from p5_jax.training import setup
 
 _ROWS = 64
@@ -17,13 +17,12 @@ def compare(bench: Bench, data: str, model: str) -> None:
     import seqio
     import tensorflow as tf
 
-    from p5_jax.tasks.feed import SeqioFeed
     from p5_jax.tasks.vocabulary import SeqioVocabulary
 
     for name in ("paper", "small"):
         builder = setup.new_builder(Dataset(data), p5_jax.recipe(name, pretrained=model))
-        direct, vocabulary = DirectFeed(builder, 0), builder.vocabulary
-        sample = direct.stream.between(0, 20_000)
+        feed, vocabulary = Feed(builder, 0), builder.vocabulary
+        sample = feed.examples(0, 20_000)
         # An item's token has no spelling, so a one-token word stands in for it.
         size, word = vocabulary.tokenizer.size, vocabulary.tokenizer.encode(["item"]).values[0]
         texts = {
@@ -46,10 +45,9 @@ def compare(bench: Bench, data: str, model: str) -> None:
         batches = usual.batch(_ROWS).prefetch(tf.data.AUTOTUNE).as_numpy_iterator()
         peer = {"SeqIO's usual pipeline": _rate(batches, "decoder_segment_ids", bench.count(24))}
         tokens = f"the {name} recipe, {sample['inputs'].lengths.mean():.0f} input tokens an example"
-        for title, feed in (("The direct feed", direct), ("The SeqIO feed", SeqioFeed(builder, 0, "p5"))):
-            bench.show(
-                f"{title}, {tokens}", _rate(feed.batches(_ROWS), "targets_segments", bench.count(512)), peer
-            )
+        bench.show(
+            f"The feed, {tokens}", _rate(feed.batches(_ROWS), "targets_segments", bench.count(512)), peer
+        )
 
 
 def _rate(batches: Iterator[dict], segments: str, count: int) -> float:

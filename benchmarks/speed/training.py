@@ -10,8 +10,8 @@ import p5_jax
 from benchmarks.speed.bench import Bench, forward_flops
 from p5_jax.data.dataset import Dataset
 from p5_jax.feeds import packing
-from p5_jax.feeds.feed import DirectFeed
-from p5_jax.model.config import T5Config
+from p5_jax.feeds.feed import Feed
+from p5_jax.model.config import ModelSpec
 from p5_jax.model.sharding import make_mesh
 from p5_jax.model.weights import AbstractModel
 from p5_jax.prompts.examples import Examples
@@ -61,7 +61,7 @@ def compact(bench: Bench, data: str) -> None:
 
 
 def _sorted_peers(
-    bench: Bench, config: T5Config, block: Examples, steps: int, sizes: list[int]
+    bench: Bench, config: ModelSpec, block: Examples, steps: int, sizes: list[int]
 ) -> dict[str, float]:
     """With the best of these microbatch sizes."""
     order = np.argsort(block["inputs"].lengths)
@@ -71,10 +71,12 @@ def _sorted_peers(
     )
 
 
-def _ours(bench: Bench, data: str, recipe: Recipe, rows: int, steps: int) -> tuple[float, T5Config, Examples]:
+def _ours(
+    bench: Bench, data: str, recipe: Recipe, rows: int, steps: int
+) -> tuple[float, ModelSpec, Examples]:
     """The rate, the model's sizes, and the examples that were trained on."""
     builder = setup.new_builder(Dataset(data), recipe)
-    feed, (config, weights) = DirectFeed(builder, 0), setup.starting_model(recipe, builder)
+    feed, (config, weights) = Feed(builder, 0), setup.starting_model(recipe, builder)
     batches = [feed.batch(rows, step) for step in range(steps)]
     slots = min(feed.shape.targets, feed.shape.examples * builder.mixture.most_target_items())
     trainer = Trainer(AbstractModel(config), recipe.training, make_mesh((1, 1, 1)), 1000, slots)
@@ -106,7 +108,7 @@ class _Peer(torch.nn.Module):
     It has none of our added embeddings, item words or shortcuts, so it does less than ours.
     """
 
-    def __init__(self, ours: T5Config) -> None:
+    def __init__(self, ours: ModelSpec) -> None:
         super().__init__()
         sizes = {
             "d_model": ours.width,
@@ -143,7 +145,7 @@ class _Peer(torch.nn.Module):
 
 def _peer(
     bench: Bench,
-    config: T5Config,
+    config: ModelSpec,
     block: Examples,
     order: np.ndarray,
     steps: int,

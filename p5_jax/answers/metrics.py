@@ -7,19 +7,23 @@ from typing import Any
 import numpy as np
 
 from p5_jax import keyed_random
+from p5_jax.decoding.predictor import Ranking
 
 CUTOFFS = (1, 5, 10)
 LOWER_IS_BETTER = ("RMSE", "MAE")
-# Columns that are 1 or 0 for a record, or NaN where they do not apply to it.
-SHARES = ("feature match", "grounded", "agrees, low", "agrees, high", "matching")
+_COMBINED = ("rank", "top", "catalogue", "error", "correct", "bleu", "rouge", "sentence")
 _RESAMPLES = 200
 
+Columns = dict[str, np.ndarray]  # an entry for each record
 Figure = dict[str, float]  # value, low, high
 
 
 @dataclasses.dataclass(frozen=True)
 class Outcomes:
-    """What one system did on each record: all that its metrics need."""
+    """What one system did on each record: all that its metrics need.
+
+    A column that `measure` has no formula for is a metric itself: its mean, without any NaN.
+    """
 
     users: np.ndarray
     columns: Mapping[str, np.ndarray]
@@ -28,28 +32,33 @@ class Outcomes:
         """The metrics, with each record counted `weights` times."""
         weights = np.ones(len(self.users)) if weights is None else weights
         share, columns = weights / weights.sum(), self.columns
-        found: dict[str, Any] = {}
+        metrics: dict[str, Any] = {}
         if "rank" in columns:
             by_rank = np.bincount(columns["rank"], share, CUTOFFS[-1] + 1)[1:]
             gains = by_rank / np.log2(np.arange(len(by_rank)) + 2)
-            found |= {f"HR@{k}": by_rank[:k].sum() for k in CUTOFFS}
-            found |= {f"NDCG@{k}": gains[:k].sum() for k in CUTOFFS}
+            metrics |= {f"HR@{k}": by_rank[:k].sum() for k in CUTOFFS}
+            metrics |= {f"NDCG@{k}": gains[:k].sum() for k in CUTOFFS}
         if "top" in columns:
             shown = np.bincount(columns["top"][weights > 0].ravel() + 1)[1:]
-            found["coverage"] = np.count_nonzero(shown) / columns["catalogue"]
+            metrics["coverage"] = np.count_nonzero(shown) / columns["catalogue"]
         if "error" in columns:
-            found |= {"RMSE": np.sqrt(share @ columns["error"] ** 2), "MAE": share @ np.abs(columns["error"])}
+            metrics |= {
+                "RMSE": np.sqrt(share @ columns["error"] ** 2),
+                "MAE": share @ np.abs(columns["error"]),
+            }
         if "correct" in columns:
-            found["accuracy"] = share @ columns["correct"]
+            metrics["accuracy"] = share @ columns["correct"]
         if "bleu" in columns:
-            found["BLEU-4"] = _bleu(weights @ columns["bleu"])
-            found |= dict(zip(("ROUGE-1", "ROUGE-2", "ROUGE-L"), 100 * share @ columns["rouge"], strict=True))
-            found["distinct"] = len(np.unique(columns["sentence"][weights > 0])) / np.count_nonzero(weights)
-        for name in SHARES:
-            if name in columns and (applies := ~np.isnan(columns[name])).any():
+            metrics["BLEU-4"] = _bleu(weights @ columns["bleu"])
+            metrics |= dict(
+                zip(("ROUGE-1", "ROUGE-2", "ROUGE-L"), 100 * share @ columns["rouge"], strict=True)
+            )
+            metrics["distinct"] = len(np.unique(columns["sentence"][weights > 0])) / np.count_nonzero(weights)
+        for name in columns:
+            if name not in _COMBINED and (applies := ~np.isnan(columns[name])).any():
                 own = weights[applies]  # a resample may have none of a few records
-                found[name] = np.average(columns[name][applies], weights=own if own.any() else None)
-        return {name: float(value) for name, value in found.items()}
+                metrics[name] = np.average(columns[name][applies], weights=own if own.any() else None)
+        return {name: float(value) for name, value in metrics.items()}
 
     def figures(self) -> dict[str, Figure]:
         figures = bootstrap(self.measure, self.users)
@@ -74,11 +83,12 @@ def _resamples(users: np.ndarray) -> Iterator[np.ndarray]:
         yield np.bincount(generator.integers(count, size=count), minlength=count)[owner].astype(float)
 
 
-def ranks(items: np.ndarray, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Each target's rank in its row of `items`, from 1, or 0 if it is past the last cut-off.
+def ranks(ranking: Ranking, targets: np.ndarray) -> np.ndarray:
+    """Each target's rank in its row, from 1, or 0 if it is past the last cut-off.
 
     A tie counts against the target, and so does a score that is not a number.
     """
+    items, scores = ranking.items, ranking.scores
     own = np.where(items == targets[:, None], scores, -np.inf).max(1)
     rank = (~(scores < own[:, None])).sum(1)
     return np.where((own > -np.inf) & (rank <= CUTOFFS[-1]), rank, 0)
@@ -90,7 +100,7 @@ def rating_errors(answers: np.ndarray, truth: np.ndarray, levels: Sequence[float
     return np.where(np.isfinite(answers), answers, worst) - truth
 
 
-def text_columns(answers: Sequence[str], references: Sequence[str]) -> dict[str, np.ndarray]:
+def text_columns(answers: Sequence[str], references: Sequence[str]) -> Columns:
     """sacreBLEU's counts (its 13a tokens, case kept) and rouge-score's F1 (no stemming), pair by pair."""
     import regex
     from rouge_score import rouge_scorer

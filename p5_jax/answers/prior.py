@@ -1,18 +1,26 @@
-"""The prior: the two rules' scores, added to the model's log-probability by a few fitted weights."""
+"""The prior: counted terms that are added to the model's answer, by a few fitted weights.
+
+Axes: R records, C candidates, T terms.
+"""
 
 import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
-import scipy.sparse as sp
+from jaxtyping import Float, Int
 
 from p5_jax.counts.neighbours import Neighbours, heaviest
 from p5_jax.counts.rules import HISTORY, recent
-from p5_jax.ragged import Ragged
+from p5_jax.decoding.predictor import Ranking
+from p5_jax.prompts.sampling import RecordBatch
+from p5_jax.ragged import Ragged, lookup
 
-FEATURES = (
+ITEM_TERMS = (
     *("model", "transitions", "log_transitions", "text", "squared_text", "reverse"),
     *("last_transitions", "last_text", "last_reverse", "popularity", "seen"),
 )
+RATING_TERMS = ("offset", "model", "user", "item", "lately")
+Weights = Mapping[str, float]  # by term; one that is missing is 0
 _SUGGESTED = 20  # by each rule
 _PULL = 1.0  # towards the model alone, as strong as about this many records
 
@@ -22,17 +30,17 @@ class HistoryFeatures:
 
     def __init__(self, neighbours: Neighbours, history: Ragged) -> None:
         self._history, self._popularity = history, neighbours.popularity
-        catalogue, ends = len(neighbours.popularity), history.starts + history.lengths
+        catalogue = len(neighbours.popularity)
         self._scores = [
-            recent(history.values, ends, np.minimum(history.lengths, most), catalogue) @ table
+            recent(history.tail(most), catalogue) @ table
             for most in (HISTORY, 1)
             for table in (neighbours.transitions, neighbours.text, neighbours.reverse)
         ]
         self._seen = history.marks(catalogue)
 
-    def suggestions(self, allowed: np.ndarray | None, with_seen: bool) -> np.ndarray:
-        """[histories, C], padded with -1: each rule's best unseen items, and maybe the latest seen ones."""
-        columns = [self._history.tail(HISTORY).padded(HISTORY, fill=-1)] * with_seen
+    def suggestions(self, allowed: np.ndarray | None, with_seen: bool) -> Int[np.ndarray, "R C"]:
+        """Padded with -1: each rule's best unseen items, and maybe the latest seen ones."""
+        columns = [self._history.tail(HISTORY).padded(HISTORY, fill=-1)] if with_seen else []
         for scores in self._scores[:2]:
             unseen = scores - scores.multiply(self._seen)
             if allowed is not None:
@@ -41,68 +49,75 @@ class HistoryFeatures:
             columns.append(Ragged.from_sparse(best).padded(_SUGGESTED, fill=-1))
         return np.hstack(columns)
 
-    def features(self, items: np.ndarray, model: np.ndarray) -> np.ndarray:
-        """[histories, C, FEATURES] for items [histories, C] and the model's log-probabilities of them."""
+    def pool(self, items: Int[np.ndarray, "R C"], model: Float[np.ndarray, "R C"]) -> "CandidatePool":
+        """For these items, and the model's log-probabilities of them."""
         transitions, text, reverse, last_transitions, last_text, last_reverse, seen = (
             lookup(scores, items) for scores in (*self._scores, self._seen)
         )
-        columns = [
-            np.where(items >= 0, model, 0),
-            transitions,
-            _log(transitions),
-            text,
-            text**2,
-            _log(reverse),
-        ]
-        columns += [
+        terms = [np.where(items >= 0, model, 0), transitions, _log(transitions), text, text**2, _log(reverse)]
+        terms += [
             _log(last_transitions),
             last_text,
             _log(last_reverse),
             np.log1p(self._popularity[items]),
             seen,
         ]
-        return np.stack(columns, -1, dtype=np.float32)
+        return CandidatePool(items, np.stack(terms, -1, dtype=np.float32))
 
 
 @dataclasses.dataclass(frozen=True)
 class CandidatePool:
-    """The items that compete for each case's list."""
+    """The items that compete for each record's list, with their ITEM_TERMS."""
 
-    items: np.ndarray  # [records, C], distinct in a row but for -1
-    features: np.ndarray
+    items: Int[np.ndarray, "R C"]  # distinct in a row, but for -1
+    terms: Float[np.ndarray, "R C T"]
 
-    def take(self, index: np.ndarray) -> "CandidatePool":
-        return CandidatePool(self.items[index], self.features[index])
+    def scores(self, weights: Weights) -> Float[np.ndarray, "R C"]:
+        factors = np.array([weights.get(term, 0) for term in ITEM_TERMS], np.float32)
+        return np.where(self.items >= 0, (self.terms * factors).sum(-1), -np.inf)
 
-    def scores(self, weights: np.ndarray) -> np.ndarray:
-        return np.where(self.items >= 0, (self.features * weights.astype(np.float32)).sum(-1), -np.inf)
+    def predictions(self, scores: Float[np.ndarray, "R C"]) -> Ranking:
+        return Ranking.of(self.items, scores)
 
-    def fit(self, targets: np.ndarray) -> np.ndarray:
-        """The weights under which a softmax over each pool gives its target the most probability."""
+    def fit(self, records: RecordBatch, part: slice) -> Weights:
+        """The weights under which a softmax over each pool in `part` makes its target likeliest."""
         from scipy.optimize import minimize  # slow to import
         from scipy.special import logsumexp
 
-        alone, hit = np.eye(len(FEATURES))[0], self.items == targets[:, None]
-        features, real = self.features[hit.any(1)].astype(float), self.items[hit.any(1)] >= 0
-        wanted = self.features[hit].sum(0, dtype=float)
+        alone, hit = np.eye(len(ITEM_TERMS))[0], self.items[part] == records.item[part, None]
+        terms, real = self.terms[part][hit.any(1)].astype(float), self.items[part][hit.any(1)] >= 0
+        wanted = self.terms[part][hit].sum(0, dtype=float)
 
         def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            scores, away = np.where(real, features @ weights, -np.inf), weights - alone
+            scores, away = np.where(real, terms @ weights, -np.inf), weights - alone
             totals = logsumexp(scores, 1, keepdims=True)
-            expected = np.exp(scores - totals).ravel() @ features.reshape(-1, len(weights))
+            expected = np.exp(scores - totals).ravel() @ terms.reshape(-1, len(weights))
             return totals.sum() - wanted @ weights + _PULL * away @ away / 2, expected - wanted + _PULL * away
 
-        return minimize(loss, alone, jac=True, method="L-BFGS-B", tol=1e-6).x if hit.any() else alone
+        best = minimize(loss, alone, jac=True, method="L-BFGS-B", tol=1e-6).x if hit.any() else alone
+        return dict(zip(ITEM_TERMS, best.tolist(), strict=True))
+
+
+@dataclasses.dataclass(frozen=True)
+class RatingTerms:
+    """The model's expected ratings, with the RATING_TERMS that correct them."""
+
+    alone: Float[np.ndarray, "R"]
+    terms: Float[np.ndarray, "R T"]
+    levels: tuple[float, ...]
+
+    def scores(self, weights: Weights) -> Float[np.ndarray, "R"]:
+        return self.alone + self.terms @ [weights.get(term, 0) for term in RATING_TERMS]
+
+    def predictions(self, scores: Float[np.ndarray, "R"]) -> Float[np.ndarray, "R"]:
+        return np.clip(scores, self.levels[0], self.levels[-1])
+
+    def fit(self, records: RecordBatch, part: slice) -> Weights:
+        """Ridge regression on what the model got wrong in `part`."""
+        x, errors = self.terms[part], (records.rating - self.alone)[part]
+        best = np.linalg.solve(x.T @ x + _PULL * np.eye(x.shape[1]), x.T @ errors)
+        return dict(zip(RATING_TERMS, best.tolist(), strict=True))
 
 
 def _log(transitions: np.ndarray) -> np.ndarray:
     return np.log1p(10 * transitions)
-
-
-def lookup(matrix: sp.csr_array, items: np.ndarray) -> np.ndarray:
-    """Each row's entries at its own `items`."""
-    wanted = Ragged.from_matrix(np.maximum(items, 0))
-    if matrix.nnz > matrix.shape[1]:  # a pass over the entries, to keep the few that are worth sorting
-        matrix = matrix.multiply(wanted.marks(matrix.shape[1]))
-    matrix.sum_duplicates()  # sorts each row, for a binary search
-    return matrix[wanted.row_numbers(), wanted.flat()].reshape(items.shape)

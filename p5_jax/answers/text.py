@@ -1,115 +1,153 @@
-"""Explanations and summaries as served: the model's own text where that is sound, or else a quote."""
+"""Text: the model's own where that is sound, or else a quote."""
 
+import collections
 import dataclasses
 import itertools
-import re
-from collections.abc import Set
+from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
+import pyarrow as pa
 
-from p5_jax.data.explanations import first_sentence, short_clauses, words_of
-from p5_jax.data.sentiment import NEGATIVE, sentiment_of
-from p5_jax.decoding.predictor import Predictor
+from p5_jax.answers.answerer import Answerer
+from p5_jax.answers.baselines import MOST_TEXTS, Baselines
+from p5_jax.answers.kind import SAMPLES, Answers, Kind, Line, Query
+from p5_jax.answers.metrics import Columns, text_columns
+from p5_jax.answers.quotes import (
+    EXPLANATION,
+    QUOTABLE,
+    SUMMARY,
+    Quotes,
+    Written,
+    is_quotable,
+    names,
+    stock_sentence,
+)
+from p5_jax.answers.rating import Rating
+from p5_jax.data.explanations import short_clauses, words_of
+from p5_jax.data.sentiment import NEGATIVE, POSITIVE, sentiment_of
 from p5_jax.prompts.builder import ExampleBuilder
-from p5_jax.prompts.english import FUNCTION_WORDS
-from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.sampling import RecordBatch
-from p5_jax.prompts.templates import Answer, Template
-from p5_jax.ragged import Ragged
+from p5_jax.prompts.templates import Template
 
-EXPLANATION, SUMMARY = QUOTABLE = ("explanation", "summary")
 _MOST_CLAUSES = 16  # of a review, among which its complaint is looked for
 
 
-@dataclasses.dataclass(frozen=True)
-class Written:
-    texts: list[str]
-    quoted: np.ndarray  # whether each is a reviewer's own words
-    evidence: Ragged  # the training sentences behind each explanation
+class Text(Kind[Written]):
+    """Any target that no other kind takes. ROUGE rewards bland text, so there are more metrics."""
 
+    label, title, metric = "text", "text", "ROUGE-L"
+    columns: ClassVar = {
+        "prediction": pa.string(),
+        "quoted": pa.bool_(),
+        "evidence": pa.list_(pa.struct({"item_id": pa.string(), "text": pa.string()})),
+    }
 
-@dataclasses.dataclass(frozen=True)
-class Quotes:
-    """The rule's answers, and what the model's own must say in order to replace them."""
+    @classmethod
+    def takes(cls, template: Template) -> bool:
+        return True
 
-    written: Written
-    features: list[str] | None = None  # for explanations
-    sentiments: np.ndarray | None = None
+    @property
+    def subject(self) -> str:
+        if self.field == EXPLANATION and "feature" in self.template.input_fields:
+            return "from a feature"
+        return self.field or self.template.target
 
-    @staticmethod
-    def of(builder: ExampleBuilder, shown: Set[str], field: str, records: RecordBatch) -> "Quotes":
-        """A summary is the review's first sentence, and an explanation the best of its evidence."""
-        if field == SUMMARY:
-            texts = [first_sentence(review) for review in builder.fields.texts("review", records)]
-            return Quotes(Written(texts, np.ones(len(records), bool), Ragged.repeat([], len(records))))
-        sentences, found = builder.evidence.sentences, builder.evidence.retrieve(shown, records)
-        if "feature" in shown:
-            features = builder.fields.texts("feature", records)
-        else:
-            features = [sentences.features[number] for number in found.feature]
-        texts = [
-            sentences.texts[best[0]] if best else stock_sentence(feature, sentiment)
-            for best, feature, sentiment in zip(
-                found.sentences.tolist(), features, found.sentiment, strict=True
-            )
-        ]
-        return Quotes(Written(texts, found.sentences.lengths > 0, found.sentences), features, found.sentiment)
-
-    def replaced_by(self, own: list[str]) -> Written:
-        """The model's own text, if it has words. An explanation must also say what some evidence does."""
-        sound = np.array([self._is_sound(text, case) for case, text in enumerate(own)])
-        texts = [x if kept else quote for x, kept, quote in zip(own, sound, self.written.texts, strict=True)]
-        return Written(texts, self.written.quoted & ~sound, self.written.evidence)
-
-    def _is_sound(self, text: str, case: int) -> bool:
-        words = words_of(text)
-        if self.features is None or self.sentiments is None:
-            return bool(words)
-        telling = [word for word in words if word not in FUNCTION_WORDS]
-        return (
-            self.written.evidence.lengths[case] > 0
-            and names(words, self.features[case])
-            and sentiment_of(words) == self.sentiments[case]
-            and len(set(telling)) == len(telling)  # greedy text repeats itself: "sturdy and sturdy"
-        )
-
-
-@dataclasses.dataclass(frozen=True)
-class Writer:
-    """`trusted` has the fields for which the model's own text beat the rule's. None never quotes."""
-
-    predictor: Predictor
-    trusted: Set[str] | None = None
-
-    def quotes(self, template: Template, records: RecordBatch) -> Quotes | None:
+    def quotes(self, records: RecordBatch) -> Quotes | None:
         """None where there is nothing to quote."""
-        builder, field = self.predictor.builder, template.answer_field
-        if self.trusted is None or not is_quotable(template):
+        if not is_quotable(self.template) or (self.field == EXPLANATION and not self.builder.evidence.exists):
             return None
-        if field == EXPLANATION and not builder.evidence.exists:
-            return None
-        return Quotes.of(builder, template.input_fields, str(field), records)
+        return Quotes.of(self.builder, self.template.input_fields, self.field, records)
 
-    def write(
-        self, template: Template, prompts: Examples, records: RecordBatch, own: list[str] | None = None
-    ) -> Written:
-        """`own` is the model's text, if the caller has it already."""
-        quotes = self.quotes(template, records)
-        if quotes and template.answer_field not in (self.trusted or ()):
-            return quotes.written
-        own = self.predictor.texts(prompts) if own is None else own
-        if quotes is None:
-            return Written(own, np.zeros(len(own), bool), Ragged.repeat([], len(own)))
-        written = quotes.replaced_by(own)
-        return self._no_kinder(written, records) if template.answer_field == SUMMARY else written
+    def answer(self, answerer: Answerer, query: Query) -> list[Answers[Written]]:
+        calibration = answerer.calibration
+        quotes = self.quotes(query.records) if calibration else None
+        is_own = calibration is None or self.field in calibration.own_text_fields
+        if quotes and not is_own and not query.is_graded:
+            return [Answers(quotes.written, quotes.written)]
+        served = alone = Written.of(answerer.write(self.prompts(query)))
+        if quotes:
+            served = quotes.replaced_by(alone.texts) if is_own else quotes.written
+        if quotes and is_own and self.field == SUMMARY:
+            served = self._no_kinder(answerer, served, query.records)
+        return [Answers(alone, served, "" if served.texts == alone.texts else "quotes")]
 
-    def _no_kinder(self, summaries: Written, records: RecordBatch) -> Written:
+    def lines(self, predictions: Written) -> list[Line]:
+        lines: list[Line] = [{"prediction": text} for text in predictions.texts]
+        if is_quotable(self.template):
+            ids = self.builder.data.items["item_id"]
+            for line, quoted, evidence in zip(
+                lines, predictions.quoted.tolist(), predictions.evidence.tolist(), strict=True
+            ):
+                line["quoted"] = quoted
+                if evidence:
+                    sentences = self.builder.evidence.sentences
+                    line["evidence"] = [
+                        {"item_id": ids[sentences.item[at]].as_py(), "text": sentences.texts[at]}
+                        for at in evidence
+                    ]
+        return lines
+
+    def samples(self, predictions: Written) -> list[str]:
+        return predictions.texts[:SAMPLES]
+
+    def grade(self, records: RecordBatch, predictions: Written) -> Columns:
+        builder, texts = self.builder, predictions.texts
+        columns, words = (
+            text_columns(texts, builder.references(self.template, records)),
+            list(map(words_of, texts)),
+        )
+        if self.field == EXPLANATION and "feature" in builder.data.columns:
+            pairs = zip(words, builder.fields.texts("feature", records), strict=True)
+            columns["feature match"] = np.array(
+                [names(x, feature) if feature else np.nan for x, feature in pairs]
+            )
+        if self.field == EXPLANATION and builder.evidence.exists:
+            columns["grounded"] = grounded(builder, records.item, texts)
+        if self.field in QUOTABLE:
+            said, rated = (
+                np.array(list(map(sentiment_of, words))),
+                builder.vocabulary.scale.sentiments(records.rating),
+            )
+            columns["agrees, low"] = np.where(rated == NEGATIVE, said == rated, np.nan)
+            columns["agrees, high"] = np.where(rated == POSITIVE, said == rated, np.nan)
+        return columns
+
+    def grade_text(self, answers: Sequence[str], targets: Sequence[str]) -> Columns:
+        return text_columns(answers, targets)
+
+    def baselines(
+        self, rules: Baselines, records: RecordBatch, table: Sequence[Template]
+    ) -> dict[str, list[Written]]:
+        source, systems = rules.builder, {}  # which differs from this kind's builder in a new domain
+        train = source.sampler.plain(rules.rows(self.template)[:MOST_TEXTS])
+        for usual, _ in collections.Counter(source.references(self.template, train)).most_common(1):
+            systems["most frequent answer"] = [usual] * len(records)
+        shown = {field for template in table for field in template.input_fields}
+        if all("review" in template.input_fields for template in table):
+            systems["review's first sentence"] = Quotes.of(
+                self.builder, shown, SUMMARY, records
+            ).written.texts
+        if self.field == EXPLANATION and len(train):
+            sentences = source.evidence.sentences
+            if "feature" in shown:
+                features = self.builder.fields.texts("feature", records)
+                stock = systems['"The FEATURE is great"'] = [stock_sentence(x, POSITIVE) for x in features]
+                numbers = sentences.feature_numbers(features)
+                central = sentences.most_central(sentences.feature, numbers)
+                systems["feature's central sentence"] = np.where(numbers >= 0, central, stock).tolist()
+            if source is self.builder:
+                systems["item's central sentence"] = sentences.most_central(sentences.item, records.item)
+                systems["quoted evidence"] = Quotes.of(source, shown, EXPLANATION, records).written.texts
+        return {name: [Written.of(texts)] for name, texts in systems.items()}
+
+    def _no_kinder(self, answerer: Answerer, summaries: Written, records: RecordBatch) -> Written:
         """Where a summary is kinder than the model's own rating of a review, the clause it rates lowest.
 
         Most training summaries praise, so the likeliest one often does even for a bad review.
         """
-        builder, scale = self.predictor.builder, self.predictor.builder.vocabulary.scale
-        rater = builder.mixture.best_prompt(Answer.RATING, {"review"})
+        builder, scale = self.builder, self.builder.vocabulary.scale
+        rater = builder.mixture.best_prompt(Rating.fields, {"review"})
         said = np.array([sentiment_of(words_of(text)) for text in summaries.texts])
         if (
             rater is None
@@ -119,38 +157,26 @@ class Writer:
             return summaries
 
         def ratings(some: RecordBatch) -> np.ndarray:
-            return self.predictor.ratings(self.predictor.prompts(rater, some), rater.target_fields[0])
+            return Rating(builder, rater).measure(answerer, some)[0].alone
 
         rated = scale.sentiments(np.array(scale.levels)[scale.nearest(ratings(records.take(doubtful)))])
         too_kind = doubtful[said[doubtful] > rated]
         options = [
-            short_clauses(text)[:_MOST_CLAUSES]
-            for text in builder.fields.texts("review", records.take(too_kind))
+            short_clauses(x)[:_MOST_CLAUSES] for x in builder.fields.texts("review", records.take(too_kind))
         ]
-        owners, listed = (
-            too_kind.repeat(list(map(len, options))),
-            np.array(list(itertools.chain(*options)), object),
-        )
-        if not len(owners):
+        if not len(owners := too_kind.repeat(list(map(len, options)))):
             return summaries
-        each = dataclasses.replace(records.take(owners), texts={"review": listed})
+        clauses = np.array(list(itertools.chain(*options)), object)
+        each = dataclasses.replace(records.take(owners), texts={"review": clauses})
         texts, quoted = np.array(summaries.texts, object), summaries.quoted.copy()
         for at in np.argsort(-ratings(each), kind="stable"):  # the lowest is written last
-            texts[owners[at]], quoted[owners[at]] = listed[at], True
+            texts[owners[at]], quoted[owners[at]] = clauses[at], True
         return Written(texts.tolist(), quoted, summaries.evidence)
 
 
-def is_quotable(template: Template) -> bool:
-    field = template.answer_field
-    return field == EXPLANATION or (field == SUMMARY and "review" in template.input_fields)
-
-
-def names(words: list[str], feature: str) -> bool:
-    return set(words).issuperset(words_of(feature))
-
-
-def stock_sentence(feature: str, sentiment: int) -> str:
-    """For an opinion that no reviewer has given."""
-    feature = feature.strip() or "item"
-    verb = "are" if re.search("[^su]s$", feature) else "is"
-    return f"The {feature} {verb} {'poor' if sentiment == NEGATIVE else 'great'}"
+def grounded(builder: ExampleBuilder, items: np.ndarray, texts: Sequence[str]) -> np.ndarray:
+    """Whether each names a feature that its item's training reviews judge; NaN where they judge none."""
+    pairs = zip(map(words_of, texts), builder.evidence.sentences.judged(items), strict=True)
+    return np.array(
+        [any(names(words, x) for x in judged) if judged else np.nan for words, judged in pairs], float
+    )

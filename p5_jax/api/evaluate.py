@@ -6,20 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from p5_jax import hosts
-from p5_jax.answers.calibration import TERMS
-from p5_jax.answers.metrics import Outcomes
-from p5_jax.answers.text import Writer
+from p5_jax.answers.all_items import AllItems
+from p5_jax.answers.answerer import Answerer
+from p5_jax.answers.baselines import Baselines
 from p5_jax.checks import checked
 from p5_jax.data.dataset import Dataset
-from p5_jax.decoding.predictor import Predictor
-from p5_jax.decoding.ranker import Ranker
 from p5_jax.errors import P5Error
 from p5_jax.evaluation import report, transfer
-from p5_jax.evaluation.answers import filtered_next_item, grade
 from p5_jax.evaluation.audit import audit
-from p5_jax.evaluation.baselines import Baselines
-from p5_jax.evaluation.eval_sets import Kind, Users, default_prompts, plan_studies
-from p5_jax.evaluation.tables import Json, Table, best_baseline, tables_of
+from p5_jax.evaluation.eval_sets import Systems, Users, default_prompts, eval_sets
+from p5_jax.evaluation.grading import filtered_next_item, grade
+from p5_jax.evaluation.tables import Json, ResultTable, best_baseline, tables_of
 from p5_jax.paths import as_path
 from p5_jax.runs.loaded import LoadedRun
 from p5_jax.training.log import read_log
@@ -39,10 +36,10 @@ def evaluate(
     data_dir: str | Path | None = None,
 ) -> Json:
     """Writes metrics.json and report.html, and returns what the first holds."""
-    trained = run if isinstance(run, LoadedRun) else LoadedRun(run, checkpoint, data_dir)
-    source = builder = trained.builder
-    if isinstance(users, int) and users < 1:
-        raise P5Error("EVAL_USERS must be 1 or more, or 'all'.")
+    loaded = run if isinstance(run, LoadedRun) else LoadedRun(run, checkpoint)
+    if data_dir is not None:
+        loaded.run.check_data(Dataset(data_dir))
+    source = builder = loaded.builder
     if transfer_dir is not None and split != "test":
         raise P5Error("TRANSFER_DATA_DIR takes no SPLIT: all of its shared users' records are evaluated.")
     named = [source.template(prompt) for prompt in dict.fromkeys(prompts or ())]
@@ -54,46 +51,46 @@ def evaluate(
         domain = transfer.Transfer(source, Dataset(transfer_dir), templates)
         builder, rows, place = domain.builder, domain.rows, f"transfer-{Path(transfer_dir).resolve().name}"
         templates = named or builder.mixture.prompts(transfer.FAMILY)
-        baselines = Baselines(source, builder, domain.own_user)
-    studies = plan_studies(builder, templates, rows, split, users)
-    if not studies:
+        baselines = Baselines(source, domain.own_user)
+    sets = eval_sets(builder, templates, rows, split, users)
+    if not sets:
         raise P5Error("No held-out record suits these prompts. Name others with --gin.PROMPTS.")
-    folder = as_path(output_dir or trained.run.path / "eval" / ("" if place == "test" else place))
+    folder = as_path(output_dir or loaded.run.path / "eval" / ("" if place == "test" else place))
     folder.mkdir(parents=True, exist_ok=True)
     for line in builder.mixture.left_out():
         _log.info(line)
 
-    ranker = trained.ranker() if transfer_dir is None else Ranker(Predictor(trained.model, builder))
-    writer = Writer(ranker.predictor, trained.trusted_text if transfer_dir is None else None)
-    tables: list[Table] = []
+    answerer = loaded.answerer()
+    if transfer_dir is not None:  # where nothing was calibrated
+        answerer = Answerer(builder, answerer.predictor, answerer.neighbours)
+    tables: list[ResultTable] = []
     samples = {}
-    for study in studies:
-        sample = f"{len(study.records):,} of " * (len(study.records) < study.population)
-        _log.info(f"Evaluating {study.name} on {sample}{study.population:,} records.")
-        model: dict[str, list[Outcomes]] = {}
-        for template in study.templates:
-            systems, samples[template.id] = grade(ranker, writer, study, template)
+    for one in sets:
+        _log.info(f"Evaluating {one.name} on {len(one.records):,} of {one.population:,} records.")
+        model: Systems = {}
+        for template in one.templates:
+            systems, samples[template.id] = grade(answerer, one, template)
             model |= systems
-        made = tables_of(study, model, baselines.grade(study) | filtered_next_item(ranker, study))
-        tables += made if trained.hide_seen else made[::-1]  # the run's own way with seen items comes first
+        made = tables_of(one, model, one.baselines(baselines) | filtered_next_item(answerer, one))
+        tables += (
+            made if loaded.hide_seen else made[::-1]
+        )  # the protocol that the run serves under comes first
 
-    shown = [
-        table.to_json(
-            lambda p: "seen prompt" if p.partition(" + ")[0] in source.mixture.trained else "unseen prompt"
-        )
-        for table in tables
-    ]
-    ranking = next((table for table in tables if table.study.kind is Kind.ALL_ITEMS), None)
+    def label(system: str) -> str:
+        return "seen prompt" if system.partition(" + ")[0] in source.mixture.trained else "unseen prompt"
+
+    shown = [table.to_json(label) for table in tables]
+    ranking = next((table for table in tables if isinstance(table.eval_set.kind, AllItems)), None)
     results = {
-        "run": trained.run.path.resolve().name,
+        "run": loaded.run.path.resolve().name,
         "output_dir": str(folder),
-        "step": trained.step,
+        "step": loaded.step,
         "split": split,
         "transfer": transfer_dir and Path(transfer_dir).resolve().name,
         "data_fingerprint": builder.data.manifest.fingerprint,
-        "hide_seen": trained.hide_seen,
-        "prior": {way: dict(zip(TERMS[way], x.tolist(), strict=True)) for way, x in ranker.weights.items()},
-        "own_text": sorted(trained.trusted_text),
+        "hide_seen": loaded.hide_seen,
+        "prior": answerer.calibration.prior if answerer.calibration else {},
+        "own_text": loaded.calibration.own_text_fields,
         "headline": _headline(shown),
         "tables": shown,
         "breakdowns": ranking.breakdowns(builder.data) if ranking else [],
@@ -105,16 +102,16 @@ def evaluate(
                 for name in ("p5-jax", "jax", "sacrebleu", "rouge-score")
             },
             "evaluation": {"users": users, "prompts": {t.id: [t.input, t.target] for t in templates}},
-            **{name: trained.run.stored[name] for name in ("data_fingerprint", "recipe", "model")},
+            **{name: loaded.run.stored[name] for name in ("data_fingerprint", "recipe", "model")},
         },
     }
-    hosts.on_lead(lambda: report.write(folder, results, tables, read_log(trained.run.path)))
+    hosts.on_lead(lambda: report.write(folder, results, tables, read_log(loaded.run.path)))
     return results
 
 
 def _headline(tables: Sequence[Json]) -> Json:
     """For each family, the main metric of its first prompt."""
-    found: Json = {}
+    headlines: Json = {}
     for table in tables:
         row, rival, metric = table["rows"][0], best_baseline(table), table["main_metric"]
         headline = {
@@ -124,5 +121,5 @@ def _headline(tables: Sequence[Json]) -> Json:
             **row["metrics"][metric],
         }
         baseline = rival and {"system": rival["system"], **rival["metrics"][metric]}
-        found.setdefault(table["family"], headline | {"best_baseline": baseline})
-    return found
+        headlines.setdefault(table["family"], headline | {"best_baseline": baseline})
+    return headlines

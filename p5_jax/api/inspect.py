@@ -42,7 +42,7 @@ def describe(builder: ExampleBuilder, samples: int = 2) -> str:
         heading += "\nTraining drops and garbles some of a template's words, so that other wordings work."
     sections = [
         f"{data.num_users:,} users, {data.num_items:,} items, split {data.manifest.split}. "
-        f"Item IDs are {vocabulary.scheme}; the vocabulary has {vocabulary.tokenizer.pieces:,} pieces.",
+        f"Item IDs are {vocabulary.item_ids.name}; the tokenizer has {vocabulary.tokenizer.pieces:,} pieces.",
         f"{aligned(table)}\nTokens are median / longest. Cut is the share truncated. Both are of a sample.",
         "\n".join([*mixture.left_out(), *builder.fields.unspellable()]),
         "\n".join(["Leak audit", *audit.describe(audit.audit(builder))]),

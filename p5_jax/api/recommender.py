@@ -6,16 +6,18 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from p5_jax.checks import conformed
+from p5_jax.answers.filters import Filters
+from p5_jax.answers.kind import Line
+from p5_jax.answers.rating import Rating
+from p5_jax.checks import as_list, checked_value
 from p5_jax.counts.item_text import TEXT_COLUMNS
 from p5_jax.data.prepare.frames import Frame, as_arrow
-from p5_jax.decoding.job import Job, Line
 from p5_jax.errors import P5Error
 from p5_jax.paths import as_path, resolved
-from p5_jax.prompts.templates import Answer, Template
+from p5_jax.prompts.templates import Template
 from p5_jax.runs.loaded import LoadedRun
 from p5_jax.serving.requests import checked_id
-from p5_jax.serving.responses import answer
+from p5_jax.serving.responses import respond
 
 Id = str | int
 _BLOCK = 4096
@@ -23,6 +25,8 @@ _BLOCK = 4096
 
 @dataclasses.dataclass(frozen=True)
 class Recommendation:
+    """A list of items, with whatever in the request was unknown."""
+
     items: list[str]  # best first
     scores: list[float]
     unknown_user: bool = False
@@ -44,14 +48,14 @@ class Sentence(str):
 
 
 class Recommender:
-    """Each call takes one input and gives one answer, or takes lists and gives a list.
+    """A trained run. Each call takes one input and gives one answer, or takes lists and gives a list.
 
     IDs are your own. docs/python.md has examples.
     """
 
     def __init__(self, model_dir: str | Path, checkpoint: str | int = "best") -> None:
-        self.trained = LoadedRun(resolved(as_path(model_dir)), checkpoint)
-        _ = self.trained.weights  # read now, since a run that trains on deletes its old checkpoints
+        self.loaded = LoadedRun(resolved(as_path(model_dir)), checkpoint)
+        _ = self.loaded.weights  # read now, since a run that trains on deletes its old checkpoints
 
     def recommend(
         self,
@@ -67,8 +71,8 @@ class Recommender:
         """The best `k` items for a known user, or after a history, oldest first."""
         only = None if allowed is None else _ids("allowed", allowed)
         never = None if excluded is None else _ids("excluded", excluded)
-        job = self.trained.job(conformed("k", k, int), hide_seen, prior, only, never)
-        return self._call(job, None, _recommendation, user_id=user, history=history)
+        filters = self._filters(k, hide_seen, only, never)
+        return self._call(None, filters, prior, _recommendation, user_id=user, history=history)
 
     def rank(
         self,
@@ -79,12 +83,13 @@ class Recommender:
         prior: bool | None = None,
     ) -> Any:
         """All of the candidates, best first."""
-        job = self.trained.job(None, prior=prior)
-        return self._call(job, None, _recommendation, user_id=user, history=history, candidates=candidates)
+        return self._call(
+            None, Filters(), prior, _recommendation, user_id=user, history=history, candidates=candidates
+        )
 
     def rate(self, user: Id | Sequence[Id] | None, item: Id | Sequence[Id]) -> Any:
         """The expected rating."""
-        return self._predict(Answer.RATING, itemgetter("prediction"), user_id=user, item_id=item)
+        return self._predict(Rating.fields, itemgetter("prediction"), user_id=user, item_id=item)
 
     def explain(
         self,
@@ -96,16 +101,16 @@ class Recommender:
     ) -> Any:
         """A `Sentence` on what the user would think of the item, drawn from its training reviews."""
         return self._predict(
-            "explanation", Sentence.of, user_id=user, item_id=item, rating=rating, feature=feature
+            ["explanation"], Sentence.of, user_id=user, item_id=item, rating=rating, feature=feature
         )
 
     def summarize(self, review: str | Sequence[str], user: Id | Sequence[Id] | None = None) -> Any:
-        return self._predict("summary", Sentence.of, user_id=user, review=review)
+        return self._predict(["summary"], Sentence.of, user_id=user, review=review)
 
     def ask(self, question: str | Sequence[str], *, prompt: str | None = None, k: int = 10) -> Any:
         """The model reads the question's own words. `prompt`, or the nearest one, sets the decoding."""
-        template = self.trained.template(prompt) if prompt else None
-        return self._call(self.trained.job(conformed("k", k, int)), template, dict, inputs=question)
+        template = self.loaded.template(prompt) if prompt else None
+        return self._call(template, self._filters(k), None, dict, inputs=question)
 
     def add_items(self, items: Mapping[str, Any] | Iterable[Mapping[str, Any]] | Frame) -> None:
         """Makes new items known by their title, brand and categories, here but not in the run's folder.
@@ -114,28 +119,31 @@ class Recommender:
         """
         from p5_jax.data.prepare import additions  # loads DuckDB
 
-        if not self.trained.run.model_config.item_words:
+        if not self.loaded.run.spec.item_words:
             raise P5Error("This run's items have no vectors from text, so it cannot take new ones.")
         rows = list(map(additions.named, _rows(items)))
         if not all("item_id" in row for row in rows):
             raise P5Error("Each added item needs an item_id.")
         ids = _ids("item_id", [row["item_id"] for row in rows])
-        self.trained = self.trained.on(
-            additions.with_items(self.trained.builder.data, ids, rows, TEXT_COLUMNS)
-        )
+        self.loaded = self.loaded.on(additions.with_items(self.loaded.builder.data, ids, rows, TEXT_COLUMNS))
 
-    def _predict(self, wanted: Answer | str, result: Callable[[Line], Any], **given: Any) -> Any:
+    def _predict(self, wanted: Sequence[str], result: Callable[[Line], Any], **given: Any) -> Any:
         """By the best trained prompt that gives this answer from what is given."""
         fields = {name for name, value in given.items() if value is not None and name != "user_id"}
         if "item_id" in given:
             fields.add("item")
-        template = self.trained.run.builder.mixture.best_prompt(wanted, fields)
+        template = self.loaded.run.builder.mixture.best_prompt(wanted, fields)
         if template is None:
-            name = getattr(wanted, "value", wanted)
-            raise P5Error(f"This run learnt no prompt that gives the {name} from these arguments.")
-        return self._call(self.trained.job(), template, result, **given)
+            raise P5Error(f"This run learnt no prompt that gives the {wanted[0]} from these arguments.")
+        return self._call(template, Filters(), None, result, **given)
 
-    def _call(self, job: Job, template: Template | None, result: Any, **given: Any) -> Any:
+    def _filters(self, k: int, hide_seen: bool | None = None, *lists: list[str] | None) -> Filters:
+        hide_seen = self.loaded.hide_seen if hide_seen is None else hide_seen
+        return Filters.of(self.loaded.builder.data, hide_seen, checked_value("k", k, int), *lists)
+
+    def _call(
+        self, template: Template | None, filters: Filters, prior: bool | None, result: Any, **given: Any
+    ) -> Any:
         given = {name: _plain(name, value) for name, value in given.items()}
         many = {name: list(value) for name, value in given.items() if _is_many(name, value)}
         if len(sizes := {len(values) for values in many.values()}) > 1:
@@ -143,11 +151,9 @@ class Recommender:
         requests = [
             given | {name: values[i] for name, values in many.items()} for i in range(max(sizes, default=1))
         ]
-        lines = [
-            x
-            for i in range(0, len(requests), _BLOCK)
-            for x in answer(job, requests[i : i + _BLOCK], template)
-        ]
+        answerer, lines = self.loaded.answerer(prior), []
+        for start in range(0, len(requests), _BLOCK):
+            lines += respond(answerer, requests[start : start + _BLOCK], template, filters)
         for number, line in enumerate(lines):
             if "error" in line:
                 raise P5Error(f"Input {number}: {line['error']}" if many else line["error"])
@@ -158,10 +164,7 @@ def _plain(name: str, value: Any) -> Any:
     """NumPy's, pandas', Polars' and Arrow's arrays as lists. A table would be read as its column names."""
     if hasattr(value, "columns") or isinstance(value, Mapping):
         raise P5Error(f"{name} takes one column's values, not a whole {type(value).__name__}.")
-    for method in ("tolist", "to_list", "to_pylist"):
-        if hasattr(value, method):
-            return getattr(value, method)()
-    return value
+    return as_list(value)
 
 
 def _rows(items: Any) -> list[Mapping[str, Any]]:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from p5_jax.answers.baselines import Baselines
 from p5_jax.data.dataset import Dataset
-from p5_jax.evaluation.baselines import Baselines
-from p5_jax.evaluation.eval_sets import plan_studies
+from p5_jax.evaluation.eval_sets import eval_sets
 from p5_jax.evaluation.predictions import PROMPTS, Predictions, check_made_for
 from p5_jax.evaluation.tables import Json, tables_of
 from p5_jax.paths import as_path
@@ -17,15 +17,15 @@ def score(
 ) -> Json:
     data = Dataset(data_dir)
     rows, path = data.held_out(split), as_path(predictions)
-    doubts, given = check_made_for(path, data, split), Predictions(path, data, field)
+    doubts, theirs = check_made_for(path, data, split), Predictions(path, data, field)
     builder = ExampleBuilder.build(data, PromptConfig())
     baselines, tables = Baselines(builder), []
-    for name in given.found:
-        for study in plan_studies(builder, [builder.templates[PROMPTS[name]]], rows, split, "all"):
-            tables += tables_of(study, {"given": given.grade(name, study, builder)}, baselines.grade(study))
+    for name in theirs.given:
+        for one in eval_sets(builder, [builder.templates[PROMPTS[name]]], rows, split, "all"):
+            tables += tables_of(one, one.graded({"given": theirs.of(name, one)}), one.baselines(baselines))
     return {
         "split": split,
         "data_fingerprint": data.manifest.fingerprint,
-        "notes": doubts + given.notes,
+        "notes": doubts + theirs.notes,
         "tables": [table.to_json(lambda _: "predictions") for table in tables],
     }

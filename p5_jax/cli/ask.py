@@ -25,27 +25,27 @@ def run(args: argparse.Namespace) -> None:
     recommender = Recommender(args.run)
     answer = recommender.ask(args.question, prompt=args.prompt, k=args.top)
     if args.prompt:  # otherwise such a question is refused
-        _warn_if_unnamed(recommender.trained, args.question, answer)
-    print(json.dumps(answer, ensure_ascii=False) if args.json else as_text(recommender.trained, answer))
+        _warn_if_unnamed(recommender.loaded, args.question, answer)
+    print(json.dumps(answer, ensure_ascii=False) if args.json else as_text(recommender.loaded, answer))
 
 
-def _warn_if_unnamed(trained: "LoadedRun", text: str, answer: dict[str, Any]) -> None:
+def _warn_if_unnamed(loaded: "LoadedRun", text: str, answer: dict[str, Any]) -> None:
+    from p5_jax.prompts.templates import needs_item
     from p5_jax.serving.questions.question import Question
-    from p5_jax.serving.requests import needs_item
 
-    question, fields = Question(trained.builder, text), trained.template(answer["prompt"]).input_fields
+    question, fields = Question(loaded.builder, text), loaded.template(answer["prompt"]).input_fields
     if question.user is None and not question.lists and ("history" in fields or answer["family"] == "rating"):
         _log.warning("The question names no user or item that the run knows. Write user_ID or item_ID.")
     elif needs_item(fields) and not question.lists:
         _log.warning("The question names no item that the run knows. Write item_ID.")
 
 
-def as_text(trained: "LoadedRun", answer: dict[str, Any]) -> str:
+def as_text(loaded: "LoadedRun", answer: dict[str, Any]) -> str:
     from p5_jax.data.matching import numbers
     from p5_jax.evaluation.tables import aligned
 
     def titles(ids: list[str]) -> list[str]:
-        data = trained.builder.data
+        data = loaded.builder.data
         return [row.get("title") or "" for row in data.items.take(numbers(data, "item", ids)).to_pylist()]
 
     if answer.get("items") == []:

@@ -49,14 +49,14 @@ def _demo(args: argparse.Namespace, folder: Path) -> None:
     counts = prepare(reviews, folder / "data", items=items).manifest.counts
     print(f"Made a synthetic shop of {counts['users']} users and {counts['items']} items.", flush=True)
     recommender = Recommender(train(recipe=recipe, gin_text=settings.text(), **rest).path)
-    trained = recommender.trained
-    results = evaluate(trained, prompts=_PROMPTS)
+    loaded = recommender.loaded
+    results = evaluate(loaded, prompts=_PROMPTS)
     if args.out:
         eval_command.show(results)
     else:
         print(f"\n{summary(results['tables'])}")
 
-    data = trained.builder.data
+    data = loaded.builder.data
     row = int(data.rows("test")[0])
     user, item, feature, review = (
         data.column(name)[row].as_py() for name in ("user_id", "item_id", "feature", "review")
@@ -67,4 +67,4 @@ def _demo(args: argparse.Namespace, folder: Path) -> None:
         f"Mention the feature {feature} and explain the 5 stars that user_{user} gave item_{item}",
         f"Summarize this review by user_{user}: {review}",
     ):
-        print(f"\n> {question}\n{ask_command.as_text(trained, recommender.ask(question, k=3))}")
+        print(f"\n> {question}\n{ask_command.as_text(loaded, recommender.ask(question, k=3))}")

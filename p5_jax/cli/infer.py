@@ -15,4 +15,4 @@ def run(args: argparse.Namespace) -> None:
 
     (options,) = settings.configure(args, "infer.gin", infer)
     first, *others = infer(**{"shard": args.shard_id} | options)
-    print(f"The answers are in {first}" + f" and {len(others):,} more shards" * bool(others))
+    print(f"The answers are in {first}" + (f" and {len(others):,} more shards" if others else ""))

@@ -30,5 +30,5 @@ def run(args: argparse.Namespace) -> None:
         args.gin += [f"DATA_DIR={args.data!r}", "MODEL_DIR=unused"]
         recipe, rest = read_recipe(args)
         recipe = recipe.with_templates(rest["template_files"])
-        builder = new_builder(Dataset(args.data), recipe, for_model=False)
+        builder = new_builder(Dataset(args.data), recipe)
     print(describe(builder, args.samples))

@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import dataclasses
 import importlib.util  # noqa: F401  (gin uses it without importing it)
 import inspect
 import logging
@@ -10,14 +11,17 @@ import re
 import tokenize
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gin
 
-from p5_jax.checks import conformed, fits
+from p5_jax.checks import checked_value
 from p5_jax.errors import P5Error, unknown
+from p5_jax.gin_files import SHIPPED, Bindings, recipe_names
 
-SHIPPED = Path(__file__).parent.parent / "configs"
+if TYPE_CHECKING:
+    from p5_jax.runs.run import Run
+
 _PATHS = re.compile(r"(_DIR|_PATH|_FILE|_dir|_file)$")
 _NAMES = re.compile(r"(PROMPTS?|prompts?|families)$")
 _registered: set[Callable[..., Any]] = set()
@@ -32,32 +36,41 @@ def add_gin_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def configure(
-    args: argparse.Namespace, base: str, *targets: Callable[..., Any], inherited: Sequence[object] = ()
+    args: argparse.Namespace,
+    base: str,
+    *targets: Callable[..., Any],
+    inherited: Mapping[str, Any] | None = None,
 ) -> list[dict[str, Any]]:
-    """Each target's arguments, from the command's `base` file, `inherited` configs and the user's gin."""
+    """Each target's arguments: its defaults, then `inherited` values by their gin names, then the user's gin.
+
+    The command's `base` file says which macro feeds which argument.
+    """
     gin.clear_config()
     for target in targets:
         if target not in _registered:
             gin.external_configurable(target, module="p5")
             _registered.add(target)
     beside = [str(Path(file).parent) for file in args.gin_file]  # for what they include
-    for folder in [*filter(None, args.gin_search_paths.split(",")), str(SHIPPED), *beside]:
+    for folder in (folders := [*filter(None, args.gin_search_paths.split(",")), str(SHIPPED), *beside]):
         gin.add_config_file_search_path(folder)
     logging.disable(logging.ERROR)  # gin logs an error for each folder that it tries in vain
     try:
         gin.parse_config_file(str(SHIPPED / base))
-        macros = dict(re.findall(r"^([\w.]+) = %(\w+)", text(), re.MULTILINE))  # by the field each feeds
-        gin.parse_config(_as_bindings(inherited, macros))
+        macros, defaults = Bindings(text()).macros, _defaults(targets)
+        # A field that a macro feeds is set through it, so that the macro can still be overridden.
+        start = {**{field: defaults[field] for field in macros}, **(inherited or {})}
+        gin.parse_config([f"{macros.get(field, field)} = {value!r}" for field, value in start.items()])
         for file in args.gin_file:
-            _parse_file(file, base)
+            _parse_file(file, base, [".", *folders])
         gin.parse_config([*args.gin_bindings, *(_binding(flag, targets) for flag in args.gin)])
-        _check_macros(macros, {flag.partition("=")[0].strip() for flag in args.gin})
+        bound = Bindings(text())
+        _check_macros(macros, bound, {flag.partition("=")[0].strip() for flag in args.gin})
         bindings = [gin.get_bindings(f"p5.{target.__name__}") for target in targets]
     except (OSError, ValueError, SyntaxError, ImportError, TypeError, tokenize.TokenError) as error:
         raise P5Error(f"Bad gin settings: {' '.join(str(error).split())}") from None
     finally:
         logging.disable(logging.NOTSET)
-    return [_checked(target, found) for target, found in zip(targets, bindings, strict=True)]
+    return [_checked(target, own, bound) for target, own in zip(targets, bindings, strict=True)]
 
 
 def text() -> str:
@@ -65,22 +78,35 @@ def text() -> str:
     return gin.config_str()
 
 
-def _as_bindings(configs: Sequence[object], macros: Mapping[str, str]) -> list[str]:
-    """A field that a macro feeds is set through it, so that the macro can still be overridden."""
-    fields = {f"{type(config).__name__}.{name}": x for config in configs for name, x in vars(config).items()}
-    return [f"{macros.get(name, name)} = {value!r}" for name, value in fields.items()]
+def _defaults(targets: Sequence[Callable[..., Any]]) -> dict[str, Any]:
+    """By gin name. A required argument's is None."""
+    defaults = {}
+    for target in targets:
+        own = vars(target()) if dataclasses.is_dataclass(target) else {}
+        for name, parameter in inspect.signature(target).parameters.items():
+            default = None if parameter.default is parameter.empty else parameter.default
+            defaults[f"{target.__name__}.{name}"] = own.get(name, default)
+    return defaults
 
 
-def _parse_file(file: str, base: str) -> None:
-    recipes = sorted(f"runs/{path.name}" for path in SHIPPED.glob("runs/*.gin"))
+def _parse_file(file: str, base: str, folders: Sequence[str]) -> None:
+    recipes = [f"runs/{name}.gin" for name in recipe_names()]
     if base != "train.gin" and file in recipes and not Path(file).exists():
         raise P5Error(f"{file} is a recipe for `p5 train`. A run keeps its own, so leave it out.")
-    try:
+    if run := run_of(file):
+        gin.parse_config(run.gin_text())
+    elif any((Path(folder) / file).is_file() for folder in folders):
         gin.parse_config_file(file)
-    except OSError as error:
-        if str(error).startswith(f"Unable to open file: {file}. "):  # and not one that it includes
-            raise unknown("gin file", file, recipes) from None
-        raise
+    else:
+        raise unknown("gin file", file, recipes)
+
+
+def run_of(file: str) -> "Run | None":
+    """The run whose own config.gin this is."""
+    from p5_jax.runs.run import GIN_FILE, RUN_FILE, Run
+
+    path = Path(file)
+    return Run(path.parent) if path.name == GIN_FILE and path.with_name(RUN_FILE).is_file() else None
 
 
 def _binding(flag: str, targets: Sequence[Callable[..., Any]]) -> str:
@@ -110,10 +136,9 @@ def _binding(flag: str, targets: Sequence[Callable[..., Any]]) -> str:
     return f"{name} = {parsed!r}"
 
 
-def _check_macros(macros: Mapping[str, str], flags: set[str]) -> None:
+def _check_macros(macros: Mapping[str, str], bound: Bindings, flags: set[str]) -> None:
     """Gin accepts a macro that nothing reads, so a misspelt one would be ignored in silence."""
-    plain = re.sub(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\"""", "''", text())
-    used, defined = set(re.findall(r"%(\w+)", plain)), set(re.findall(r"^(\w+) =", plain, re.MULTILINE))
+    used, defined = set(bound.used_macros), {name for name in bound.values if "." not in name}
     for field, name in macros.items():
         if name in flags and name not in used:
             raise P5Error(f"--gin.{name} has no effect, since {field} is bound by name. Set that instead.")
@@ -124,13 +149,12 @@ def _check_macros(macros: Mapping[str, str], flags: set[str]) -> None:
         raise unknown("gin macro", name, sorted(used & defined))
 
 
-def _checked(target: Callable[..., Any], bindings: dict[str, Any]) -> dict[str, Any]:
-    checked, bound = {}, text()
-    for name, value in bindings.items():
-        macro = re.search(rf"^{target.__name__}\.{name} = %(\w+)", bound, re.MULTILINE)
-        label = macro[1] if macro else f"{target.__name__}.{name}"
-        kind = inspect.signature(target).parameters[name].annotation
-        if value is None and not fits(value, kind):
+def _checked(target: Callable[..., Any], arguments: dict[str, Any], bound: Bindings) -> dict[str, Any]:
+    checked = {}
+    for name, value in arguments.items():
+        field, parameter = f"{target.__name__}.{name}", inspect.signature(target).parameters[name]
+        label = bound.macros.get(field, field)
+        if value is None and parameter.default is parameter.empty:
             raise P5Error(f"{label} is required. Add --gin.{label}=...")
-        checked[name] = conformed(label, value, kind)
+        checked[name] = checked_value(label, value, parameter.annotation)
     return checked

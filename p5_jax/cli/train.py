@@ -36,9 +36,13 @@ def read_recipe(args: argparse.Namespace) -> tuple["Recipe", dict[str, Any]]:
         settings.configure, args, "train.gin", train, T5Config, PromptConfig, TrainConfig
     )
     rest, model, prompts, training = read()
-    if rest["initial_run_dir"]:
-        parent = parent_of(rest["model_dir"], rest["initial_run_dir"])
-        rest, model, prompts, training = read(inherited=list(vars(parent.recipe).values()))
+    # A run's own config.gin names only some settings, and the defaults of the others may have changed since.
+    earlier = next((run.recipe for file in args.gin_file if (run := settings.run_of(file))), None)
+    if rest["initial_run_dir"] and not earlier:
+        earlier = parent_of(rest["model_dir"], rest["initial_run_dir"]).recipe
+    if earlier:
+        inherited = {earlier.full_name(name): value for name, value in earlier.settings.items()}
+        rest, model, prompts, training = read(inherited=inherited)
     return Recipe(T5Config(**model), PromptConfig(**prompts), TrainConfig(**training)), rest
 
 

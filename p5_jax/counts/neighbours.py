@@ -19,6 +19,8 @@ _PARTS = ("data", "indices", "indptr")
 
 @dataclasses.dataclass(frozen=True)
 class Neighbours:
+    """The rules' scores, cut to each item's best."""
+
     transitions: sp.csr_array  # [source, target]
     text: sp.csr_array  # likewise, by cosine
     reverse: sp.csr_array  # [target, source], which tells the prior which way a pair tends to run

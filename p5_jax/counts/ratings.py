@@ -21,7 +21,7 @@ class RatingBias:
     counts: np.ndarray  # with the shrinkage
 
     def of(self, owners: np.ndarray, own: np.ndarray) -> np.ndarray:
-        """`own` is the rating to leave out of each mean, or NaN. An owner of -1 has no leaning."""
+        """`own` is the rating to leave out of each mean, or NaN. An owner of -1 has no bias."""
         return (
             (owners >= 0) * (self.sums[owners] - np.nan_to_num(own)) / (self.counts[owners] - ~np.isnan(own))
         )
@@ -29,6 +29,8 @@ class RatingBias:
 
 @dataclasses.dataclass(frozen=True)
 class RatingBiases:
+    """The users' and the items' biases, in standard deviations of the training ratings."""
+
     standardised: np.ndarray  # for each row; NaN unless it is a rated training row
     users: RatingBias
     items: RatingBias
@@ -42,28 +44,28 @@ class RatingBiases:
         mean, deviation = (ratings.mean(), ratings.std() or 1) if known.any() else (0, 1)
         standardised = np.where(known, (data.rating - mean) / deviation, np.nan)
 
-        def leaning(owners: np.ndarray, size: int, shrinkage: int) -> RatingBias:
+        def bias(owners: np.ndarray, size: int, shrinkage: int) -> RatingBias:
             return RatingBias(
                 np.bincount(owners, standardised[known], size), np.bincount(owners, None, size) + shrinkage
             )
 
-        users = leaning(data.user[known], data.num_users, _USER_SHRINKAGE)
-        items = leaning(data.item[known], data.num_items, _ITEM_SHRINKAGE)
+        users = bias(data.user[known], data.num_users, _USER_SHRINKAGE)
+        items = bias(data.item[known], data.num_items, _ITEM_SHRINKAGE)
         return RatingBiases(standardised, users, items, mean, deviation)
 
     def for_domain(self, target: Dataset, own_user: np.ndarray) -> "RatingBiases":
-        """For another data set, reading none of its ratings: users keep their leanings; items have none."""
+        """For another data set, reading none of its ratings: users keep their biases; items have none."""
         users = RatingBias(self.users.sums[own_user], self.users.counts[own_user])
         items = RatingBias(np.zeros(target.num_items), np.ones(target.num_items))
         return RatingBiases(np.full(len(target.user), np.nan), users, items)
 
     def expected(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """The mean rating, moved by both leanings."""
+        """The mean rating, moved by both biases."""
         nothing = np.array([np.nan])
         return self.mean + self.deviation * (self.users.of(users, nothing) + self.items.of(items, nothing))
 
     def terms(self, data: Dataset, users: np.ndarray, items: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """[records, 3]: the user's leaning, the item's, and how generous the user has lately been.
+        """[records, 3]: the user's bias, the item's, and how generous the user has lately been.
 
         "Lately" is before the row, or with a row of -1, at the end of the user's history.
         """
@@ -87,10 +89,10 @@ class RatingBiases:
     def levels(
         self, users: np.ndarray | None, items: np.ndarray | None, rows: np.ndarray | None = None
     ) -> np.ndarray:
-        """The two leanings' sum, from 0 to LEVELS - 1. A training row's own rating is left out."""
+        """The two biases' sum, from 0 to LEVELS - 1. A training row's own rating is left out."""
         own = np.array([np.nan]) if rows is None else np.where(rows >= 0, self.standardised[rows], np.nan)
         total = np.zeros(len(own))
-        for leaning, owners in ((self.users, users), (self.items, items)):
+        for bias, owners in ((self.users, users), (self.items, items)):
             if owners is not None:
-                total = total + leaning.of(owners, own)
+                total = total + bias.of(owners, own)
         return np.clip((total + REACH) * LEVELS / (2 * REACH), 0, LEVELS - 1).astype(np.int32)

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from p5_jax.counts.item_text import item_tfidf
 from p5_jax.data.dataset import TRAIN, Dataset
+from p5_jax.ragged import Ragged
 
 REACH = 10  # items this far apart in a history count as a transition
 HISTORY = 20
@@ -16,6 +17,8 @@ _BLOCK_ROWS = 500_000
 
 
 class Rules:
+    """Transitions between items in training histories, and the similarity of their texts."""
+
     def __init__(self, data: Dataset) -> None:
         self.data = data
         self.popularity = data.popularity.astype(np.float32)
@@ -57,8 +60,9 @@ class Rules:
         return np.ascontiguousarray((self.text @ (recent @ self.text).T.toarray()).T)
 
 
-def recent(items: np.ndarray, ends: np.ndarray, lengths: np.ndarray, catalogue: int) -> sp.csr_array:
-    """[histories, items]: the last of the `lengths` items before each of `ends`, weighted by their age."""
-    history, age = np.nonzero(np.arange(HISTORY) < lengths[:, None])
-    places = history.astype(np.int32), items[ends[history] - 1 - age].astype(np.int32)
-    return sp.csr_array(((DECAY**age).astype(np.float32), places), (len(ends), catalogue))
+def recent(history: Ragged, catalogue: int) -> sp.csr_array:
+    """[histories, items]: each history's last items, weighted by their age."""
+    row, age = np.nonzero(np.arange(HISTORY) < history.lengths[:, None])
+    items = history.values[(history.starts + history.lengths)[row] - 1 - age]
+    places = row.astype(np.int32), items.astype(np.int32)
+    return sp.csr_array(((DECAY**age).astype(np.float32), places), (len(history), catalogue))

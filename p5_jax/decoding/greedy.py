@@ -10,11 +10,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Float, Int
 
 from p5_jax.decoding.state import DecoderState
-from p5_jax.model.heads.vectors import Table
+from p5_jax.model.heads.vectors import ItemVectors
+from p5_jax.model.kernels import top_k
 from p5_jax.model.layers import Features, KeysValues
-from p5_jax.model.t5 import T5
+from p5_jax.model.p5 import P5
+from p5_jax.model.t5 import Step
 from p5_jax.prompts.tokenizer import EOS, PAD
 
 _LEAST_ROWS = 16  # below this, a step's time is that of reading the weights
@@ -24,50 +28,50 @@ _BLOCK = 256  # logits, at most
 
 
 class _Rows(NamedTuple):
-    tokens: jax.Array  # [B, 1 + length]
-    done: jax.Array
+    tokens: Int[Array, "B 1+length"]
+    done: Bool[Array, "B"]
     caches: list[KeysValues]
 
 
 @functools.partial(jax.jit, static_argnames=("length", "parts"))
-def greedy(model: T5, items: Table | None, batch: Features, length: int, parts: int = 1) -> jax.Array:
-    """Tokens [B, length], padded after each end mark. It stops once every row has ended."""
-    session = DecoderState.encode(model, items, batch, length, parts)
-    answers, places = jnp.zeros((session.rows, length + 1), jnp.int32), jnp.arange(session.rows)
-    halves = [session.rows >> n for n in range(1, _MOST_HALVINGS + 1) if session.rows >> n >= _LEAST_ROWS]
+def greedy(
+    model: P5, items: ItemVectors | None, batch: Features, length: int, parts: int = 1
+) -> Int[Array, "B length"]:
+    """Tokens, padded after each end mark. It stops once every row has ended."""
+    state = DecoderState.encode(model, items, batch, length, parts)
+    answers, places = jnp.zeros((state.rows, length + 1), jnp.int32), jnp.arange(state.rows)
+    halves = [state.rows >> n for n in range(1, _MOST_HALVINGS + 1) if state.rows >> n >= _LEAST_ROWS]
     slots = length // 2 if halves and length >= _LONG else length
-    step, rows = (
-        jnp.int32(0),
-        _Rows(answers, batch["inputs_segments"][:, 0] == 0, session.empty_caches(slots)),
-    )
+    step = jnp.int32(0)
+    rows = _Rows(answers, batch["inputs_segments"][:, 0] == 0, state.empty_caches(slots))
     if slots < length:
-        step, rows = _write_until(session, step, rows, halves[0])
+        step, rows = _write_until(state, step, rows, halves[0])
         more = ((0, 0), (0, 0), (0, length - slots), (0, 0))
         rows = rows._replace(caches=jax.tree.map(lambda x: jnp.pad(x, more), rows.caches))
     for left in [*halves, 0]:
-        step, rows = _write_until(session, step, rows, left)
+        step, rows = _write_until(state, step, rows, left)
         answers = answers.at[places].set(rows.tokens)
         if left:
             going = jnp.argsort(rows.done)[:left]
-            session, places = session.take(going), places[going]
+            state, places = state.take(going), places[going]
             rows = jax.tree.map(operator.itemgetter(going), rows)
     return answers[:, 1:]
 
 
-def _write_until(session: DecoderState, step: jax.Array, rows: _Rows, left: int) -> tuple[jax.Array, _Rows]:
+def _write_until(state: DecoderState, step: Array, rows: _Rows, left: int) -> tuple[Array, _Rows]:
     """Writes on until no more than `left` rows are unfinished, or the cache is full."""
-    model, places = session.model, jnp.arange(rows.caches[0][0].shape[2])
+    model, places = state.model, jnp.arange(rows.caches[0][0].shape[2])
 
-    def write(loop: tuple[jax.Array, _Rows]) -> tuple[jax.Array, _Rows]:
+    def write(loop: tuple[Array, _Rows]) -> tuple[Array, _Rows]:
         step, (tokens, done, caches) = loop
-        hidden, caches = session.step(
-            tokens[:, step, None], places, step, (places <= step)[None, None], caches
+        hidden, caches = state.step(
+            tokens[:, step, None], Step(caches, step, places, (places <= step)[None, None])
         )
-        token = _argmax(model.text_logits(hidden[:, 0]))
-        if session.items is not None:
+        token = _argmax(model.t5.logits(hidden[:, 0]))
+        if model.item_head is not None:
             wanted = token == model.item_marker
-            item = jax.lax.cond(wanted.any(), lambda: session.likeliest_item(hidden)[:, 0], lambda: token)
-            token = jnp.where(wanted, model.config.vocab_size + item, token)
+            item = jax.lax.cond(wanted.any(), lambda: state.likeliest_item(hidden)[:, 0], lambda: token)
+            token = jnp.where(wanted, model.spec.vocab_size + item, token)
         return step + 1, _Rows(
             tokens.at[:, step + 1].set(jnp.where(done, PAD, token)), done | (token == EOS), caches
         )
@@ -77,10 +81,6 @@ def _write_until(session: DecoderState, step: jax.Array, rows: _Rows, left: int)
     )
 
 
-def _argmax(logits: jax.Array) -> jax.Array:
-    """Of each row. A CPU finds a maximum far faster than its place, so only the best block is searched."""
-    rows, size = logits.shape
-    width = max(width for width in range(1, _BLOCK + 1) if size % width == 0)
-    blocks = logits.reshape(rows, -1, width)
-    best = blocks.max(2).argmax(1)
-    return best * width + blocks[jnp.arange(rows), best].argmax(1)
+def _argmax(logits: Float[Array, "B V"]) -> Int[Array, "B"]:
+    width = max(width for width in range(1, _BLOCK + 1) if logits.shape[1] % width == 0)
+    return top_k(logits, 1, width)[1][:, 0]

@@ -1,7 +1,7 @@
 """Searches and scores answers in a trie, on the device.
 
 An answer's score sums log-probabilities normalised over each node's children, before any filter.
-Axes: B prompts, N beams, W a node's children, C candidates.
+Axes: B prompts, N beams, W a node's children, C candidates, L levels, X closed nodes.
 """
 
 import functools
@@ -10,92 +10,95 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float, Int
 
 from p5_jax.decoding.state import DecoderState
 from p5_jax.decoding.trie import Level
-from p5_jax.model.heads.vectors import Table
+from p5_jax.model.heads.vectors import ItemVectors
 from p5_jax.model.layers import Features
-from p5_jax.model.t5 import T5
+from p5_jax.model.p5 import P5
+from p5_jax.model.t5 import Step
 
-Found = tuple[jax.Array, jax.Array]  # leaves and their scores, best first; a score of -inf marks no leaf
+Leaves = tuple[Int[Array, "B N"], Float[Array, "B N"]]  # and their scores, best first; -inf marks no leaf
 
 
 class _Walk:
     """Beams on their way down a trie. `beams` is how many there are before each level."""
 
-    def __init__(self, session: DecoderState, beams: Sequence[int]) -> None:
-        self._session, self._positions = session, jnp.asarray(np.repeat(np.arange(len(beams)), beams))
-        self._caches = session.empty_caches(sum(beams))
+    def __init__(self, state: DecoderState, beams: Sequence[int]) -> None:
+        self._is_flat = not state.model.spec.item_groups
+        self._state, self._positions = state, jnp.asarray(np.repeat(np.arange(len(beams)), beams))
+        self._caches = state.empty_caches(sum(beams))
         self._slot = self._depth = 0
-        self._ancestors = jnp.zeros((session.rows, 1, sum(beams)), bool)
-        self._tokens = self.nodes = jnp.zeros((session.rows, 1), jnp.int32)
-        self.scores = jnp.zeros((session.rows, 1))
+        self._ancestors = jnp.zeros((state.rows, 1, sum(beams)), bool)
+        self._tokens = self.nodes = jnp.zeros((state.rows, 1), jnp.int32)
+        self.scores = jnp.zeros((state.rows, 1))
 
-    def children(self, level: Level) -> jax.Array:
-        """The score of each beam's every child, [B, N, W], and -inf where a node has fewer."""
-        session = self._session
+    def children(self, level: Level) -> Float[Array, "B N W"]:
+        """The score of each beam's every child, and -inf where a node has fewer."""
+        state = self._state
         hidden = None if level.of_items else self._step()
         if level.widest == 1:
             return self.scores[..., None]
-        if level.of_items and session.model.config.item_groups == 0:  # all of them, in order, from the root
-            return session.item_scores
+        if level.of_items and self._is_flat:  # every item, in order, is a child of the root
+            return state.root_scores
         child = level.first_child[self.nodes, None] + jnp.arange(level.widest)
         if hidden is None:
-            own = session.code_logits(self._depth, level.token.at[child].get(mode="clip"))
+            logits = state.child_logits(self._depth, level.token.at[child].get(mode="clip"))
         else:
-            logits = session.model.text_logits(hidden, level.vocabulary)
-            own = jnp.take_along_axis(logits, level.column.at[child].get(mode="clip"), -1)
-        own = jnp.where(jnp.arange(level.widest) < level.child_count[self.nodes, None], own, -jnp.inf)
-        return self.scores[..., None] + jax.nn.log_softmax(own)
+            logits = state.model.t5.logits(hidden, level.vocabulary)
+            logits = jnp.take_along_axis(logits, level.column.at[child].get(mode="clip"), -1)
+        logits = jnp.where(jnp.arange(level.widest) < level.child_count[self.nodes, None], logits, -jnp.inf)
+        return self.scores[..., None] + jax.nn.log_softmax(logits)
 
-    def advance(self, level: Level, beam: jax.Array, nodes: jax.Array, scores: jax.Array) -> None:
+    def advance(self, level: Level, beam: Array, nodes: Array, scores: Array) -> None:
         """Makes `nodes`, children of the beams numbered `beam`, the new beams."""
         self._ancestors = jnp.take_along_axis(self._ancestors, beam[..., None], 1)
         self._tokens, self.nodes, self.scores = level.token[nodes], nodes, scores
         self._depth += 1
 
-    def _step(self) -> jax.Array:
+    def _step(self) -> Array:
         beams = self.nodes.shape[1]
         self._ancestors |= jnp.eye(beams, self._ancestors.shape[2], self._slot, bool)
-        hidden, self._caches = self._session.step(
-            self._tokens, self._positions, self._slot, self._ancestors, self._caches
-        )
+        step = Step(self._caches, self._slot, self._positions, self._ancestors)
+        hidden, self._caches = self._state.step(self._tokens, step)
         self._slot += beams
         return hidden
 
 
 @functools.partial(jax.jit, static_argnames="width")
 def search(
-    model: T5,
-    items: Table | None,
+    model: P5,
+    items: ItemVectors | None,
     batch: Features,
     levels: Sequence[Level],
-    closed: Sequence[jax.Array],
-    allowed: Sequence[jax.Array] | None,
-    paths: jax.Array | None,
+    closed: Sequence[Int[Array, "L 2 B X"]],
+    allowed: Sequence[Bool[Array, "nodes"]] | None,
+    paths: Int[Array, "L B C"] | None,
     width: int,
-) -> tuple[list[Found], jax.Array | None]:
+) -> tuple[list[Leaves], Float[Array, "B C"] | None]:
     """From one pass of the encoder: a beam search for each of `closed`, and the scores of `paths`.
 
     The arguments come from `Trie.closed` and `Trie.paths`. `allowed` marks the nodes that lead to an answer.
     """
     beams = width * len(closed) + (0 if paths is None else paths.shape[2])
-    session = DecoderState.encode(
+    state = DecoderState.encode(
         model, items, batch, 1 if levels[0].of_items else 1 + beams * (len(levels) - 1)
     )
-    found = [_beam_search(session, levels, one, allowed, width) for one in closed]
-    return found, None if paths is None else _score_paths(session, levels, paths)
+    leaves = [_beam_search(state, levels, one, allowed, width) for one in closed]
+    return leaves, None if paths is None else _score_paths(state, levels, paths)
 
 
 def _beam_search(
-    session: DecoderState,
+    state: DecoderState,
     levels: Sequence[Level],
-    closed: jax.Array,
-    allowed: Sequence[jax.Array] | None,
+    closed: Array,
+    allowed: Sequence[Array] | None,
     width: int,
-) -> Found:
+) -> Leaves:
     beams = [1] + [min(width, len(level.token)) for level in levels]
-    walk = _Walk(session, beams[:-1])
+    walk = _Walk(state, beams[:-1])
     for depth, (level, (parents, slots), keep) in enumerate(zip(levels, closed, beams[1:], strict=True)):
         scores = walk.children(level)
         rows, count, widest = scores.shape
@@ -112,10 +115,12 @@ def _beam_search(
     return walk.nodes, walk.scores
 
 
-def _score_paths(session: DecoderState, levels: Sequence[Level], paths: jax.Array) -> jax.Array:
-    """The exact score [B, C] of each candidate."""
+def _score_paths(
+    state: DecoderState, levels: Sequence[Level], paths: Int[Array, "L B C"]
+) -> Float[Array, "B C"]:
+    """The exact score of each candidate."""
     count = paths.shape[2]
-    walk = _Walk(session, [1] + [count] * (len(levels) - 1))
+    walk = _Walk(state, [1] + [count] * (len(levels) - 1))
     for depth, (level, nodes) in enumerate(zip(levels, paths, strict=True)):
         scores = walk.children(level)
         beam = jnp.broadcast_to(jnp.arange(count) if depth else 0, nodes.shape)

@@ -8,23 +8,28 @@ from functools import cached_property
 
 import jax
 import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Int
 
+from p5_jax.device import tuning
 from p5_jax.model.dropout import Dropout
-from p5_jax.model.heads.head import Items, Query
-from p5_jax.model.heads.vectors import Table
-from p5_jax.model.layers import Features, KeysValues, Memory, additive
-from p5_jax.model.t5 import T5
+from p5_jax.model.heads.head import ItemHead, Query
+from p5_jax.model.heads.vectors import ItemVectors
+from p5_jax.model.layers import Features, KeysValues, Memory
+from p5_jax.model.p5 import P5
+from p5_jax.model.t5 import Step
 
 
 class DecoderState:
-    def __init__(self, model: T5, items: Table | None, batch: Features, memory: list[Memory]) -> None:
-        self.model, self.items, self._batch, self.memory = model, items, batch, memory
+    """All that decoding sees of the model. Axes: B prompts, N beams, W a node's children, D width."""
+
+    def __init__(self, model: P5, items: ItemVectors | None, batch: Features, memory: list[Memory]) -> None:
+        self.model, self._items, self._batch, self._memory = model, items, batch, memory
         self.rows = len(batch["inputs"])
-        self._memory_bias = additive(batch["inputs_segments"][:, None, :] > 0)
 
     @staticmethod
     def encode(
-        model: T5, items: Table | None, batch: Features, queries: int, parts: int = 1
+        model: P5, items: ItemVectors | None, batch: Features, queries: int, parts: int = 1
     ) -> "DecoderState":
         """`queries` is about how many tokens the decoder will be fed for each prompt.
 
@@ -32,75 +37,62 @@ class DecoderState:
         """
 
         def read(part: Features) -> list[Memory]:
-            return model.memory(model.encode(part, items, Dropout()), queries)
+            return model.t5.memory(model.encode(part, items, Dropout()), queries)
 
         if parts == 1:
             return DecoderState(model, items, batch, read(batch))
-        found = jax.lax.map(read, jax.tree.map(lambda x: x.reshape(parts, -1, x.shape[1]), batch))
-        return DecoderState(model, items, batch, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), found))
+        memory = jax.lax.map(read, jax.tree.map(lambda x: x.reshape(parts, -1, x.shape[1]), batch))
+        return DecoderState(model, items, batch, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), memory))
 
-    def take(self, rows: jax.Array) -> "DecoderState":
+    def take(self, rows: Array) -> "DecoderState":
         return DecoderState(
-            self.model, self.items, *jax.tree.map(lambda x: x[rows], (self._batch, self.memory))
+            self.model, self._items, *jax.tree.map(lambda x: x[rows], (self._batch, self._memory))
         )
 
     def empty_caches(self, slots: int) -> list[KeysValues]:
-        config = self.model.config
-        zeros = jnp.zeros((self.rows, config.heads, slots, config.head_size), self.model.dtype)
-        return [(zeros, zeros)] * config.decoder_layers
+        return self.model.t5.empty_caches(self.rows, slots)
 
-    def step(
-        self,
-        tokens: jax.Array,
-        positions: jax.Array,
-        slot: jax.Array | int,
-        visible: jax.Array,
-        caches: list[KeysValues],
-    ) -> tuple[jax.Array, list[KeysValues]]:
-        """Feeds tokens [B, beams] into the slots from `slot` on; `visible` is [B, beams, slots].
+    def step(self, tokens: Int[Array, "B N"], step: Step) -> tuple[Float[Array, "B N D"], list[KeysValues]]:
+        x = self.model.embed(tokens, self._items)
+        return self.model.t5.decode_step(x, step, self._memory, self._batch["inputs_segments"] > 0)
 
-        `positions` gives, for each slot of the cache, the place in an answer that it will hold.
-        """
-        model = self.model
-        bias = model.decoder_bias(positions[slot][None], positions) + additive(visible)
-        return model.decode(
-            model.embed(tokens, self.items), bias, self.memory, self._memory_bias, Dropout(), caches, slot
-        )
-
-    def likeliest_item(self, hidden: jax.Array) -> jax.Array:
-        head, table = self._head
-        return head.likeliest(self._ask(hidden), table)
+    def likeliest_item(self, hidden: Float[Array, "B N D"]) -> Int[Array, "B N"]:
+        head, vectors = self._head
+        return head.likeliest(self._ask(hidden), vectors)
 
     @cached_property
-    def item_scores(self) -> jax.Array:
-        """Under `tokens`, log-probabilities [B, 1, items] for an answer that is an item."""
-        head, table = self._head
-        return jax.nn.log_softmax(head.root_logits(self._query, table))
+    def root_scores(self) -> Float[Array, "B 1 W"]:
+        """For an answer that is an item, the log-probabilities of the item head's first softmax."""
+        head, vectors = self._head
+        with jax.named_scope("item_head"):
+            return jax.nn.log_softmax(head.root_logits(self._query, vectors))
 
-    def code_logits(self, level: int, nodes: jax.Array) -> jax.Array:
-        """Under `codes`, the logits of nodes [B, N, W], for an answer that is an item."""
-        head, table = self._head
+    @jax.named_scope("item_head")
+    def child_logits(self, level: int, nodes: Int[Array, "B N W"]) -> Float[Array, "B N W"]:
+        """For an answer that is an item, the logits of nodes of the item head."""
         if level == 0:
-            return jnp.take_along_axis(head.root_logits(self._query, table), nodes, -1)
+            return jnp.take_along_axis(self.root_scores, nodes, -1)
+        head, vectors = self._head
 
-        def one_row(row: tuple[Query, jax.Array]) -> jax.Array:
+        def one_row(row: tuple[Query, Array]) -> Array:
             query, nodes = row
-            return head.logits(Query(*(x[None] for x in query)), table, level, nodes.reshape(1, 1, -1))
+            return head.child_logits(
+                Query(*(x[None] for x in query)), vectors, level, nodes.reshape(1, 1, -1)
+            )
 
-        # On a CPU one row's vectors stay in the cache, and a batch's would not.
-        together = None if jax.default_backend() == "cpu" else self.rows
+        together = None if tuning().scores_codes_by_row else self.rows
         return jax.lax.map(one_row, (self._query, nodes), batch_size=together).reshape(nodes.shape)
 
     @property
-    def _head(self) -> tuple[Items, Table]:
-        assert self.model.items is not None and self.items is not None
-        return self.model.items, self.items
+    def _head(self) -> tuple[ItemHead, ItemVectors]:
+        assert self.model.item_head is not None and self._items is not None
+        return self.model.item_head, self._items
 
     @cached_property
     def _query(self) -> Query:
-        start, visible = jnp.zeros((self.rows, 1), jnp.int32), jnp.ones((1, 1, 1), bool)
-        return self._ask(self.step(start, jnp.arange(1), 0, visible, self.empty_caches(1))[0])
+        first = Step(self.empty_caches(1), 0, jnp.arange(1), jnp.ones((1, 1, 1), bool))
+        return self._ask(self.step(jnp.zeros((self.rows, 1), jnp.int32), first)[0])
 
-    def _ask(self, hidden: jax.Array) -> Query:
-        head, table = self._head
-        return head.ask(hidden, table, self._batch, jnp.ones(hidden.shape[:2], jnp.int32), Dropout())
+    def _ask(self, hidden: Array) -> Query:
+        head, vectors = self._head
+        return head.ask(hidden, vectors, self._batch, jnp.ones(hidden.shape[:2], jnp.int32), Dropout())

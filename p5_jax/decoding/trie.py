@@ -34,6 +34,8 @@ class Level:
 
 
 class Trie:
+    """A closed set of answers: the catalogue, a rating scale, or two words."""
+
     def __init__(self, answers: Ragged, of_items: bool = False) -> None:
         """With `of_items`, the answers are paths in the item head, and not tokens for the decoder."""
         tokens = with_end([answers]).padded().astype(np.int64)

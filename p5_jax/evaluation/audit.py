@@ -8,7 +8,7 @@ from p5_jax import keyed_random
 from p5_jax.answers.metrics import CUTOFFS, Outcomes, bootstrap
 from p5_jax.data.dataset import TRAIN, Dataset
 from p5_jax.prompts.builder import ExampleBuilder
-from p5_jax.prompts.vocabulary import ONE_TOKEN, first_seen_numbers
+from p5_jax.prompts.item_ids import SCHEMES, first_seen_numbers
 from p5_jax.ragged import spans
 
 _CONTROLS = 3
@@ -16,25 +16,25 @@ _MOST_USERS = 50_000
 
 
 def audit(builder: ExampleBuilder) -> dict[str, Any]:
-    data, scheme = builder.data, builder.vocabulary.scheme
+    data, ids = builder.data, builder.vocabulary.item_ids
     test = data.rows("test")
-    found: dict[str, Any] = {"item_ids": scheme, "leaking": scheme == "given", "split": data.manifest.split}
+    findings: dict[str, Any] = {"item_ids": ids.name, "leaking": ids.leaks, "split": data.manifest.split}
     if not len(test):
-        return found
+        return findings
     tied = data.ties_previous[test] & (data.history_end[test] == test)  # with an item that the model sees
-    found["tied_in_time"] = float(tied.mean()) if "timestamp" in data.columns else None
+    findings["tied_in_time"] = float(tied.mean()) if "timestamp" in data.columns else None
     pairs = data.user.astype(np.int64) * data.num_items + data.item
     held_out = np.sort(pairs[data.split != TRAIN])
-    found["held_out_pairs_in_training"] = {
+    findings["held_out_pairs_in_training"] = {
         family: _count_in(held_out, np.sort(pairs[_training_rows(builder, family)]))
         for family in builder.mixture.rates
     }
     rows = builder.sampler.some_users(
         test[data.history_end[test] > data.offsets[data.user[test]]], _MOST_USERS
     )
-    if scheme not in ONE_TOKEN and len(rows):
-        found["number_arithmetic"] = _arithmetic(data, builder.vocabulary.item_numbers, rows)
-    return found
+    if not ids.is_token and len(rows):
+        findings["number_arithmetic"] = _arithmetic(data, ids.numbers, rows)
+    return findings
 
 
 def _count_in(values: np.ndarray, ordered: np.ndarray) -> int:
@@ -80,18 +80,18 @@ def _arithmetic(data: Dataset, numbers: np.ndarray, rows: np.ndarray) -> dict[st
     return bootstrap(measure, own.users)
 
 
-def describe(found: dict[str, Any]) -> list[str]:
+def describe(findings: dict[str, Any]) -> list[str]:
     """The audit in sentences."""
     lines = []
-    if found["leaking"]:
+    if findings["leaking"]:
         lines.append("LEAKING: `given` item numbers were assigned with the test items in view.")
-    if found["split"] == "random":
+    if findings["split"] == "random":
         lines.append(
             "RANDOM SPLIT, as the paper has for reviews: training sees records later than the test records."
         )
-    if "held_out_pairs_in_training" not in found:
+    if "held_out_pairs_in_training" not in findings:
         return [*lines, "The data has no test records to audit."]
-    if arithmetic := found.get("number_arithmetic"):
+    if arithmetic := findings.get("number_arithmetic"):
         own, control, excess = (arithmetic[name] for name in ("NDCG@10", "control", "excess"))
         verdict = "a leak" if excess["low"] > 0 else "no leak"
         lines.append(
@@ -99,12 +99,12 @@ def describe(found: dict[str, Any]) -> list[str]:
             f"and {control['value']:.4f} with numbers from training alone. "
             f"The excess is {excess['low']:.4f} to {excess['high']:.4f}: {verdict}."
         )
-    elif found["item_ids"] in ONE_TOKEN:
+    elif SCHEMES[findings["item_ids"]].is_token:
         lines.append("Items are single tokens, so the model sees no number to do arithmetic on.")
-    pairs = found["held_out_pairs_in_training"]
+    pairs = findings["held_out_pairs_in_training"]
     counts = ", ".join(f"{family} {count:,}" for family, count in pairs.items())
     repeats = " These are earlier visits to the same item, not held-out rows." if any(pairs.values()) else ""
-    lines.append(f"Held-out (user, item) pairs found in training: {counts}.{repeats}")
-    if found["tied_in_time"] is not None:
-        lines.append(f"{found['tied_in_time']:.1%} of test targets tie in time with the item before.")
+    lines.append(f"Held-out (user, item) pairs findings in training: {counts}.{repeats}")
+    if findings["tied_in_time"] is not None:
+        lines.append(f"{findings['tied_in_time']:.1%} of test targets tie in time with the item before.")
     return lines

@@ -1,6 +1,5 @@
 """Compares evaluations: means over seeds, and differences paired record by record."""
 
-import copy
 import csv
 import dataclasses
 import io
@@ -16,6 +15,7 @@ from p5_jax.answers.metrics import Figure, Outcomes, bootstrap
 from p5_jax.errors import P5Error
 from p5_jax.evaluation import report
 from p5_jax.evaluation.tables import Json, aligned, number, with_margin
+from p5_jax.runs.upgrade import upgraded_run
 
 _log = logging.getLogger(__name__)
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
@@ -39,37 +39,35 @@ class Comparison:
 
 def compare(folders: Sequence[Path]) -> list[Comparison]:
     """Each folder is a run or an evaluation's folder. Only what all of them evaluated is compared."""
-    found = [
-        report.read(path if (path / report.METRICS_FILE).exists() else path / "eval") for path in folders
-    ]
-    first = found[0][0]
+    results, columns = zip(
+        *(report.read(x if (x / report.METRICS_FILE).exists() else x / "eval") for x in folders), strict=True
+    )
     groups: dict[str, list[int]] = {}
-    for index, (results, _) in enumerate(found):
-        if any(results[name] != first[name] for name in ("data_fingerprint", "split")):
+    for index, own in enumerate(results):
+        if any(own[name] != results[0][name] for name in ("data_fingerprint", "split")):
             raise P5Error(f"{folders[index]} and {folders[0]} were evaluated on different data or splits.")
         checkpoints = folders[index] / "checkpoints"
-        if checkpoints.exists() and not (checkpoints / f"checkpoint_{results['step']}").exists():
-            _log.warning(f"{folders[index]} has trained on since its evaluation at step {results['step']:,}.")
-        group = groups.setdefault(_settings_but_seed(results), [])
-        if _seed(results) in (_seed(found[other][0]) for other in group):
+        if checkpoints.exists() and not (checkpoints / f"checkpoint_{own['step']}").exists():
+            _log.warning(f"{folders[index]} has trained on since its evaluation at step {own['step']:,}.")
+        group = groups.setdefault(_settings_but_seed(own), [])
+        if _seed(own) in (_seed(results[other]) for other in group):
             group = groups[f"again {index}"] = []  # the same seed is another checkpoint, not another sample
         group.append(index)
-    names = [
-        " + ".join(str(folders[i]) + " (leaking)" * found[i][0]["audit"]["leaking"] for i in g)
-        for g in groups.values()
+    labels = [
+        f"{x} (leaking)" if own["audit"]["leaking"] else str(x)
+        for x, own in zip(folders, results, strict=True)
     ]
-    main = {table["name"]: table["main_metric"] for table in first["tables"]}
+    names = [" + ".join(labels[index] for index in group) for group in groups.values()]
+    main = {table["name"]: table["main_metric"] for table in results[0]["tables"]}
     comparisons = []
-    for key, reference in found[0][1].items():
-        if not all(key in outcomes for _, outcomes in found):
-            continue
-        if not all(
-            np.array_equal(outcomes[key].columns["rows"], reference.columns["rows"]) for _, outcomes in found
-        ):
+    for key in (key for key in columns[0] if all(key in own for own in columns)):
+        rows = [own[key].pop("rows") for own in columns]
+        if not all(np.array_equal(own, rows[0]) for own in rows):
             raise P5Error(
                 f"The runs were evaluated on different records in {key[0]!r}. Use the same EVAL_USERS."
             )
-        systems = [[found[index][1][key] for index in group] for group in groups.values()]
+        outcomes = [Outcomes(own[key].pop("users"), own[key]) for own in columns]
+        systems = [[outcomes[index] for index in group] for group in groups.values()]
         for name, runs in zip(names, systems, strict=True):
             means, differences = _figures(runs, []), {} if runs is systems[0] else _figures(runs, systems[0])
             singles = [run.measure() for run in runs]
@@ -79,7 +77,7 @@ def compare(folders: Sequence[Path]) -> list[Comparison]:
                 )
                 is_main, difference = metric == main[key[0]], differences.get(metric)
                 comparisons.append(
-                    Comparison(*key, metric, is_main, name, len(runs), mean, deviation, difference)
+                    Comparison(key[0], key[1], metric, is_main, name, len(runs), mean, deviation, difference)
                 )
     if not comparisons:
         raise P5Error("These evaluations have no prompt in common.")
@@ -103,9 +101,13 @@ def _seed(results: Json) -> int:
 
 
 def _settings_but_seed(results: Json) -> str:
-    settings = copy.deepcopy({name: results["settings"][name] for name in ("recipe", "data_fingerprint")})
-    del settings["recipe"]["training"]["seed"]
-    return json.dumps(settings, sort_keys=True)
+    recipe = upgraded_run(results["settings"])["recipe"]
+    del recipe["training"]["seed"]
+    # Through JSON as floats, so that 4 epochs are the same setting as 4.0.
+    return json.dumps(
+        [json.loads(json.dumps(recipe), parse_int=float), results["settings"]["data_fingerprint"]],
+        sort_keys=True,
+    )
 
 
 def _cells(comparisons: Sequence[Comparison]) -> list[list[str]]:
@@ -113,9 +115,9 @@ def _cells(comparisons: Sequence[Comparison]) -> list[list[str]]:
     lines = [["Task", "Prompt", "Metric", "Runs", "Mean (95%)", "SD over seeds", "Difference (95%)"]]
     for c in (comparison for comparison in comparisons if comparison.is_main):
         deviation = "" if c.seed_deviation is None else number(c.seed_deviation, c.metric)
-        difference = (
-            "+" * (c.difference["value"] >= 0) + with_margin(c.difference, c.metric) if c.difference else ""
-        )
+        difference = with_margin(c.difference, c.metric) if c.difference else ""
+        if c.difference and c.difference["value"] >= 0:
+            difference = f"+{difference}"
         lines.append(
             [c.table, c.prompt, c.metric, c.system, with_margin(c.mean, c.metric), deviation, difference]
         )

@@ -1,28 +1,25 @@
 """Reads another system's predictions, and grades them on our split. docs/evaluation.md gives the format."""
 
-import io
-import json
 import math
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from p5_jax.answers.metrics import CUTOFFS, Outcomes, as_number, rating_errors
+from p5_jax import jsonl
+from p5_jax.answers.metrics import CUTOFFS, as_number
+from p5_jax.answers.quotes import Written
 from p5_jax.data import columns
 from p5_jax.data.dataset import SPLITS, Dataset
+from p5_jax.decoding.predictor import Ranking
 from p5_jax.errors import P5Error
 from p5_jax.evaluation.eval_sets import EvalSet
-from p5_jax.evaluation.texts import graded_texts
-from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.serving.requests import checked_id
 from p5_jax.serving.shards import mark_of
 
 # What a line may predict, and a prompt of ours that is asked of the same records.
 PROMPTS = {"items": "2-3", "rating": "1-6", "explanation": "3-1", "summary": "4-1"}
 _NAMES = {columns.key(name): name for name in (*PROMPTS, "user_id", "item_id", "scores", "prediction")}
-_FORMAT = "Predictions are JSON Lines: one whole object on each line."
 _DOUBT = (
     "`p5 infer` made these from requests or other data. The figures hold only if no history had its target, "
     "and no request listed candidates."
@@ -31,18 +28,24 @@ Key = tuple[str, str | None]  # user_id, and item_id unless the line is a rankin
 
 
 class Predictions:
+    """A file or folder of predictions. `field` says what `p5 infer`'s key "prediction" holds."""
+
     def __init__(self, path: Path, data: Dataset, field: str | None = None) -> None:
-        """`field` says what a line's "prediction" is, as `p5 infer` writes it."""
         self._data = data
-        self.found: dict[str, dict[Key, Any]] = {}
+        self.given: dict[str, dict[Key, Any]] = {}
         self.notes: list[str] = []
-        for place, line in _lines(path):
-            try:
-                self._add(_parsed(line), field)
-            except P5Error as error:
-                raise P5Error(f"{place}: {error}") from None
-        if not self.found:
-            raise P5Error(f"{path} holds no predictions." + " Only .jsonl files are read." * path.is_dir())
+        for file in _files(path):
+            for number, text in jsonl.numbered_lines(file):
+                try:
+                    line = jsonl.parse_object(text)
+                    self._add(
+                        {known: x for name, x in line.items() if (known := _NAMES.get(columns.key(name)))},
+                        field,
+                    )
+                except P5Error as error:
+                    raise P5Error(f"{file}, line {number}: {error}") from None
+        if not self.given:
+            raise P5Error(f"{path} holds no predictions. In a folder, only .jsonl files are read.")
 
     def _add(self, line: dict[str, Any], field: str | None) -> None:
         if field and "prediction" in line:
@@ -58,18 +61,16 @@ class Predictions:
         for name in names:
             key = user, None if name == "items" else checked_id("item_id", line["item_id"])
             value = _ranking(line) if name == "items" else _answer(name, line[name])
-            if self.found.setdefault(name, {}).setdefault(key, value) != value:
+            if self.given.setdefault(name, {}).setdefault(key, value) != value:
                 raise P5Error(f"This is a second, different {name} for user {user}.")
 
-    def grade(self, name: str, study: EvalSet, builder: ExampleBuilder) -> list[Outcomes]:
-        """A record with no usable prediction counts as wrong."""
-        data, records = self._data, study.records
-        users, items = (
-            data.users["user_id"].take(records.user).to_pylist(),
-            data.items["item_id"].take(records.item).to_pylist(),
-        )
+    def of(self, name: str, eval_set: EvalSet) -> list[Any]:
+        """Those for the set's records, under each protocol. One that is missing or unusable is wrong."""
+        data, records = self._data, eval_set.records
+        users = data.users["user_id"].take(records.user).to_pylist()
+        items = data.items["item_id"].take(records.item).to_pylist()
         keys = [(user, None if name == "items" else item) for user, item in zip(users, items, strict=True)]
-        answers = [self.found[name].get(key) for key in keys]
+        answers = [self.given[name].get(key) for key in keys]
         if (missing := answers.count(None)) == len(answers):
             raise P5Error(
                 f"No line with {name} matches a held-out record. Use the data's own user_id and item_id."
@@ -79,39 +80,33 @@ class Predictions:
                 f"{missing:,} of {len(answers):,} records have no usable {name} and count as wrong."
             )
         if name == "items":
-            return self._rankings(answers, study)
-        if name == "rating":
-            ratings = np.array([as_number(answer) for answer in answers])
-            return [
-                study.outcomes(error=rating_errors(ratings, records.rating, builder.vocabulary.scale.levels))
-            ]
-        texts = [answer or "" for answer in answers]
-        return [graded_texts(builder, study, texts)]
+            return self._rankings(answers, eval_set)
+        return [
+            np.array(answers, float) if name == "rating" else Written.of([answer or "" for answer in answers])
+        ]
 
-    def _rankings(self, answers: list[Any], study: EvalSet) -> list[Outcomes]:
-        """With seen items removed, then as given. An unknown or repeated item keeps its place, and misses."""
+    def _rankings(self, answers: list[Any], eval_set: EvalSet) -> list[Ranking]:
+        """An unknown or repeated item keeps its place, and misses."""
         number = {item: index for index, item in enumerate(self._data.items["item_id"].to_pylist())}
         lists = [[(number.get(item, -1), score) for item, score in answer or ()] for answer in answers]
         if unknown := sum(item < 0 for entries in lists for item, _ in entries):
             self.notes.append(f"{unknown:,} predicted items are not in the catalogue.")
-        targets = zip(study.records.item.tolist(), lists, strict=True)
+        targets = zip(eval_set.records.item.tolist(), lists, strict=True)
         if not any(item == target for target, entries in targets for item, _ in entries):
             self.notes.append(
                 "No list holds its user's held-out item. If they were made after the whole history, "
                 "make them again, as `p5 infer --gin.SPLIT=test` does."
             )
-        outcomes = []
-        for hide in (True, False):
-            shape = len(lists), CUTOFFS[-1] + 1
+        rankings, shape = [], (len(lists), CUTOFFS[-1] + 1)
+        for filters in eval_set.kind.protocols.values():
             items, scores = np.full(shape, -1), np.full(shape, -np.inf)
-            for row, entries in enumerate(lists):
-                seen = set(study.records.history.row(row).tolist()) if hide else set()
+            for row, hidden in enumerate(map(set, filters.hidden(eval_set.records.history).tolist())):
                 for place, entry in enumerate(
-                    [entry for entry in entries if entry[0] not in seen][: shape[1]]
+                    [entry for entry in lists[row] if entry[0] not in hidden][: shape[1]]
                 ):
                     items[row, place], scores[row, place] = entry
-            outcomes.append(study.ranked(items, scores, self._data.num_items))
-        return outcomes
+            rankings.append(Ranking(items, scores))
+        return rankings
 
 
 def _answer(name: str, value: object) -> float | str | None:
@@ -135,16 +130,6 @@ def _ranking(line: dict[str, Any]) -> list[tuple[str, float]]:
     return sorted(zip(ids, numbers, strict=True), key=lambda entry: -entry[1])
 
 
-def _parsed(text: str) -> dict[str, Any]:
-    try:
-        line = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise P5Error(f"{error.msg}, at column {error.pos + 1}. {_FORMAT}") from None
-    if not isinstance(line, dict):
-        raise P5Error(f"This is not an object. {_FORMAT}")
-    return {known: value for name, value in line.items() if (known := _NAMES.get(columns.key(name)))}
-
-
 def check_made_for(path: Path, data: Dataset, split: str) -> list[str]:
     """Refuses `p5 infer`'s answers to another question. Where that cannot be told, it gives a note."""
     doubtful = False
@@ -156,7 +141,7 @@ def check_made_for(path: Path, data: Dataset, split: str) -> list[str]:
         if same_data and job["input"] in {None, *SPLITS} - {split}:
             raise P5Error(f"{file} does not answer for the {split} split. Make it with --gin.SPLIT={split}.")
         doubtful |= bool(job) and not (same_data and job["input"] == split)
-    return [_DOUBT] * doubtful
+    return [_DOUBT] if doubtful else []
 
 
 def _files(path: Path) -> list[Path]:
@@ -165,13 +150,3 @@ def _files(path: Path) -> list[Path]:
         return [path]
     files = sorted(file for file in path.glob("*.jsonl*") if not file.is_dir())
     return [file for file in files if file.suffix != ".COMPLETED" and "-score.jsonl-" not in file.name]
-
-
-def _lines(path: Path) -> Iterator[tuple[str, str]]:
-    """The lines that are not blank, each with its file and number."""
-    for file in _files(path):
-        with io.TextIOWrapper(file.open("rb"), "utf-8-sig") as stream:
-            try:
-                yield from ((f"{file}, line {n}", text) for n, text in enumerate(stream, 1) if text.strip())
-            except UnicodeDecodeError:
-                raise P5Error(f"{file} is not text in UTF-8. {_FORMAT}") from None

@@ -7,10 +7,10 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from p5_jax.answers.metrics import Outcomes
+from p5_jax.answers.metrics import Columns
 from p5_jax.errors import P5Error
 from p5_jax.evaluation import audit, tables
-from p5_jax.evaluation.tables import Json, Table
+from p5_jax.evaluation.tables import Json, ResultTable
 from p5_jax.paths import replacing
 
 METRICS_FILE, REPORT_FILE, _OUTCOMES_FILE = "metrics.json", "report.html", "outcomes.npz"
@@ -21,7 +21,7 @@ _CURVES = {
 }
 
 
-def write(folder: Path, results: Json, graded: Sequence[Table], log: Sequence[Json]) -> None:
+def write(folder: Path, results: Json, graded: Sequence[ResultTable], log: Sequence[Json]) -> None:
     page = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     ).from_string(Path(__file__).with_name(REPORT_FILE).read_text("utf-8"))
@@ -36,33 +36,28 @@ def write(folder: Path, results: Json, graded: Sequence[Table], log: Sequence[Js
     )
     with replacing(folder / REPORT_FILE) as file:
         file.write(html.encode())
-    arrays = {
-        json.dumps([table.name, prompt, name]): column
-        for table in graded
-        for prompt, outcomes in table.model.items()
-        for name, column in {
-            "rows": table.study.records.row,
-            "users": outcomes.users,
-            **outcomes.columns,
-        }.items()
-    }
+    arrays: Columns = {}
+    for table in graded:
+        for prompt, outcomes in table.model.items():
+            columns = {"rows": table.eval_set.records.row, "users": outcomes.users, **outcomes.columns}
+            arrays |= {json.dumps([table.name, prompt, name]): column for name, column in columns.items()}
     with replacing(folder / _OUTCOMES_FILE) as file:
         np.savez_compressed(file, allow_pickle=False, **arrays)
     with replacing(folder / METRICS_FILE) as file:
         file.write(json.dumps(results, indent=1, ensure_ascii=False).encode())
 
 
-def read(folder: Path) -> tuple[Json, dict[tuple[str, str], Outcomes]]:
-    """The results, and the model's outcomes by table and prompt, with their rows as one more column."""
+def read(folder: Path) -> tuple[Json, dict[tuple[str, str], Columns]]:
+    """The results, and by table and prompt the columns of the model's outcomes, with "rows" and "users"."""
     if not (folder / METRICS_FILE).is_file():
         raise P5Error(f"{folder} holds no evaluation. Run `p5 eval` first.")
-    columns: dict[tuple[str, str], dict[str, np.ndarray]] = {}
+    columns: dict[tuple[str, str], Columns] = {}
     with (folder / _OUTCOMES_FILE).open("rb") as file, np.load(file) as arrays:
         for key in arrays:
             table, prompt, name = json.loads(key)
             columns.setdefault((table, prompt), {})[name] = arrays[key]
     results = json.loads((folder / METRICS_FILE).read_text("utf-8"))
-    return results, {key: Outcomes(found.pop("users"), found) for key, found in columns.items()}
+    return results, columns
 
 
 def _chart(title: str, prefixes: tuple[str, ...], log: Sequence[Json]) -> Json | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from p5_jax.answers.metrics import LOWER_IS_BETTER, Figure, Outcomes
 from p5_jax.data.dataset import Dataset
-from p5_jax.evaluation.eval_sets import EvalSet, Kind
+from p5_jax.evaluation.eval_sets import EvalSet, Systems
 
 Json = dict[str, Any]
 _STOCK = 0.1  # with no more distinct answers than this share, a system gives stock answers
@@ -16,48 +16,50 @@ _BIN_EDGES = (0, 1, 3, 5, 10, 20, 50, 100, 300)
 
 
 @dataclasses.dataclass(frozen=True)
-class Table:
-    study: EvalSet
-    variant: str
+class ResultTable:
+    """Every system's outcomes on one evaluation set, under one protocol."""
+
+    eval_set: EvalSet
+    protocol: str
     model: Mapping[str, Outcomes]  # by prompt ID
     baselines: Mapping[str, Outcomes]
 
     @property
     def name(self) -> str:
-        return ", ".join(filter(None, (self.study.name, self.variant)))
+        return ", ".join(filter(None, (self.eval_set.name, self.protocol)))
 
     def to_json(self, kind: Callable[[str], str]) -> Json:
         """`kind` labels each of the model's rows."""
-        study = self.study
+        eval_set = self.eval_set
         rows: list[Json] = [
             {"system": name, "kind": kind(name), "metrics": x.figures()} for name, x in self.model.items()
         ]
         rows += [
             {"system": name, "kind": "baseline", "metrics": x.figures()} for name, x in self.baselines.items()
         ]
-        if study.kind is Kind.TEXT:
+        if "distinct" in rows[0]["metrics"]:
             shares = [row["metrics"]["distinct"]["value"] for row in rows]
             # Among many records, or few possible answers, every system's share is small.
-            few = max(min(_STOCK, max(shares) / 4), 1 / len(study.records))
+            few = max(min(_STOCK, max(shares) / 4), 1 / len(eval_set.records))
             for row, share in zip(rows, shares, strict=True):
                 if share <= few:
                     row["stock"] = True
         return {
             "name": self.name,
-            "family": study.templates[0].family,
-            "variant": self.variant,
-            "main_metric": study.kind.metric,
-            "records": len(study.records),
-            "records_before_sampling": study.population,
-            "candidates": int(study.records.candidates.lengths.max()) or None,
+            "family": eval_set.templates[0].family,
+            "variant": self.protocol,
+            "main_metric": eval_set.kind.metric,
+            "records": len(eval_set.records),
+            "records_before_sampling": eval_set.population,
+            "candidates": int(eval_set.records.candidates.lengths.max()) or None,
             "rows": rows,
         }
 
     def breakdowns(self, data: Dataset) -> list[Json]:
         """The main metric by history length, and by how often the target occurs in training."""
-        records, metric = self.study.records, self.study.kind.metric
+        records, metric = self.eval_set.records, self.eval_set.kind.metric
         popularity = data.popularity[records.item]
-        found = []
+        breakdowns = []
         for title, sizes in (
             ("history length", records.history.lengths),
             ("target's training count", popularity),
@@ -67,26 +69,21 @@ class Table:
             for inside in (bins == number for number in np.unique(bins)):
                 low, high = sizes[inside].min(), sizes[inside].max()
                 values = {
-                    name: x.measure(inside * 1.0)[metric]
+                    name: x.measure(inside.astype(float))[metric]
                     for name, x in {**self.model, **self.baselines}.items()
                 }
                 label = f"{low}" if low == high else f"{low} to {high}"
                 groups.append({"range": label, "records": int(inside.sum()), "values": values})
-            found.append({"by": title, "table": self.name, "metric": metric, "groups": groups})
-        return found
+            breakdowns.append({"by": title, "table": self.name, "metric": metric, "groups": groups})
+        return breakdowns
 
 
-def tables_of(
-    study: EvalSet, model: Mapping[str, list[Outcomes]], baselines: Mapping[str, list[Outcomes]]
-) -> list[Table]:
-    return [
-        Table(
-            study,
-            variant,
-            *({name: x[index] for name, x in systems.items()} for systems in (model, baselines)),
-        )
-        for index, variant in enumerate(study.variants)
-    ]
+def tables_of(eval_set: EvalSet, model: Systems, baselines: Systems) -> list[ResultTable]:
+    def under(protocol: int, systems: Systems) -> dict[str, Outcomes]:
+        return {name: outcomes[protocol] for name, outcomes in systems.items()}
+
+    protocols = enumerate(eval_set.kind.protocols)
+    return [ResultTable(eval_set, name, under(at, model), under(at, baselines)) for at, name in protocols]
 
 
 def best_baseline(table: Json) -> Json | None:
@@ -117,10 +114,11 @@ def summary(tables: Iterable[Json]) -> str:
         rivals = ", ".join(f"{system} {number(x, metric)}" for system, x in beside.items())
         for row in table["rows"]:
             if row["kind"] != "baseline":
-                prompt = row["system"] + "*" * (row["kind"] == "unseen prompt")
+                prompt = f"{row['system']}*" if row["kind"] == "unseen prompt" else row["system"]
                 lines.append([name, prompt, metric, _result(row, metric), rivals])
                 name = rivals = ""
-    return aligned(lines) + "\n* never trained on" * any(line[1].endswith("*") for line in lines)
+    footnote = "\n* never trained on" if any(line[1].endswith("*") for line in lines) else ""
+    return aligned(lines) + footnote
 
 
 def _result(row: Json, metric: str) -> str:

@@ -4,19 +4,28 @@ import dataclasses
 
 import numpy as np
 
+from p5_jax.answers.kinds import kind_of
+from p5_jax.answers.ranking import ListKind
 from p5_jax.data.dataset import Dataset
 from p5_jax.data.matching import matches
 from p5_jax.errors import P5Error
 from p5_jax.prompts.builder import ExampleBuilder
-from p5_jax.prompts.templates import Answer, Template
+from p5_jax.prompts.item_ids import ItemIds
+from p5_jax.prompts.templates import Template
 
 FAMILY = "zeroshot"
 
 
 class Transfer:
+    """Another domain's records of a run's users, and a builder of their prompts."""
+
     def __init__(self, source: ExampleBuilder, target: Dataset, templates: list[Template]) -> None:
         for template in templates:
-            if template.answer is Answer.ITEM or template.fields & {"history", "candidates", "is_item"}:
+            if isinstance(kind_of(source, template), ListKind) or template.fields & {
+                "history",
+                "candidates",
+                "is_item",
+            }:
                 raise P5Error(
                     f"Prompt {template.id} needs item IDs, which a new domain lacks. Use Z-1 to Z-7."
                 )
@@ -37,18 +46,14 @@ class Transfer:
             )
         shared = np.maximum(self.own_user, 0)  # the others are never asked about
         target.users = data.users.take(shared)
-        unused_numbers = (
-            vocabulary.item_numbers.max() + 1 + np.arange(target.num_items)
+        unused = (
+            vocabulary.item_ids.numbers.max() + 1 + np.arange(target.num_items)
         )  # for items with no title
         vocabulary = dataclasses.replace(
-            vocabulary,
-            scheme="digits",
-            item_clusters=None,
-            item_numbers=unused_numbers,
-            user_numbers=vocabulary.user_numbers[shared],
+            vocabulary, item_ids=ItemIds(target, number=unused), user_numbers=vocabulary.user_numbers[shared]
         )
         config = dataclasses.replace(source.config, families=None, prompts=None, weights={}, rates={})
         self.builder = ExampleBuilder(
             target, vocabulary, {template.id: template for template in templates}, config
         )
-        self.builder.fields.rating_prior = source.fields.rating_prior.for_domain(target, shared)
+        self.builder.fields.rating_biases = source.fields.rating_biases.for_domain(target, shared)

@@ -1,9 +1,9 @@
-"""The direct feed: packed training batches with no TensorFlow."""
+"""Mixes sources of examples, and packs them into training batches."""
 
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -11,102 +11,64 @@ import numpy as np
 from p5_jax import keyed_random
 from p5_jax.feeds import packing
 from p5_jax.feeds.packing import Batch, RowShape
+from p5_jax.feeds.sources import FamilySource, Source, family_sources
 from p5_jax.prompts import examples
 from p5_jax.prompts.builder import ExampleBuilder
+from p5_jax.prompts.config import SIDES
 from p5_jax.prompts.examples import Examples
 
 _CHUNK_ROWS = 1024
 _MOST_LANES = 16
 _SAMPLE = 4096
-SLACK = 0.99  # a chunk takes this share of the examples that its rows hold on average
+_SLACK = 0.99  # a chunk takes this share of the examples that its rows hold on average
 
 
 @dataclasses.dataclass(frozen=True)
-class Share:
+class HostShare:
     """One host's part of every batch."""
 
     rows: np.ndarray  # their places in the batch, in order
-    index: int = 0  # which of the batch's `count` parts it is
-    count: int = 1
+    count: int = 1  # of distinct parts
 
 
-class ExampleStream:
-    """The endless mixture of a builder's families, open at any place.
-
-    Each family goes through its records in a fresh order every epoch.
-    """
-
-    def __init__(self, builder: ExampleBuilder, seed: int) -> None:
-        self.builder, self.seed = builder, seed
-        rates = builder.mixture.rates
-        self.shares = {family: rate / sum(rates.values()) for family, rate in rates.items()}
-        self._order = lru_cache(2 * len(rates))(self._permutation)
-
-    def between(self, start: int, stop: int) -> Examples:
-        """About stop - start examples, shuffled. Ranges that meet neither skip nor repeat a record."""
-        blocks = []
-        for family, share in self.shares.items():
-            size = len(self.builder.mixture.records(family, "train"))
-            epochs, places = np.divmod(np.arange(math.ceil(start * share), math.ceil(stop * share)), size)
-            if len(places):
-                records = np.concatenate(
-                    [self._order(family, e)[places[epochs == e]] for e in np.unique(epochs)]
-                )
-                blocks.append(self.builder.fill(family, records, self.seed, epochs).examples)
-        mixed = examples.stack(blocks)
-        return examples.take(
-            mixed, keyed_random.generator(self.seed, "mix", start).permutation(len(mixed["inputs"]))
-        )
-
-    def _permutation(self, family: str, epoch: int) -> np.ndarray:
-        size = len(self.builder.mixture.records(family, "train"))
-        return keyed_random.generator(self.seed, "order", family, epoch).permutation(size)
-
-
-def row_shape(builder: ExampleBuilder, sample: Examples) -> RowShape:
-    """The shape that suits a builder's own examples.
-
-    Attention costs the square of a row's length, so a row is no longer than the longest prompt needs, or
-    than four usual ones.
-    """
-    inputs, targets = (
-        max(builder.longest(template, side) for template in builder.mixture.trained.values())
-        for side in ("inputs", "targets")
-    )
-    wanted = -(-max(inputs, 4 * int(sample["inputs"].lengths.mean())) // 32) * 32
-    return packing.fit_shape(sample, min(wanted, builder.config.lengths["inputs"]), targets)
-
-
-def pack_chunk(block: Examples, shape: RowShape, rows: int, generator: np.random.Generator) -> Batch:
-    """Exactly `rows` rows, so that a step's place in the stream is known without packing what came before."""
-    packed = packing.pack(block, shape, rows)
-    return packing.take_rows(packed, generator.permutation(len(packed["inputs"]))[:rows])
-
-
-def widths_of(batch: Batch) -> dict[str, int]:
-    return {name: x.shape[1] for name, x in batch.items()}
-
-
-class DirectFeed:
-    """A batch depends only on the seed and the step.
+class Feed:
+    """Training batches from sources at their rates. A batch depends only on the seed and the step.
 
     Its rows come from fixed lanes, and a lane's rows from chunks that are packed one at a time. A chunk
     takes a little fewer examples than its rows hold on average; if they overflow it, a few at random
     wait for the next epoch. A host fills only the lanes that its rows come from.
     """
 
-    def __init__(self, builder: ExampleBuilder, seed: int) -> None:
-        self.stream = ExampleStream(builder, seed)
-        sample = self.stream.between(0, _SAMPLE)
-        self.shape = row_shape(builder, sample)
+    def __init__(
+        self, builder: ExampleBuilder, seed: int, sources: Mapping[Source, float] | None = None
+    ) -> None:
+        """By default, the sources are the builder's trained families."""
+        sources = sources or family_sources(builder, seed)
+        self._seed, self._shares = (
+            seed,
+            {source: rate / sum(sources.values()) for source, rate in sources.items()},
+        )
+        sample, lengths = self.examples(0, _SAMPLE), builder.config.lengths
+        if all(isinstance(source, FamilySource) for source in sources):
+            self.shape = _tight_shape(builder, sample)
+        else:
+            self.shape = packing.fit_shape(sample, lengths["inputs"], lengths["targets"])
         packed = packing.pack(sample, self.shape)
-        self.examples_per_row, self.widths = SLACK * _SAMPLE / len(packed["inputs"]), widths_of(packed)
+        self.examples_per_row = _SLACK * _SAMPLE / len(packed["inputs"])
+        self.widths = {name: x.shape[1] for name, x in packed.items()}
         self._chunks = [lru_cache(1)(self._pack_chunk) for _ in range(_MOST_LANES)]  # each lane's latest
 
-    def batches(self, rows: int, step: int = 0, share: Share | None = None) -> Iterator[Batch]:
+    def examples(self, start: int, stop: int) -> Examples:
+        """About stop - start examples, shuffled. Ranges that meet neither skip nor repeat one."""
+        ranges = {source: (math.ceil(start * x), math.ceil(stop * x)) for source, x in self._shares.items()}
+        mixed = examples.stack([source.between(a, b) for source, (a, b) in ranges.items() if a < b])
+        order = keyed_random.generator(self._seed, "mix", start).permutation(len(mixed["inputs"]))
+        return examples.take(mixed, order)
+
+    def batches(self, rows: int, step: int = 0, share: HostShare | None = None) -> Iterator[Batch]:
         return (self.batch(rows, number, share) for number in itertools.count(step))
 
-    def batch(self, rows: int, step: int, share: Share | None = None) -> Batch:
+    def batch(self, rows: int, step: int, share: HostShare | None = None) -> Batch:
         lanes = math.gcd(rows, _MOST_LANES)
         lane, offset = np.divmod(share.rows if share else np.arange(rows), rows // lanes)
         chunks, places = np.divmod(step * (rows // lanes) + offset, _CHUNK_ROWS)
@@ -121,7 +83,15 @@ class DirectFeed:
 
     def _pack_chunk(self, number: int) -> Batch:
         size = int(self.examples_per_row * _CHUNK_ROWS)
-        block = self.stream.between(number * size, (number + 1) * size)
-        return pack_chunk(
-            block, self.shape, _CHUNK_ROWS, keyed_random.generator(self.stream.seed, "rows", number)
+        block = self.examples(number * size, (number + 1) * size)
+        return packing.pack_exactly(
+            block, self.shape, _CHUNK_ROWS, keyed_random.generator(self._seed, "rows", number)
         )
+
+
+def _tight_shape(builder: ExampleBuilder, sample: Examples) -> RowShape:
+    """Attention costs the square of a row's length, so a row holds the longest prompt or four usual ones."""
+    templates = builder.mixture.trained.values()
+    inputs, targets = (max(builder.longest(template, side) for template in templates) for side in SIDES)
+    wanted = -(-max(inputs, 4 * int(sample["inputs"].lengths.mean())) // 32) * 32
+    return packing.fit_shape(sample, min(wanted, builder.config.lengths["inputs"]), targets)

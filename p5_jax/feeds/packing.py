@@ -19,6 +19,8 @@ Batch = dict[str, np.ndarray]  # every array is [rows, length]
 
 @dataclasses.dataclass(frozen=True)
 class RowShape:
+    """The room in one row, in tokens and in examples."""
+
     inputs: int
     targets: int
     examples: int  # the most in one row
@@ -38,6 +40,12 @@ def pack(examples: Examples, shape: RowShape, rows: int = 0) -> Batch:
             batch[name] = np.zeros((rows, width), np.int32)
             batch[name][real] = values
     return batch
+
+
+def pack_exactly(examples: Examples, shape: RowShape, rows: int, generator: np.random.Generator) -> Batch:
+    """`rows` rows in a random order. Any rows beyond those are dropped."""
+    packed = pack(examples, shape, rows)
+    return take_rows(packed, generator.permutation(len(packed["inputs"]))[:rows])
 
 
 def _place(inputs: np.ndarray, targets: np.ndarray, shape: RowShape) -> tuple[np.ndarray, np.ndarray]:

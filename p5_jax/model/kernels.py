@@ -2,7 +2,9 @@
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.sharding import PartitionSpec
+from jaxtyping import Float, Float32, Int
 
 from p5_jax.model import cpu
 
@@ -11,7 +13,7 @@ _EPSILON = 1e-6
 _FEW_QUERIES = 64
 
 
-def matmul(x: jax.Array, weight: jax.Array, dtype: jnp.dtype | None = None) -> jax.Array:
+def matmul(x: Array, weight: Array, dtype: jnp.dtype | None = None) -> Array:
     """[..., D] @ [D, F] or [B, H, Q, D] @ [B, H, D, F], in x's precision, with a result of `dtype`."""
     if cpu.suits(x):
         product = cpu.mixed_matmul if weight.dtype == jnp.bfloat16 else cpu.matmul
@@ -19,15 +21,15 @@ def matmul(x: jax.Array, weight: jax.Array, dtype: jnp.dtype | None = None) -> j
     return _by_rows(jnp.matmul(_by_rows(x), weight.astype(x.dtype), preferred_element_type=dtype))
 
 
-def attention_scores(queries: jax.Array, keys: jax.Array) -> jax.Array:
-    """[..., Q, K] and [..., S, K] -> [..., Q, S], in float32."""
+def attention_scores(
+    queries: Float[Array, "... Q K"], keys: Float[Array, "... S K"]
+) -> Float32[Array, "... Q S"]:
     if cpu.suits(queries):
         return _by_rows(cpu.dots(_by_rows(queries), keys))
     return matmul(queries, keys.mT, jnp.dtype(jnp.float32))
 
 
-def logits(queries: jax.Array, table: jax.Array) -> jax.Array:
-    """[..., D] and [V, D] -> [..., V], in float32."""
+def logits(queries: Float[Array, "... D"], table: Float[Array, "V D"]) -> Float32[Array, "... V"]:
     flat = queries.reshape(-1, table.shape[1])
     if cpu.suits(queries) and table.dtype == jnp.bfloat16:
         return _by_rows(cpu.mixed_logits(flat, table).reshape(*queries.shape[:-1], -1))
@@ -38,21 +40,21 @@ def logits(queries: jax.Array, table: jax.Array) -> jax.Array:
     return matmul(queries, table.T, jnp.dtype(jnp.float32))
 
 
-def rms_norm(x: jax.Array, scale: jax.Array) -> jax.Array:
+def rms_norm(x: Array, scale: Array) -> Array:
     if cpu.suits(x):
         return cpu.rms_norm(x, scale, _EPSILON)
     wide = x.astype(jnp.float32)
     return (wide * jax.lax.rsqrt(jnp.mean(wide**2, -1, keepdims=True) + _EPSILON) * scale).astype(x.dtype)
 
 
-def attend(scores: jax.Array, kept: jax.Array, values: jax.Array) -> jax.Array:
+def attend(scores: Array, kept: Array, values: Array) -> Array:
     """(softmax(scores) * kept) @ values, where `kept` is dropout's factor."""
     if cpu.suits(values):
         return _by_rows(cpu.attend(_by_rows(scores), kept, values))
     return matmul((jax.nn.softmax(scores) * kept).astype(values.dtype), values)
 
 
-def _by_rows(x: jax.Array) -> jax.Array:
+def _by_rows(x: Array) -> Array:
     """Keeps a batch split by rows. Left free, XLA may split it by width to suit the weights instead."""
     if jax.sharding.get_abstract_mesh().empty:
         return x
@@ -61,7 +63,7 @@ def _by_rows(x: jax.Array) -> jax.Array:
     )
 
 
-def fused_attention(queries: jax.Array, keys: jax.Array, values: jax.Array, bias: jax.Array) -> jax.Array:
+def fused_attention(queries: Array, keys: Array, values: Array, bias: Array) -> Array:
     """[B, H, Q or S, K] -> [B, Q, H, K], by cuDNN's kernel on a GPU in bfloat16, and by XLA's elsewhere."""
     bias = jnp.broadcast_to(bias.astype(queries.dtype), (*queries.shape[:3], keys.shape[2]))
     cudnn = jax.default_backend() == "gpu" and queries.dtype == jnp.bfloat16
@@ -75,19 +77,34 @@ def fused_attention(queries: jax.Array, keys: jax.Array, values: jax.Array, bias
     )
 
 
+def top_k(
+    scores: Float[Array, "B V"], count: int, width: int
+) -> tuple[Float[Array, "B K"], Int[Array, "B K"]]:
+    """As `jax.lax.top_k`, by blocks of `width` scores. It is fastest if they divide V.
+
+    A CPU finds a maximum far faster than its place, so only the blocks with the highest peaks are searched.
+    """
+    padded = jnp.pad(scores, ((0, 0), (0, -scores.shape[1] % width)), constant_values=-jnp.inf)
+    blocks = padded.reshape(len(scores), -1, width)
+    chosen = jnp.sort(jax.lax.top_k(blocks.max(2), min(count, blocks.shape[1]))[1])
+    near = jnp.take_along_axis(blocks, chosen[..., None], 1).reshape(len(scores), -1)
+    best, places = jax.lax.top_k(near, min(count, near.shape[1]))
+    return best, jnp.take_along_axis(chosen, places // width, 1) * width + places % width
+
+
 @jax.custom_vjp
-def cross_entropy(logits: jax.Array, targets: jax.Array) -> jax.Array:
+def cross_entropy(logits: Array, targets: Array) -> Array:
     """Its gradient is one pass over the logits, with no scatter into them."""
     return _forward(logits, targets)[0]
 
 
-def _forward(logits: jax.Array, targets: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+def _forward(logits: Array, targets: Array) -> tuple[Array, tuple[Array, ...]]:
     total = jax.nn.logsumexp(logits, -1, keepdims=True)
     chosen = jnp.take_along_axis(logits, targets[..., None], -1, mode="clip")
     return (total - chosen)[..., 0], (logits, total, targets)
 
 
-def _backward(saved: tuple[jax.Array, ...], gradient: jax.Array) -> tuple[jax.Array, None]:
+def _backward(saved: tuple[Array, ...], gradient: Array) -> tuple[Array, None]:
     logits, total, targets = saved
     return gradient[..., None] * (jnp.exp(logits - total) - jax.nn.one_hot(targets, logits.shape[-1])), None
 

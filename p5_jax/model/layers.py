@@ -10,14 +10,16 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax import Array
+from jaxtyping import Bool, Float, Int
 
-from p5_jax.model.config import T5Config
+from p5_jax.model.config import ModelSpec
 from p5_jax.model.dropout import Dropout
 from p5_jax.model.kernels import attend, attention_scores, fused_attention, matmul, rms_norm
 
-Features = Mapping[str, jax.Array]  # a batch, as prompts/packing.py names its arrays
-KeysValues = tuple[jax.Array, jax.Array]  # each [B, H, S, K]
-Memory = KeysValues | jax.Array  # what a decoder layer reads of the prompt: these, or its states [B, S, D]
+Features = Mapping[str, Array]  # a batch, as feeds/packing.py names its arrays
+KeysValues = tuple[Array, Array]  # each [B, H, S, K]
+Memory = KeysValues | Array  # what a decoder layer reads of the prompt: these, or its states [B, S, D]
 MASKED = -1e9
 
 
@@ -28,38 +30,43 @@ def normal(rngs: nnx.Rngs, std: float, **axes: int) -> nnx.Param:
     return nnx.Param(value, axes=tuple(axes))
 
 
-def project(x: jax.Array, weight: nnx.Param) -> jax.Array:
+def project(x: Array, weight: nnx.Param) -> Array:
     return matmul(x, weight[...])
 
 
-def embed_feature(table: jax.Array, values: jax.Array) -> jax.Array:
-    """Looks up a per-token feature whose value 1 means "none". That row keeps its starting value."""
+def embed_feature(table: Array, values: Array) -> Array:
+    """Looks up a per-token feature whose value 1 means "none". That row keeps its starting value.
+
+    "None" is on most tokens. If it were learnt, its steady gradient would make it drown their own vectors.
+    """
     return table.at[1].set(jax.lax.stop_gradient(table[1])).at[values].get(mode="clip")
 
 
-def additive(mask: jax.Array) -> jax.Array:
-    """[B, Q, S] of what may be attended to -> a bias [B, 1, Q, S]."""
+def additive(mask: Bool[Array, "B Q S"]) -> Float[Array, "B 1 Q S"]:
+    """What may be attended to, as a bias."""
     return jnp.where(mask, 0.0, MASKED)[:, None]
 
 
 class Norm(nnx.Module):
-    def __init__(self, config: T5Config) -> None:
-        self.scale = nnx.Param(jnp.ones(config.width), axes=(None,))
+    """T5's layer norm, which only rescales."""
 
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __init__(self, spec: ModelSpec) -> None:
+        self.scale = nnx.Param(jnp.ones(spec.width), axes=(None,))
+
+    def __call__(self, x: Array) -> Array:
         return rms_norm(x, self.scale[...])
 
 
 class PositionBias(nnx.Module):
     """A learnt bias for each head by distance: exact when near, in logarithmic buckets when far."""
 
-    def __init__(self, config: T5Config, rngs: nnx.Rngs, bidirectional: bool) -> None:
-        self.table = normal(rngs, 0, bucket=config.position_buckets, bias_head=config.heads)
+    def __init__(self, spec: ModelSpec, rngs: nnx.Rngs, bidirectional: bool) -> None:
+        self.table = normal(rngs, 0, bucket=spec.position_buckets, bias_head=spec.heads)
         self.bidirectional = bidirectional
-        self.max_distance = config.max_distance
+        self.max_distance = spec.max_distance
 
-    def square(self, length: int) -> jax.Array:
-        """[H, length, length], for places in order. Each distance is looked up once.
+    def square(self, length: int) -> Float[Array, "H S S"]:
+        """For places in order. Each distance is looked up once.
 
         Rows of the distances -2 -1 0 1 2 and a gap, read five at a time, give [. . 0 1 2], [. -1 0 1 .] ...
         """
@@ -67,8 +74,7 @@ class PositionBias(nnx.Module):
         skewed = jnp.tile(distances[:, 0], length)[:, : length * (2 * length - 1)]
         return skewed.reshape(-1, length, 2 * length - 1)[:, :, length - 1 :]
 
-    def __call__(self, queries: jax.Array, keys: jax.Array) -> jax.Array:
-        """Positions [Q] and [S] -> [H, Q, S]."""
+    def __call__(self, queries: Int[Array, "Q"], keys: Int[Array, "S"]) -> Float[Array, "H Q S"]:
         buckets = self.table.shape[0] // (2 if self.bidirectional else 1)
         ahead = keys[None, :] - queries[:, None]
         distance = jnp.abs(ahead) if self.bidirectional else jnp.maximum(-ahead, 0)
@@ -78,36 +84,40 @@ class PositionBias(nnx.Module):
             *range(1, exact),
             *(math.ceil(exact * (self.max_distance / exact) ** (i / far) - 1e-6) for i in range(far)),
         ]
-        bucket = (distance[..., None] >= jnp.array(edges)).sum(-1) + buckets * (
-            self.bidirectional & (ahead > 0)
-        )
+        bucket = (distance[..., None] >= jnp.array(edges)).sum(-1)
+        if self.bidirectional:
+            bucket += jnp.where(ahead > 0, buckets, 0)
         one_hot = jax.nn.one_hot(bucket, self.table.shape[0])
         return jnp.einsum("qsn,nh->hqs", one_hot, self.table[...], precision="highest")
 
 
 class Attention(nnx.Module):
-    def __init__(self, config: T5Config, rngs: nnx.Rngs) -> None:
-        width, inner = config.width, config.heads * config.head_size
+    """Multi-head attention with an added bias."""
+
+    def __init__(self, spec: ModelSpec, rngs: nnx.Rngs) -> None:
+        width, inner = spec.width, spec.heads * spec.head_size
         self.query = normal(
-            rngs, (width * config.head_size) ** -0.5 / config.query_gain, embed=width, heads=inner
+            rngs, (width * spec.head_size) ** -0.5 / spec.query_gain, embed=width, heads=inner
         )
         self.key = normal(rngs, width**-0.5, embed=width, heads=inner)
         self.value = normal(rngs, width**-0.5, embed=width, heads=inner)
         self.out = normal(rngs, inner**-0.5, heads=inner, embed=width)
-        self.heads, self.query_gain, self.fused = config.heads, config.query_gain, config.fused_attention
-        self.dropout_rate = None if config.attention_dropout else 0.0
+        self.heads, self.query_gain, self.fused = spec.heads, spec.query_gain, spec.fused_attention
+        self.dropout_rate = None if spec.attention_dropout else 0.0
 
-    def keys_values(self, x: jax.Array) -> KeysValues:
+    def keys_values(self, x: Array) -> KeysValues:
         return self._split(project(x, self.key)), self._split(project(x, self.value))
 
-    def memory(self, states: jax.Array, queries: int) -> Memory:
+    def memory(self, states: Array, queries: int) -> Memory:
         """Whichever costs fewer multiplications, when a row has this many queries in all."""
         length, width = states.shape[1:]
         inner = self.key.shape[1]
         unprojected = queries * (length * (self.heads * width - inner) + width * inner)
         return states if unprojected < 0.75 * length * width * inner else self.keys_values(states)
 
-    def __call__(self, x: jax.Array, memory: Memory, bias: jax.Array, drop: Dropout) -> jax.Array:
+    def __call__(
+        self, x: Float[Array, "B Q D"], memory: Memory, bias: Array, drop: Dropout
+    ) -> Float[Array, "B Q D"]:
         queries = self._split(project(x, self.query) * self.query_gain)
         if not isinstance(memory, tuple):
             mixed = self._read_states(queries, memory, bias, drop).swapaxes(1, 2)
@@ -118,9 +128,7 @@ class Attention(nnx.Module):
             mixed = self._attend(scores + bias, memory[1], drop).swapaxes(1, 2)
         return project(mixed.reshape(*x.shape[:2], -1), self.out)
 
-    def _read_states(
-        self, queries: jax.Array, states: jax.Array, bias: jax.Array, drop: Dropout
-    ) -> jax.Array:
+    def _read_states(self, queries: Array, states: Array, bias: Array, drop: Dropout) -> Array:
         """The same attention, as (q Wk') s' and (w s) Wv: a few queries are projected, not many states."""
         rows, heads, count, _ = queries.shape
         key, value = (w[...].reshape(len(w), heads, -1).astype(states.dtype) for w in (self.key, self.value))
@@ -129,55 +137,61 @@ class Attention(nnx.Module):
         mixed = self._attend((scores + bias).reshape(rows, heads * count, -1), states, drop)
         return jnp.einsum("bhqd,dhk->bhqk", mixed.reshape(rows, heads, count, -1), value)
 
-    def _attend(self, scores: jax.Array, values: jax.Array, drop: Dropout) -> jax.Array:
+    def _attend(self, scores: Array, values: Array, drop: Dropout) -> Array:
         return attend(scores, drop(jnp.ones_like(scores), self.dropout_rate), values)
 
-    def _split(self, x: jax.Array) -> jax.Array:
+    def _split(self, x: Array) -> Array:
         return x.reshape(*x.shape[:2], self.heads, -1).swapaxes(1, 2)
 
 
 class Mlp(nnx.Module):
-    def __init__(self, config: T5Config, rngs: nnx.Rngs) -> None:
-        width, size = config.width, config.mlp_size
-        self.gate = normal(rngs, width**-0.5, embed=width, mlp=size) if config.gated else None
+    """The feed-forward block, with ReLU or a gated GELU."""
+
+    def __init__(self, spec: ModelSpec, rngs: nnx.Rngs) -> None:
+        width, size = spec.width, spec.mlp_size
+        self.gate = normal(rngs, width**-0.5, embed=width, mlp=size) if spec.gated else None
         self.up = normal(rngs, width**-0.5, embed=width, mlp=size)
         self.down = normal(rngs, size**-0.5, mlp=size, embed=width)
 
-    def __call__(self, x: jax.Array, drop: Dropout) -> jax.Array:
+    def __call__(self, x: Array, drop: Dropout) -> Array:
         up = project(x, self.up)
         hidden = jax.nn.relu(up) if self.gate is None else jax.nn.gelu(project(x, self.gate)) * up
         return project(drop(hidden), self.down)
 
 
 class EncoderLayer(nnx.Module):
-    def __init__(self, config: T5Config, rngs: nnx.Rngs) -> None:
-        self.self_norm, self.self_attention = Norm(config), Attention(config, rngs)
-        self.mlp_norm, self.mlp = Norm(config), Mlp(config, rngs)
+    """Self-attention and an MLP, each after a norm and beside a residual."""
 
-    def __call__(self, x: jax.Array, bias: jax.Array, drop: Dropout) -> jax.Array:
+    def __init__(self, spec: ModelSpec, rngs: nnx.Rngs) -> None:
+        self.self_norm, self.self_attention = Norm(spec), Attention(spec, rngs)
+        self.mlp_norm, self.mlp = Norm(spec), Mlp(spec, rngs)
+
+    def __call__(self, x: Array, bias: Array, drop: Dropout) -> Array:
         normed = self.self_norm(x)
         x += drop(self.self_attention(normed, self.self_attention.keys_values(normed), bias, drop))
         return x + drop(self.mlp(self.mlp_norm(x), drop))
 
 
 class DecoderLayer(nnx.Module):
-    def __init__(self, config: T5Config, rngs: nnx.Rngs) -> None:
-        self.self_norm, self.self_attention = Norm(config), Attention(config, rngs)
-        self.cross_norm, self.cross_attention = Norm(config), Attention(config, rngs)
-        self.mlp_norm, self.mlp = Norm(config), Mlp(config, rngs)
+    """Self-attention, attention to the prompt, and an MLP."""
+
+    def __init__(self, spec: ModelSpec, rngs: nnx.Rngs) -> None:
+        self.self_norm, self.self_attention = Norm(spec), Attention(spec, rngs)
+        self.cross_norm, self.cross_attention = Norm(spec), Attention(spec, rngs)
+        self.mlp_norm, self.mlp = Norm(spec), Mlp(spec, rngs)
         # Starting near the identity lets a history's item vectors reach the item head from the first step.
         self.cross_attention.out[...] = self.cross_attention.value[...].T
 
     def __call__(
         self,
-        x: jax.Array,
-        bias: jax.Array,
+        x: Array,
+        bias: Array,
         memory: Memory,
-        memory_bias: jax.Array,
+        memory_bias: Array,
         drop: Dropout,
         cache: KeysValues | None = None,
-        slot: jax.Array | int = 0,
-    ) -> tuple[jax.Array, KeysValues]:
+        slot: Array | int = 0,
+    ) -> tuple[Array, KeysValues]:
         """With a cache, writes these tokens' keys and values from `slot` on and attends to all of it."""
         normed = self.self_norm(x)
         own = self.self_attention.keys_values(normed)

@@ -1,16 +1,15 @@
 """A pretrained T5 or P5: transformers' folder or hub name, a PyTorch file, or a T5X checkpoint."""
 
-import dataclasses
 import json
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from p5_jax.errors import P5Error
-from p5_jax.model.config import T5Config
+from p5_jax.model.config import ModelSpec, T5Config
 from p5_jax.model.formats import renaming, t5x, torch_file
 from p5_jax.model.formats.renaming import Tensors
-from p5_jax.model.weights import AbstractModel
+from p5_jax.model.weights import TOKEN_TABLES, AbstractModel
 from p5_jax.prompts.tokenizer import Tokenizer
 from p5_jax.prompts.vocabulary import TOKENIZER_FILE
 
@@ -22,6 +21,8 @@ _CONFIG, _SAFETENSORS, _TORCH = "config.json", "model.safetensors", "pytorch_mod
 
 
 class Pretrained:
+    """Another library's model, whose files are read when they are first needed."""
+
     def __init__(self, source: str) -> None:
         self.source = source
         self._path = path = Path(source).expanduser()
@@ -53,31 +54,32 @@ class Pretrained:
         except RuntimeError:
             raise P5Error(f"{path} is not a SentencePiece model.") from None
 
-    def config(self, base: T5Config) -> T5Config:
+    def spec(self, base: T5Config) -> ModelSpec:
         """`base` with this model's sizes."""
-        config = renaming.with_sizes(base, self._weights, self.source)
-        distance = self._settings.get("relative_attention_max_distance", 128)
-        config = dataclasses.replace(config, max_distance=distance)
-        if "words" in self._weights and base.word_embeddings != "off":
+        spec = renaming.with_sizes(base, self._weights, self.source)
+        spec = ModelSpec.of(spec, max_distance=self._settings.get("relative_attention_max_distance", 128))
+        if self.has_words and base.word_embeddings != "off":
             # "normal" adds the table as it is stored.
-            config = dataclasses.replace(config, word_embeddings="normal", end_is_word=not self.is_p5)
-        return config
+            spec = ModelSpec.of(spec, word_embeddings="normal", end_is_word=not self.is_p5)
+        return spec
 
-    def weights(self, config: T5Config) -> Tensors:
-        """Those of our weights that it has, with the vocabulary cut to the config's size."""
-        found, shapes = dict(self._weights), AbstractModel(config).shapes
-        if not _fits(rows := len(found["embedding"]), config.vocab_size):
+    def weights(self, spec: ModelSpec) -> Tensors:
+        """Those of our weights that it has, with the vocabulary cut to the spec's size."""
+        if not _fits(rows := len(self._weights["embedding"]), spec.vocab_size):
             raise P5Error(
-                f"{self.source} has {rows:,} tokens, but its {TOKENIZER_FILE} gives {config.vocab_size:,} "
+                f"{self.source} has {rows:,} tokens, but its {TOKENIZER_FILE} gives {spec.vocab_size:,} "
                 "with the sentinels. Is that the tokenizer it was trained with?"
             )
-        found |= {name: found[name][: config.vocab_size] for name in ("embedding", "head") if name in found}
-        if config.word_embeddings == "off":
-            found.pop("words", None)
-        for name, value in found.items():
+        weights = {f"t5.{name}": x for name, x in self._weights.items() if name != "words"}
+        for name in weights.keys() & TOKEN_TABLES:
+            weights[name] = weights[name][: spec.vocab_size]
+        if self.has_words and spec.word_embeddings != "off":
+            weights["word_embedding"] = self._weights["words"]
+        shapes = AbstractModel(spec).shapes
+        for name, value in weights.items():
             if value.shape != shapes[name].shape:
                 raise P5Error(f"In {self.source}, {name} has shape {value.shape}, not {shapes[name].shape}.")
-        return found
+        return weights
 
     @property
     def has_words(self) -> bool:

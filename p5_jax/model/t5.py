@@ -1,148 +1,126 @@
-"""T5 with P5's whole-word embeddings, and item tokens beside the text vocabulary.
+"""A plain T5, over packed rows.
 
-Axes: B rows, S input tokens, T target tokens, D width, V text vocabulary.
-
-The text vocabulary's last id, a sentinel, means "an item comes here", and the item head says which.
-So the two softmaxes make one distribution, and each is computed only where it is needed.
+Axes: B rows, S input tokens, T target tokens, N beams, L slots of a cache, D width, V vocabulary.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax import Array
+from jaxtyping import Bool, Float, Int
 
-from p5_jax.counts.ratings import LEVELS
-from p5_jax.model.config import T5Config
+from p5_jax.device import tuning
+from p5_jax.model.config import ModelSpec
 from p5_jax.model.dropout import Dropout
-from p5_jax.model.heads.head import Items
-from p5_jax.model.heads.vectors import Table
 from p5_jax.model.kernels import logits
 from p5_jax.model.layers import (
     DecoderLayer,
     EncoderLayer,
-    Features,
     KeysValues,
     Memory,
     Norm,
     PositionBias,
     additive,
-    embed_feature,
     normal,
 )
-from p5_jax.prompts.tokenizer import EOS
 
-WORD_POSITIONS = 512
-AGES = 64
+
+class Step(NamedTuple):
+    """Where one decoder step stands. Its N tokens go into the caches' slots from `slot` on."""
+
+    caches: list[KeysValues]
+    slot: Array | int
+    positions: Int[Array, "L"]  # the place in an answer that each slot holds, or will
+    visible: Bool[Array, "B N L"]
 
 
 class T5(nnx.Module):
-    def __init__(self, config: T5Config, rngs: nnx.Rngs) -> None:
-        self.config = config
-        width = config.width
-        self.embedding = normal(rngs, 1 / config.embedding_gain, vocab=config.vocab_size, embed=width)
-        self.head = (
-            None if config.tied_head else normal(rngs, width**-0.5, vocab=config.vocab_size, embed=width)
-        )
-        words = config.word_embeddings
-        self.words = (
-            None if words == "off" else normal(rngs, words == "normal", word=WORD_POSITIONS, embed=width)
-        )
-        self.ages = normal(rngs, 0, age=AGES, embed=width) if config.recency else None
-        self.leanings = normal(rngs, 0, level=2 + LEVELS, embed=width) if config.rating_prior else None
-        self.items = Items(config, rngs) if config.num_items else None
-        self.encoder_bias = PositionBias(config, rngs, bidirectional=True)
-        self.encoder_layers = nnx.List([EncoderLayer(config, rngs) for _ in range(config.encoder_layers)])
-        self.encoder_norm = Norm(config)
-        self.decoder_bias = PositionBias(config, rngs, bidirectional=False)
-        self.decoder_layers = nnx.List([DecoderLayer(config, rngs) for _ in range(config.decoder_layers)])
-        self.decoder_norm = Norm(config)
+    """The encoder and decoder take vectors, so that a caller can add to the tokens' embeddings."""
+
+    def __init__(self, spec: ModelSpec, rngs: nnx.Rngs) -> None:
+        self.spec, sizes = spec, {"vocab": spec.vocab_size, "embed": spec.width}
+        self.embedding = normal(rngs, 1 / spec.embedding_gain, **sizes)
+        self.lm_head = None if spec.tied_head else normal(rngs, spec.width**-0.5, **sizes)
+        self.encoder_bias = PositionBias(spec, rngs, bidirectional=True)
+        self.encoder_layers = nnx.List([EncoderLayer(spec, rngs) for _ in range(spec.encoder_layers)])
+        self.encoder_norm = Norm(spec)
+        self.decoder_bias = PositionBias(spec, rngs, bidirectional=False)
+        self.decoder_layers = nnx.List([DecoderLayer(spec, rngs) for _ in range(spec.decoder_layers)])
+        self.decoder_norm = Norm(spec)
 
     @property
     def dtype(self) -> jnp.dtype:
-        automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
-        return jnp.dtype(automatic if self.config.dtype in ("auto", "mixed") else self.config.dtype)
+        return jnp.dtype(tuning().dtype if self.spec.dtype in ("auto", "mixed") else self.spec.dtype)
 
-    @property
-    def item_marker(self) -> int:
-        return self.config.vocab_size - 1
+    def embed(self, tokens: Int[Array, "B S"]) -> Float[Array, "B S D"]:
+        return self.embedding[...].at[tokens].get(mode="clip") * self.spec.embedding_gain
 
-    def item_table(self) -> Table | None:
-        return None if self.items is None else self.items.table()
-
-    def embed(self, tokens: jax.Array, items: Table | None) -> jax.Array:
-        config = self.config
-        x = self.embedding[...].at[tokens].get(mode="clip") * config.embedding_gain
-        if items is not None:
-            item = tokens - config.vocab_size
-            vectors = items[jnp.maximum(item, 0)] * (config.embedding_rms * config.width**0.5)
-            x = jnp.where(item[..., None] >= 0, vectors, x)
-        return x
-
-    def encode(self, batch: Features, items: Table | None, drop: Dropout) -> jax.Array:
-        """-> [B, S, D]"""
-        config = self.config
-        x = self.embed(batch["inputs"], items)
-        # Adam moves every weight at about the same speed, so a table that starts at zero is scaled
-        # to matter beside the token vectors.
-        gain = config.embedding_gain * config.embedding_rms
-        if self.words is not None:
-            word_gain = 1 if config.word_embeddings == "normal" else gain
-            word_ids = batch["inputs_word_ids"] * (config.end_is_word | (batch["inputs"] != EOS))
-            x += word_gain * self.words[...].at[word_ids].get(mode="clip")
-        # "None" is on most tokens. Learnt, its steady gradient would make it drown their own vectors.
-        if self.ages is not None:
-            x += gain * embed_feature(self.ages[...], batch["inputs_recency"])
-        if self.leanings is not None:
-            x += gain * embed_feature(self.leanings[...], batch["inputs_leaning"])
-        x = drop(x.astype(self.dtype))
+    @jax.named_scope("encoder")
+    def encode(
+        self, x: Float[Array, "B S D"], segments: Int[Array, "B S"], drop: Dropout
+    ) -> Float[Array, "B S D"]:
         # Segments are contiguous, so distances within the row serve for every example in it.
-        segments = batch["inputs_segments"]
         bias = self.encoder_bias.square(x.shape[1]) + additive(segments[:, :, None] == segments[:, None, :])
+        x = drop(x.astype(self.dtype))
         for layer in self.encoder_layers:
             x = layer(x, bias, drop)
         return drop(self.encoder_norm(x))
 
-    def memory(self, encoded: jax.Array, queries: int) -> list[Memory]:
+    def memory(self, encoded: Float[Array, "B S D"], queries: int) -> list[Memory]:
         """What each decoder layer reads of the prompt, for this many decoder positions in a row."""
         return [layer.cross_attention.memory(encoded, queries) for layer in self.decoder_layers]
 
     def decode(
         self,
-        x: jax.Array,
-        bias: jax.Array,
-        memory: Sequence[Memory],
-        memory_bias: jax.Array,
+        x: Float[Array, "B T D"],
+        segments: Int[Array, "B T"],
+        encoded: Float[Array, "B S D"],
+        input_segments: Int[Array, "B S"],
         drop: Dropout,
-        caches: Sequence[KeysValues] | None = None,
-        slot: jax.Array | int = 0,
-    ) -> tuple[jax.Array, list[KeysValues]]:
-        """Embedded tokens [B, T, D] -> their final states, and each layer's updated cache."""
-        x = drop(x.astype(self.dtype))
-        updated = []
-        for index, layer in enumerate(self.decoder_layers):
-            x, cache = layer(
-                x, bias, memory[index], memory_bias, drop, caches[index] if caches else None, slot
-            )
-            updated.append(cache)
-        return drop(self.decoder_norm(x)), updated
-
-    def __call__(self, batch: Features, items: Table | None, drop: Dropout) -> jax.Array:
-        """The state that predicts each target token of a packed batch, [B, T, D]."""
-        segments = batch["targets_segments"]
-        before, segments_before = (jnp.pad(x[:, :-1], ((0, 0), (1, 0))) for x in (batch["targets"], segments))
+    ) -> Float[Array, "B T D"]:
+        """The final states of all positions at once, as in training."""
         places = jnp.arange(segments.shape[1])
         visible = (segments[:, :, None] == segments[:, None, :]) & (places[:, None] >= places)
-        return self.decode(
-            self.embed(jnp.where(segments == segments_before, before, 0), items),
-            self.decoder_bias(places, places) + additive(visible),
-            self.memory(self.encode(batch, items, drop), len(places)),
-            additive(segments[:, :, None] == batch["inputs_segments"][:, None, :]),
-            drop,
-        )[0]
+        bias = self.decoder_bias(places, places) + additive(visible)
+        memory_bias = additive(segments[:, :, None] == input_segments[:, None, :])
+        return self._decode(x, bias, self.memory(encoded, len(places)), memory_bias, drop)[0]
 
-    def text_logits(self, hidden: jax.Array, tokens: jax.Array | slice = slice(None)) -> jax.Array:
-        """For the whole text vocabulary, or for `tokens` alone."""
-        if self.head is not None:
-            return logits(hidden, self.head[tokens])
-        return logits(hidden * (self.config.embedding_gain * self.config.width**-0.5), self.embedding[tokens])
+    def empty_caches(self, rows: int, slots: int) -> list[KeysValues]:
+        zeros = jnp.zeros((rows, self.spec.heads, slots, self.spec.head_size), self.dtype)
+        return [(zeros, zeros)] * self.spec.decoder_layers
+
+    def decode_step(
+        self, x: Float[Array, "B N D"], step: Step, memory: Sequence[Memory], is_input: Bool[Array, "B S"]
+    ) -> tuple[Float[Array, "B N D"], list[KeysValues]]:
+        """The final state of one more token for each beam, and the caches with those tokens in them."""
+        bias = self.decoder_bias(step.positions[step.slot][None], step.positions) + additive(step.visible)
+        return self._decode(x, bias, memory, additive(is_input[:, None]), Dropout(), step)
+
+    @jax.named_scope("lm_head")
+    def logits(
+        self, hidden: Float[Array, "B T D"], tokens: Array | slice = slice(None)
+    ) -> Float[Array, "B T V"]:
+        """For the whole vocabulary, or for `tokens` alone."""
+        if self.lm_head is not None:
+            return logits(hidden, self.lm_head[tokens])
+        return logits(hidden * (self.spec.embedding_gain * self.spec.width**-0.5), self.embedding[tokens])
+
+    @jax.named_scope("decoder")
+    def _decode(
+        self,
+        x: Array,
+        bias: Array,
+        memory: Sequence[Memory],
+        memory_bias: Array,
+        drop: Dropout,
+        step: Step | None = None,
+    ) -> tuple[Array, list[KeysValues]]:
+        x, caches = drop(x.astype(self.dtype)), []
+        for index, layer in enumerate(self.decoder_layers):
+            cached = (step.caches[index], step.slot) if step else ()
+            x, cache = layer(x, bias, memory[index], memory_bias, drop, *cached)
+            caches.append(cache)
+        return drop(self.decoder_norm(x)), caches

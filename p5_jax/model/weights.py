@@ -5,18 +5,19 @@ import jax.numpy as jnp
 from flax import nnx
 
 from p5_jax.model import cpu
-from p5_jax.model.config import T5Config
-from p5_jax.model.t5 import T5
+from p5_jax.model.config import ModelSpec
+from p5_jax.model.p5 import P5
 
-Weights = dict[str, jax.Array]  # by dotted name, such as "encoder_layers.0.mlp.up"
+Weights = dict[str, jax.Array]  # by dotted name, such as "t5.encoder_layers.0.mlp.up"
+TOKEN_TABLES = ("t5.embedding", "t5.lm_head")
 
 
 class AbstractModel:
-    """A model without its numbers."""
+    """A model's structure: its weights' names, shapes and axes, without their values."""
 
-    def __init__(self, config: T5Config) -> None:
-        self.config = config
-        self._graph, state = nnx.split(nnx.eval_shape(lambda: T5(config, nnx.Rngs(0))))
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec = spec
+        self._graph, state = nnx.split(nnx.eval_shape(lambda: P5(spec, nnx.Rngs(0))))
         self._variables = {_name(path): (path, variable) for path, variable in nnx.to_flat_state(state)}
         variables = {name: variable for name, (_, variable) in self._variables.items()}
         self.shapes = {name: jax.ShapeDtypeStruct(v.shape, v.dtype) for name, v in variables.items()}
@@ -24,34 +25,34 @@ class AbstractModel:
         self.trainable = [name for name, variable in variables.items() if isinstance(variable, nnx.Param)]
 
     def initial(self, seed: int) -> Weights:
-        return _weights_of(T5(self.config, nnx.Rngs(seed)))
+        return weights_of(P5(self.spec, nnx.Rngs(seed)))
 
-    def model(self, weights: Weights) -> T5:
+    def model(self, weights: Weights) -> P5:
         filled = {path: variable.replace(weights[name]) for name, (path, variable) in self._variables.items()}
         return nnx.merge(self._graph, nnx.from_flat_state(filled))
 
 
-def rounded(weights: Weights, config: T5Config) -> Weights:
+def rounded(weights: Weights, spec: ModelSpec) -> Weights:
     """The weights to compute with. Under the dtype "mixed", the layers' matrices become bfloat16."""
-    if not _rounds(config):
+    if not _rounds(spec):
         return weights
     return {
-        name: x.astype(jnp.bfloat16) if name == "head" or ("_layers." in name and x.ndim == 2) else x
+        name: x.astype(jnp.bfloat16) if name == "t5.lm_head" or ("_layers." in name and x.ndim == 2) else x
         for name, x in weights.items()
     }
 
 
-def rounded_model(model: T5) -> T5:
-    if not _rounds(model.config):
+def rounded_model(model: P5) -> P5:
+    if not _rounds(model.spec):
         return model
-    return AbstractModel(model.config).model(rounded(_weights_of(model), model.config))
+    return AbstractModel(model.spec).model(rounded(weights_of(model), model.spec))
 
 
-def _rounds(config: T5Config) -> bool:
-    return config.dtype == "mixed" and jax.default_backend() == "cpu" and cpu.has_bfloat16()
+def _rounds(spec: ModelSpec) -> bool:
+    return spec.dtype == "mixed" and jax.default_backend() == "cpu" and cpu.has_bfloat16()
 
 
-def _weights_of(model: T5) -> Weights:
+def weights_of(model: nnx.Module) -> Weights:
     return {_name(path): variable[...] for path, variable in nnx.to_flat_state(nnx.state(model))}
 
 

@@ -11,7 +11,7 @@ from p5_jax import keyed_random
 from p5_jax.data.dataset import SPLITS, TRAIN, Dataset
 from p5_jax.errors import P5Error, unknown
 from p5_jax.prompts import examples
-from p5_jax.prompts.config import PromptConfig
+from p5_jax.prompts.config import PromptConfig, Side
 from p5_jax.prompts.evidence_fields import EvidenceFields
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.fields import Fields
@@ -37,6 +37,8 @@ _EVAL_LIST_LENGTH = 1024  # evaluation lists may be longer than those trained on
 
 @dataclasses.dataclass(frozen=True)
 class Filled:
+    """A family's examples, and where each came from."""
+
     examples: Examples
     prompts: np.ndarray  # each example's prompt ID
     rows: np.ndarray  # the interaction that each is about
@@ -44,7 +46,7 @@ class Filled:
 
 
 class ExampleBuilder:
-    """A data set, a vocabulary and templates, ready to be filled."""
+    """Fills templates with a data set's records, in a run's vocabulary."""
 
     def __init__(
         self, data: Dataset, vocabulary: Vocabulary, templates: Mapping[str, Template], config: PromptConfig
@@ -60,15 +62,13 @@ class ExampleBuilder:
         self._strict = True
 
     @staticmethod
-    def build(
-        data: Dataset, config: PromptConfig, tokenizer: Tokenizer | None = None, for_model: bool = True
-    ) -> "ExampleBuilder":
+    def build(data: Dataset, config: PromptConfig, tokenizer: Tokenizer | None = None) -> "ExampleBuilder":
         """With no tokenizer, one is learnt from the data."""
         templates = load_templates(config.templates)
-        vocabulary = Vocabulary.build(data, config, templates.values(), tokenizer, for_model)
+        vocabulary = Vocabulary.build(data, config, templates.values(), tokenizer)
         return ExampleBuilder(data, vocabulary, templates, config)
 
-    def within(self, lengths: Mapping[str, int]) -> "ExampleBuilder":
+    def within(self, lengths: Mapping[Side, int]) -> "ExampleBuilder":
         """The same prompts cut to `lengths`, for SeqIO, whose tasks must take any lengths.
 
         Where a question or its candidates do not fit, they lose their end, with a warning.
@@ -133,14 +133,12 @@ class ExampleBuilder:
 
         A long prompt loses its oldest history, then the tail of its review or evidence, then of other texts.
         """
-        limit = (
-            self.longest_prompt
-            if "candidates" in template.fields and not training
-            else self.config.lengths["inputs"]
-        )
+        limit = self.config.lengths["inputs"]
+        if "candidates" in template.fields and not training:
+            limit = self.longest_prompt
         parts = parse(template.input, self.constants)
         pieces = self._pieces(parts, records, training, reword=training)
-        ages = [Ragged.repeat(np.zeros(limit), len(records))] * len(parts)
+        ages = {}
         excess = np.sum([piece.lengths for piece in pieces], axis=0) + 1 - limit
         truncated = np.zeros(len(records), bool)
         for index, part in enumerate(parts):
@@ -160,28 +158,29 @@ class ExampleBuilder:
             warnings.warn(f"{problem}, so its question or candidates are cut. Give it more.", stacklevel=1)
             for index in reversed(range(len(parts))):
                 excess = _cut(pieces, index, excess)
-        age = None
-        if "history" in template.fields:
-            ages = [age.head(piece.lengths) for age, piece in zip(ages, pieces, strict=True)]
-            age = Ragged.join([*ages, Ragged.repeat([0], len(records))]).values
-        leanings = self.leanings(template, records.user, records.item, records.row)
-        return examples.encoder_features(self.vocabulary, examples.with_end(pieces), age, leanings), truncated
+        return self.assemble(template, records, pieces, ages), truncated
 
-    def leanings(
-        self,
-        template: Template,
-        users: np.ndarray | None,
-        items: np.ndarray | None,
-        rows: np.ndarray | None = None,
-    ) -> np.ndarray | None:
-        """For a prompt that asks for a rating, the prior from whichever of user and item it names."""
-        if not set(template.target_fields).intersection(RATING_FIELDS):
-            return None
-        names_user = self.config.user_ids and template.input_fields & {"user", "name"}
-        names_item = template.input_fields & set(ITEM_FIELDS)
-        return self.fields.rating_prior.levels(
-            users if names_user else None, items if names_item else None, rows
-        )
+    def assemble(
+        self, template: Template, records: RecordBatch, pieces: Sequence[Ragged], ages: Mapping[int, Ragged]
+    ) -> Examples:
+        """Joins a prompt's pieces, and works out its token features.
+
+        `ages` has, by the number of a piece that is a history, the age of each token's item.
+        """
+        inputs, features = examples.with_end(pieces), {}
+        if ages:
+            none = Ragged.repeat(np.zeros(inputs.lengths.max(initial=0)), len(records))
+            aged = [ages.get(index, none).head(piece.lengths) for index, piece in enumerate(pieces)]
+            features["recency"] = 1 + Ragged.join([*aged, none.head(1)]).values
+        if not set(RATING_FIELDS).isdisjoint(template.target_fields):
+            users = (
+                records.user if self.config.user_ids and template.input_fields & {"user", "name"} else None
+            )
+            items = records.item if template.input_fields.intersection(ITEM_FIELDS) else None
+            features["leaning"] = inputs.spread(
+                2 + self.fields.rating_biases.levels(users, items, records.row)
+            )
+        return examples.encoder_features(self.vocabulary, inputs, **features)
 
     def targets(
         self, template: Template, records: RecordBatch, training: bool = False
@@ -236,7 +235,7 @@ class ExampleBuilder:
             tokens, keyed_random.uniform(keys, words.row_numbers()) >= self.config.word_dropout
         )
 
-    def longest(self, template: Template, side: str) -> int:
+    def longest(self, template: Template, side: Side) -> int:
         """A bound on the tokens of a training example's "inputs" or "targets", with their end mark."""
         config, total = self.config, 1
         for part in parse(template.input if side == "inputs" else template.target, self.constants):

@@ -84,7 +84,7 @@ class Sentences:
     def paraphrases(self, rows: np.ndarray) -> Evidence:
         """For training rows: others' sentences that say nearly the same as their own, the nearest first.
 
-        LoadedRun on sentences that bore little on its target, a model would learn to ignore them.
+        Trained on sentences that bore little on its target, a model would learn to ignore them.
         """
         own = np.searchsorted(self.row, rows)
         return Evidence(self.feature[own], self.sentiment[own], self._paraphrases.take(own))
@@ -146,7 +146,7 @@ class Sentences:
         opinions = np.where(features >= 0, _opinions(features, sentiments), -1)
         own = own.where(self._opinion[own.flat()] == own.spread(opinions))
         others = self._not_by(users, self._by_opinion.take(opinions))
-        chosen = Ragged.join([own, others.head(others.lengths * (own.lengths == 0))])
+        chosen = Ragged.join([own, others.only(own.lengths == 0)])
         return Evidence(features, sentiments, chosen.head(MOST_SENTENCES))
 
     def _suitability(self, own: Ragged, users: np.ndarray, sentiments: np.ndarray) -> np.ndarray:

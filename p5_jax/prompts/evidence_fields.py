@@ -18,6 +18,8 @@ _STANCES = ("Criticize", "Describe", "Praise")  # by sentiment
 
 
 class EvidenceFields:
+    """Retrieves and spells the evidence for a batch of records."""
+
     def __init__(self, fields: Fields) -> None:
         self._fields, self._scale = fields, fields.vocabulary.scale
 
@@ -43,7 +45,7 @@ class EvidenceFields:
             sentiments = self._scale.sentiments(records.rating)
         elif self._scale.levels:
             sentiments = self._scale.sentiments(
-                self._fields.rating_prior.expected(records.user, records.item)
+                self._fields.rating_biases.expected(records.user, records.item)
             )
         else:
             sentiments = np.full(len(records), NEUTRAL)

@@ -1,22 +1,35 @@
 """A block of examples: named per-token features, a row per example."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from p5_jax.counts.ratings import LEVELS
 from p5_jax.prompts.tokenizer import EOS
 from p5_jax.prompts.vocabulary import Vocabulary
 from p5_jax.ragged import Ragged
 
 # "inputs" and "targets", and any features named inputs_* or targets_* that run beside them.
 Examples = dict[str, Ragged]
-FEATURES = (
-    "inputs",
-    "inputs_word_ids",
-    "inputs_recency",
-    "inputs_leaning",
-    "targets",
-)  # what the model reads
+
+
+class TokenFeature(NamedTuple):
+    """A small whole number beside each input token, whose embedding is added to the token's.
+
+    It is 1 where it does not apply, and never 0, which SeqIO's packer reads as padding.
+    """
+
+    setting: str  # the field of T5Config that switches it on
+    values: int  # larger ones count as the last
+
+
+TOKEN_FEATURES = {
+    "recency": TokenFeature("recency", 64),  # 1 + a history item's age, which is 1 for the newest
+    "leaning": TokenFeature("rating_prior", 2 + LEVELS),  # 2 + the level of the example's rating bias
+}
+BESIDE_INPUTS = tuple(f"inputs_{name}" for name in ("word_ids", *TOKEN_FEATURES))
+FEATURES = ("inputs", *BESIDE_INPUTS, "targets")  # what the model reads
 
 
 def take(examples: Examples, index: np.ndarray | slice) -> Examples:
@@ -31,24 +44,16 @@ def with_end(parts: Sequence[Ragged]) -> Ragged:
     return Ragged.join([*parts, Ragged.repeat([EOS], len(parts[0]))])
 
 
-def encoder_features(
-    vocabulary: Vocabulary, inputs: Ragged, ages: np.ndarray | None = None, leanings: np.ndarray | None = None
-) -> Examples:
-    """Adds word ids, recency and the rating prior to finished inputs.
+def encoder_features(vocabulary: Vocabulary, inputs: Ragged, **given: np.ndarray) -> Examples:
+    """Finished inputs with their word ids and token features, of which some are `given`, token by token.
 
-        tokens    ▁user  _  7  ▁bought  ▁12  5  ▁9  </s>
-        word ids    1    1  1     2      3   3   4   5
-        recency     1    1  1     1      3   3   2   1      (1 + the history item's age)
-
-    The leaning is 2 + the example's level in priors/ratings.py on every token, or 1 if no rating is asked.
-    None is ever 0, because SeqIO's packer reads a 0 as padding.
+    tokens    ▁user  _  7  ▁bought  ▁12  5  ▁9  </s>
+    word ids    1    1  1     2      3   3   4   5
+    recency     1    1  1     1      3   3   2   1
     """
     tokens = inputs.flat()
-    words = inputs.running_sum(vocabulary.starts_word(tokens) | (inputs.positions() == 0))
-    recency = np.ones_like(tokens) if ages is None else ages + 1
-    features = {"inputs": tokens, "inputs_word_ids": words, "inputs_recency": recency}
-    features["inputs_leaning"] = np.ones_like(tokens) if leanings is None else inputs.spread(leanings + 2)
-    return {
-        name: Ragged.of(values.astype(np.int32, copy=False), inputs.lengths)
-        for name, values in features.items()
-    }
+    word_ids = inputs.running_sum(vocabulary.starts_word(tokens) | (inputs.positions() == 0))
+    features = {"inputs": tokens, "inputs_word_ids": word_ids}
+    for name in TOKEN_FEATURES:
+        features[f"inputs_{name}"] = given[name] if name in given else np.ones_like(tokens)
+    return {name: Ragged.of(x.astype(np.int32, copy=False), inputs.lengths) for name, x in features.items()}

@@ -24,6 +24,8 @@ _REQUEST_SHARE = 10  # a request's words take at most one part in this many of a
 
 
 class Fields:
+    """Spells the fields of templates for a batch of records."""
+
     def __init__(self, sampler: Sampler, vocabulary: Vocabulary, config: PromptConfig) -> None:
         self.data, self._sampler = sampler.data, sampler
         self.vocabulary = vocabulary
@@ -86,13 +88,11 @@ class Fields:
         found = self.table(name).take(index)
         if _owner(name) == "user" and (index < 0).any():  # a stranger is "someone", and has no columns
             stranger = Ragged.repeat([] if "." in name else self._someone, len(index))
-            found = Ragged.join(
-                [found.head(found.lengths * (index >= 0)), stranger.head(stranger.lengths * (index < 0))]
-            )
+            found = Ragged.join([found.only(index >= 0), stranger.only(index < 0)])
         return found
 
     @cached_property
-    def rating_prior(self) -> RatingBiases:
+    def rating_biases(self) -> RatingBiases:
         return RatingBiases.of(self.data)
 
     def is_noisy(self, name: str | None) -> bool:
@@ -159,9 +159,10 @@ class Fields:
         """A line for each kind of text that the vocabulary often cannot spell, judged on a sample."""
         data, lines = self.data, []
         names = [name for name in TEXT_FIELDS if name in data.columns]
-        names += ["item.title"] * ("title" in data.items.column_names) + ["user.name"] * (
-            "name" in data.users.column_names
-        )
+        if "title" in data.items.column_names:
+            names.append("item.title")
+        if "name" in data.users.column_names:
+            names.append("user.name")
         for name in names:
             column = self._column(name).drop_null()
             tokens = self.vocabulary.tokenizer.encode(column[:: len(column) // 2000 + 1].to_pylist())
@@ -209,7 +210,7 @@ class Fields:
             return fallback
         # A name or title gets at most a quarter of a prompt, so that it cannot push the history out.
         own = self.table(name).head(self.config.lengths["inputs"] // 4)
-        return Ragged.join([own, fallback.head(fallback.lengths * (own.lengths == 0))])
+        return Ragged.join([own, fallback.only(own.lengths == 0)])
 
     def _column(self, name: str) -> pa.ChunkedArray:
         column = name.partition(".")[2] or name

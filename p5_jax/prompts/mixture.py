@@ -1,6 +1,6 @@
 """Which prompts and families a data set supports, their records, and their shares of training."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Container, Mapping, Set
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,7 @@ from p5_jax.errors import P5Error, unknown
 from p5_jax.prompts.evidence_fields import EvidenceFields
 from p5_jax.prompts.fields import Fields
 from p5_jax.prompts.sampling import EVAL_CANDIDATES, PAPER_DRAWS_PER_USER
-from p5_jax.prompts.templates import CONSTANTS, EVIDENCE_FIELDS, ITEM_FIELDS, Answer, Template
+from p5_jax.prompts.templates import CONSTANTS, EVIDENCE_FIELDS, ITEM_FIELDS, Template
 
 _PLURALS = {
     **{"summary": "summaries", "feature": "feature words", "history": "histories"},
@@ -25,24 +25,23 @@ def task_name(family: str) -> str:
 
 
 class Mixture:
+    """The prompts that a run trains on, each family's records, and its share of training."""
+
     def __init__(self, fields: Fields, evidence: EvidenceFields, templates: Mapping[str, Template]) -> None:
         self._evidence = evidence
         self.fields, self.data, self.config = fields, fields.data, fields.config
         self.templates = templates
         self._records: dict[tuple[str, str], np.ndarray] = {}
         self.families = families = list(dict.fromkeys(template.family for template in templates.values()))
-        for name in [*(self.config.families or ()), *self.config.rates]:
-            if name not in families:
-                raise unknown(
-                    "MIXTURE_RATES family" if name in self.config.rates else "family", name, families
-                )
+        for kind, names, known in (
+            ("family", self.config.families or (), families),
+            ("MIXTURE_RATES family", self.config.rates, families),
+            ("prompt", self.config.prompts or (), templates),
+            ("PromptConfig.weights prompt", self.config.weights, templates),
+        ):
+            for name in sorted(set(names) - set(known)):
+                raise unknown(kind, name, known)
         for name in [*(self.config.prompts or ()), *self.config.weights]:
-            if name not in templates:
-                raise unknown(
-                    "PromptConfig.weights prompt" if name in self.config.weights else "prompt",
-                    name,
-                    templates,
-                )
             if templates[name].held_out:
                 raise P5Error(f"Prompt {name} is held out, so it cannot be trained on.")
         for template in templates.values():
@@ -165,15 +164,15 @@ class Mixture:
         return {name: self.config.rates.get(name, 1) * len(self.records(name, "train")) for name in families}
 
     def ranking_prompt(self, named: bool = True) -> Template | None:
-        """The trained prompt that ranks all items: P5's 2-3, or else the first that can.
+        """The trained prompt that asks for the next item: P5's 2-3, or else the first that does.
 
         Unless `named`, it is one that does without a user's ID.
         """
-        able = [t for t in self.trained.values() if t.ranks_all_items and (named or not t.names_user)]
+        able = [t for t in self.trained.values() if t.asks_next_item and (named or not t.names_user)]
         return min(able, key=lambda template: template.id != "2-3", default=None)
 
-    def best_prompt(self, wanted: Answer | str, given: Set[str]) -> Template | None:
-        """Of the trained prompts with this answer that need no more fields than are `given`, the best.
+    def best_prompt(self, wanted: Container[str | None], given: Set[str]) -> Template | None:
+        """Of the trained prompts for one of these fields that need no more fields than are `given`, the best.
 
         That is one that reads the most of a rating and a feature, and then one that reads evidence.
         """
@@ -183,17 +182,12 @@ class Mixture:
         able = [
             template
             for template in self.trained.values()
-            if wanted in (template.answer, template.answer_field)
+            if template.answer_field in wanted
             and {name.split(".")[0] for name in template.input_fields} <= known
         ]
         return max(
             able, key=lambda t: (len(t.input_fields & given - {"item"}), t.reads_evidence), default=None
         )
-
-    def list_prompts(self) -> list[Template]:
-        """Of the trained prompts that pick from a list, the weightiest with a history and without."""
-        able = [t for t in self.trained.values() if t.answer is Answer.ITEM and "candidates" in t.fields]
-        return list({"history" in t.fields: t for t in sorted(able, key=self.weight)}.values())
 
     def most_target_items(self) -> int:
         """The most item tokens in one trained answer. A title can be one, since it falls back to the ID."""

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ PAPER_DRAWS_PER_USER = {"sequential": 20, "direct": 15}
 
 @dataclasses.dataclass(frozen=True)
 class RecordBatch:
-    """A block of things to ask about. Every array has one entry per case."""
+    """What a batch of prompts asks about. Every array has one entry for each record."""
 
     row: np.ndarray  # the interaction that supplies texts and columns, or -1
     user: np.ndarray  # -1 for a stranger
@@ -35,6 +36,22 @@ class RecordBatch:
 
     def __len__(self) -> int:
         return len(self.row)
+
+    @staticmethod
+    def of(user: np.ndarray, item: np.ndarray, rating: Any, history: Ragged, **others: Any) -> "RecordBatch":
+        """With defaults that suit a request, which is no row of the data."""
+        count, none = len(user), Ragged.repeat([], len(user))
+        defaults: dict[str, Any] = {
+            "row": np.full(count, -1),
+            "truth": np.ones(count, bool),
+            "candidates": none,
+            "keywords": none,
+        }
+        if "key" not in others:
+            others["key"] = keyed_random.fold(0, np.zeros(count, int))
+        return RecordBatch(
+            user=user, item=item, rating=np.asarray(rating, float), history=history, **defaults | others
+        )
 
     def take(self, index: np.ndarray | slice) -> "RecordBatch":
         arrays = {name: x for name, x in vars(self).items() if name != "texts"}
@@ -52,6 +69,8 @@ class RecordBatch:
 
 
 class Sampler:
+    """Makes batches of records from a data set's rows, with any candidates and keywords that are drawn."""
+
     def __init__(self, data: Dataset, scale: Scale) -> None:
         self.data = data
         self.scale = scale
@@ -68,17 +87,9 @@ class Sampler:
         data = self.data
         user = data.user[rows]
         start, end = data.offsets[user], data.history_end[rows] if end is None else end
-        return RecordBatch(
-            row=rows,
-            user=user,
-            item=data.item[rows],
-            rating=data.rating[rows],
-            truth=np.ones(len(rows), bool),
-            history=Ragged(data.item, start, end - start),
-            candidates=Ragged.repeat([], len(rows)),
-            keywords=Ragged.repeat([], len(rows)),
-            key=keyed_random.fold(0, "evaluation", rows) if keys is None else keys,
-        )
+        history = Ragged(data.item, start, end - start)
+        keys = keyed_random.fold(0, "evaluation", rows) if keys is None else keys
+        return RecordBatch.of(user, data.item[rows], data.rating[rows], history, row=rows, key=keys)
 
     def futures(self, users: np.ndarray) -> RecordBatch:
         """Each user after their whole history. The row is their last, and only fills unused fields."""

@@ -13,6 +13,8 @@ _NOISY_LEVELS = 41  # 1.0, 1.1 ... 5.0 on the paper's scale
 
 @dataclasses.dataclass(frozen=True)
 class Scale:
+    """The ratings that a run knows."""
+
     levels: tuple[float, ...]  # rising; empty where the data has no ratings
 
     @staticmethod

@@ -3,7 +3,6 @@
 import csv
 import dataclasses
 import difflib
-import enum
 import itertools
 import math
 import re
@@ -20,7 +19,8 @@ SHIPPED_FILES = ("p5.tsv", "additions.tsv", "text_prompts.tsv", "request_prompts
 CONSTANTS = ("noun", "nouns", "verb", "low", "high", "scale")
 RATING_FIELDS = ("rating", "noisy_rating", "liked", "is_rating")
 TEXT_FIELDS = TEXTS
-ITEM_FIELDS = ("item", "item_number", "title", "details")
+ID_FIELDS = ("item", "item_number")
+ITEM_FIELDS = (*ID_FIELDS, "title", "details")
 EVIDENCE_FIELDS = ("evidence", "topic", "stance", "interests")  # from the training explanations
 REQUEST_FIELDS = ("category", "keywords")  # drawn from the target item's text
 FIELDS = (
@@ -35,24 +35,10 @@ TABLES = ("user", "item", "event")  # {user.age} is the column `age` of the user
 _COLUMNS = ("id", "family", "input", "target", "held_out", "weight")
 
 
-class Answer(enum.Enum):
-    """What a template asks for. It settles the decoding and the metrics."""
-
-    ITEM = "item"
-    RATING = "rating"
-    CHOICE = "choice"
-    TEXT = "text"
-
-
-_ANSWERS = {
-    **dict.fromkeys(("item", "item_number"), Answer.ITEM),
-    **dict.fromkeys(("rating", "noisy_rating"), Answer.RATING),
-    **dict.fromkeys(("is_item", "is_rating", "liked"), Answer.CHOICE),
-}
-
-
 @dataclasses.dataclass(frozen=True)
 class Field:
+    """A `{name}` in a template."""
+
     name: str
 
 
@@ -61,6 +47,8 @@ Part = str | Field
 
 @dataclasses.dataclass(frozen=True)
 class Template:
+    """One prompt: the wording of its input and its target."""
+
     id: str
     family: str
     input: str
@@ -94,17 +82,14 @@ class Template:
             needed.append("explanation")
         if self.fields & {"topic", "interests"} and "feature" not in needed:
             needed.append("feature")
-        needed += ["rating"] * bool(self.fields.intersection(RATING_FIELDS))
+        if self.fields.intersection(RATING_FIELDS):
+            needed.append("rating")
         return needed + [name for name in self.target_fields if "." in name]
 
     def lacks(self, present: Container[str], split: str) -> list[str]:
         """What it needs of a data set, but for the fields that are `present` under this rule of splitting."""
-        no_history = "history" in self.fields and split == "random"
-        return [name for name in self.needs if name not in present] + ["history"] * no_history
-
-    @property
-    def answer(self) -> Answer:
-        return _ANSWERS.get(self.answer_field or "", Answer.TEXT)
+        lacking = [name for name in self.needs if name not in present]
+        return [*lacking, "history"] if "history" in self.fields and split == "random" else lacking
 
     @property
     def names_user(self) -> bool:
@@ -120,10 +105,17 @@ class Template:
         return next((name for name in REQUEST_FIELDS if name in self.fields), None)
 
     @property
-    def ranks_all_items(self) -> bool:
+    def asks_next_item(self) -> bool:
         """Whether it asks for an item knowing only the user and their history."""
         shown = self.input_fields - {*CONSTANTS, "history"}
-        return self.answer is Answer.ITEM and all(name.split(".")[0] in ("user", "name") for name in shown)
+        return self.answer_field in ID_FIELDS and all(
+            name.split(".")[0] in ("user", "name") for name in shown
+        )
+
+
+def needs_item(fields: Iterable[str]) -> bool:
+    """Whether filling these fields takes one particular item."""
+    return any(name.split(".")[0] in (*ITEM_FIELDS, *EVIDENCE_FIELDS) for name in fields)
 
 
 def parse(text: str, constants: Mapping[str, str] | None = None) -> list[Part]:

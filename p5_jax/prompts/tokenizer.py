@@ -3,15 +3,30 @@
 import io
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import sentencepiece as spm
 
+from p5_jax.errors import P5Error
 from p5_jax.ragged import Ragged
 
 PAD, EOS, UNK = 0, 1, 2
 SENTINELS = 100  # T5 keeps this many ids after its pieces
 _BLOCK = 1 << 16
+_TRAINING: dict[str, Any] = {
+    "model_type": "bpe",
+    "hard_vocab_limit": False,
+    "byte_fallback": True,
+    "normalization_rule_name": "identity",
+    "split_by_unicode_script": False,
+    "pad_id": PAD,
+    "eos_id": EOS,
+    "unk_id": UNK,
+    "bos_id": -1,
+    "num_threads": 1,
+    "minloglevel": 2,
+}
 
 
 class Tokenizer:
@@ -27,22 +42,16 @@ class Tokenizer:
     def learn(sentences: Iterable[str], size: int) -> "Tokenizer":
         """Learns at most `size` pieces. Bytes spell whatever the pieces cannot, so no text is lost."""
         model = io.BytesIO()
-        spm.SentencePieceTrainer.train(
-            sentence_iterator=iter(sentences),
-            model_writer=model,
-            model_type="bpe",
-            vocab_size=size,
-            hard_vocab_limit=False,
-            byte_fallback=True,
-            normalization_rule_name="identity",
-            split_by_unicode_script=False,
-            pad_id=PAD,
-            eos_id=EOS,
-            unk_id=UNK,
-            bos_id=-1,
-            num_threads=1,
-            minloglevel=2,
-        )
+        try:
+            spm.SentencePieceTrainer.train(
+                sentence_iterator=iter(sentences), model_writer=model, vocab_size=size, **_TRAINING
+            )
+        except RuntimeError as error:
+            if "smaller than required_chars" not in str(error):  # it has no error types
+                raise
+            raise P5Error(
+                f"{size} pieces cannot spell this data. Raise PromptConfig.vocabulary_size."
+            ) from None
         return Tokenizer(model.getvalue())
 
     def encode(self, texts: Sequence[str]) -> Ragged:

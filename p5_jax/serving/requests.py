@@ -7,20 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from p5_jax import keyed_random
 from p5_jax.data.columns import key
 from p5_jax.data.matching import numbers
 from p5_jax.errors import P5Error, unknown
 from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.sampling import RecordBatch
-from p5_jax.prompts.templates import (
-    EVIDENCE_FIELDS,
-    ITEM_FIELDS,
-    RATING_FIELDS,
-    REQUEST_FIELDS,
-    TEXT_FIELDS,
-    Template,
-)
+from p5_jax.prompts.templates import RATING_FIELDS, REQUEST_FIELDS, TEXT_FIELDS, Template, needs_item
 from p5_jax.ragged import Ragged
 
 MOST_LISTED = 100_000  # items in one of a request's lists
@@ -31,6 +23,8 @@ _NAMES = {key(name): name for name in ("id", "user_id", "item_id", "rating", *_L
 
 @dataclasses.dataclass(frozen=True)
 class Request:
+    """One line of a file of requests, or one input of a Python call."""
+
     id: str | None = None  # the caller's own, repeated in the answer
     user_id: str | None = None
     item_id: str | None = None
@@ -67,21 +61,17 @@ class Request:
 
     def check(self, fields: frozenset[str], prompt: str) -> None:
         """Refuses to fill a prompt that has these fields if one is missing."""
-        lacking = [name for name in TEXT_FIELDS if name in fields and name not in self.texts]
-        lacking += ["item_id"] * (self.item_id is None and needs_item(fields))
-        lacking += ["rating"] * (self.rating is None and not fields.isdisjoint(RATING_FIELDS))
-        lacking += ["candidates"] * (self.candidates is None and "candidates" in fields)
-        lacking += ["inputs, with the request in words"] * (not fields.isdisjoint(REQUEST_FIELDS))
-        lacking += [name for name in sorted(fields) if name.startswith("event.")]
-        if lacking:
+        needs = {name: name in fields and name not in self.texts for name in TEXT_FIELDS}
+        needs["item_id"] = self.item_id is None and needs_item(fields)
+        needs["rating"] = self.rating is None and not fields.isdisjoint(RATING_FIELDS)
+        needs["candidates"] = self.candidates is None and "candidates" in fields
+        needs["inputs, with the request in words"] = not fields.isdisjoint(REQUEST_FIELDS)
+        needs |= {name: name.startswith("event.") for name in sorted(fields) if "." in name}
+        if lacking := [name for name, is_lacking in needs.items() if is_lacking]:
             raise P5Error(f"Prompt {prompt} needs {' and '.join(lacking)}.")
 
 
-def needs_item(fields: frozenset[str]) -> bool:
-    return any(name.split(".")[0] in (*ITEM_FIELDS, *EVIDENCE_FIELDS) for name in fields)
-
-
-class Resolved:
+class ResolvedRequests:
     """A block of requests, looked up in a run's tables. Unknown items are left out of their lists."""
 
     def __init__(self, builder: ExampleBuilder, requests: Sequence[Request]) -> None:
@@ -95,12 +85,12 @@ class Resolved:
         known = listed.values >= 0
         for place, row in zip(np.flatnonzero(~known), listed.row_numbers()[~known], strict=True):
             self.unknown_items[row % len(requests)].append(ids[place])
-        found = listed.where(known)
-        item, history, self.candidates, self.excluded = map(found.take, np.arange(len(lists)).reshape(4, -1))
+        kept = listed.where(known)
+        item, history, self.candidates, self.excluded = map(kept.take, np.arange(len(lists)).reshape(4, -1))
         self.item = item.padded(1, fill=-1)[:, 0]
         uses_own = (self.user >= 0) & [request.history is None for request in requests]
         own = builder.sampler.futures(np.maximum(self.user, 0)).history
-        self.history = Ragged.join([history, own.head(own.lengths * uses_own)])
+        self.history = Ragged.join([history, own.only(uses_own)])
 
     def records(self, template: Template, index: np.ndarray) -> RecordBatch:
         requests = [self._requests[i] for i in index]
@@ -108,16 +98,13 @@ class Resolved:
             name: np.array([request.texts.get(name, "") for request in requests], object)
             for name in template.fields.intersection(TEXT_FIELDS)
         }
-        return RecordBatch(
-            row=np.full(len(index), -1),
-            user=self.user[index],
-            item=self.item[index],
-            rating=np.array([request.rating for request in requests], float),
-            truth=np.ones(len(index), bool),
-            history=self.history.take(index),
+        ratings, history = [request.rating for request in requests], self.history.take(index)
+        return RecordBatch.of(
+            self.user[index],
+            self.item[index],
+            ratings,
+            history,
             candidates=self.candidates.take(index),
-            keywords=Ragged.repeat([], len(index)),
-            key=keyed_random.fold(0, np.zeros(len(index), int)),
             texts=texts,
         )
 

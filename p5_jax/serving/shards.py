@@ -2,69 +2,74 @@
 
 import collections
 import json
+import logging
+import math
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from tqdm import tqdm
 
-from p5_jax.decoding.job import Line
-from p5_jax.errors import P5Error, unknown
+from p5_jax.answers.kind import Line
 from p5_jax.paths import replacing
+from p5_jax.serving.inputs import JobInput
 
-FORMATS = ("jsonl", "parquet")
+_log = logging.getLogger(__name__)
+Format = Literal["jsonl", "parquet"]
 MOST_SHARDS = 99_999
 _MARK = ".COMPLETED"
-_COUNTED = ("unknown_user", "unknown_items", "fallback", "error")
-_TEXTS = pa.list_(pa.string())
-COLUMNS = {
-    **dict.fromkeys(
-        ("id", "user_id", "item_id", "inputs", "prompt", "family", "fallback", "error"), pa.string()
-    ),
-    **{"line": pa.int64(), "items": _TEXTS, "scores": pa.list_(pa.float64()), "score": pa.float64()},
-    **{
-        "prediction": pa.string(),
-        "probability": pa.float64(),
-        "unknown_user": pa.bool_(),
-        "unknown_items": _TEXTS,
-        "quoted": pa.bool_(),
-        "evidence": pa.list_(pa.struct({"item_id": pa.string(), "text": pa.string()})),
-        **dict.fromkeys(("keywords", "without", "titled_items"), _TEXTS),
-    },
+_MOST_BLOCK, _LEAST_BLOCKS = 4096, 16
+_COUNTED = {
+    "unknown_user": "name a user that the data lacks",
+    "unknown_items": "name items that the data lacks",
+    "fallback": "have no known history and got the most popular items",
+    "empty": "list no item, since HIDE_SEEN, the filters or the candidates leave none",
+    "error": "could not be answered, and say why",
 }
 
 
 class Shards:
-    """`identity` is whatever settles the output. A shard is done only if it was written under the same."""
+    """One job's files. A shard is done only if it was written under the same `identity`."""
 
-    def __init__(self, folder: Path, stem: str, form: str, count: int, identity: Mapping[str, Any]) -> None:
-        if form not in FORMATS:
-            raise unknown("output format", form, FORMATS)
-        if not 1 <= count <= MOST_SHARDS:
-            raise P5Error(f"NUM_SHARDS must be from 1 to {MOST_SHARDS:,}.")
+    def __init__(
+        self, folder: Path, stem: str, form: Format, count: int, identity: Mapping[str, Any]
+    ) -> None:
         self.folder, self._name, self._form, self.count = folder, f"{stem}.{form}", form, count
         self._identity = json.loads(json.dumps(identity))
 
     def path(self, shard: int, suffix: str = "") -> Path:
         return self.folder / f"{self._name}-{shard:05d}-of-{self.count:05d}{suffix}"
 
-    def finished(self, shard: int) -> dict[str, int] | None:
-        """The shard's counts, if it is done."""
-        stored = mark_of(self.path(shard)) if self.path(shard).exists() else {}
-        return stored["counts"] if stored.get("job") == self._identity else None
+    def write(self, shard: int, source: JobInput) -> Path:
+        """Unless it is finished already."""
+        # Blocks do not depend on the number of shards, so neither does any batch, or any digit of a score.
+        block = max(1, min(math.ceil(source.size / _LEAST_BLOCKS), _MOST_BLOCK))
+        blocks, path = math.ceil(source.size / block), self.path(shard)
+        start, stop = (min(source.size, edge * blocks // self.count * block) for edge in (shard, shard + 1))
+        if path.exists() and (mark := mark_of(path)).get("job") == self._identity:
+            _log.info(f"{path.name} is finished already.")
+            counts = mark["counts"]
+        else:
+            total = math.ceil((stop - start) / block)
+            shown = tqdm(source.blocks(start, stop, block), total=total, unit="block", disable=None)
+            counts = self._write(shard, shown, source.columns)
+        for name, text in _COUNTED.items():
+            if counts.get(name):
+                _log.warning(f"{path.name}: {counts[name]:,} of {counts['lines']:,} lines {text}.")
+        return path
 
-    def write(
+    def _write(
         self, shard: int, blocks: Iterable[list[Line]], columns: Mapping[str, pa.DataType]
     ) -> dict[str, int]:
         """Streams the blocks into the shard, and returns how many lines it has, in all and of each kind."""
         counts = collections.Counter(lines=0)
 
         def counted(block: list[Line]) -> list[Line]:
-            counts.update(
-                ["lines"] * len(block) + [name for line in block for name in _COUNTED if name in line]
-            )
+            counts["lines"] += len(block)
+            counts.update(name for line in block for name in _COUNTED if name in line)
             counts.update("empty" for line in block if line.get("items") == [])
             return block
 
@@ -74,11 +79,8 @@ class Shards:
                 _write_parquet(file, map(counted, blocks), pa.schema(columns))
             else:
                 for block in map(counted, blocks):
-                    file.write(
-                        "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in block).encode(
-                            "utf-8", "backslashreplace"
-                        )
-                    )
+                    text = "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in block)
+                    file.write(text.encode("utf-8", "backslashreplace"))
         with replacing(self.path(shard, _MARK)) as file:
             file.write(json.dumps({"job": self._identity, "counts": counts}, indent=1).encode())
         self._remove_other_splits()

@@ -6,53 +6,36 @@ import math
 import queue
 import threading
 from collections.abc import Iterator
-from typing import Protocol
 
 import numpy as np
 
 from p5_jax.errors import P5Error
-from p5_jax.feeds.feed import Share
-from p5_jax.feeds.packing import Batch, RowShape
-from p5_jax.runs.config import TrainConfig
+from p5_jax.feeds.feed import Feed, HostShare
+from p5_jax.feeds.packing import Batch
+from p5_jax.runs.config import Length, TrainConfig
 
 _AIMED_STEPS = 2500  # an automatic batch grows with the data, to keep training about this long
 _AUTOMATIC_ROWS = (16, 64)
 _AHEAD_BYTES, _AHEAD_BATCHES = 1 << 27, 256  # feeds pack in bursts, which the queue must outlast
 
 
-class Feed(Protocol):
-    shape: RowShape
-    examples_per_row: float
-    widths: dict[str, int]  # of each feature in a batch
-
-    def batches(self, rows: int, step: int = 0, share: Share | None = None) -> Iterator[Batch]: ...
-
-
-@dataclasses.dataclass(frozen=True)
-class Length:
-    """Stored with a run, since it follows from the devices that the run began on."""
-
-    rows: int  # in a batch
-    steps: int  # unless TrainConfig.steps is set
-
-    @staticmethod
-    def of(config: TrainConfig, rows_per_epoch: float, row_shards: int) -> "Length":
-        total, unit = config.epochs * rows_per_epoch, row_shards * (config.microbatches or 1)
-        if config.batch_size and config.batch_size % unit:
-            raise P5Error(
-                f"BATCH_SIZE must be a multiple of {unit}: the data and fsdp devices times NUM_MICROBATCHES."
-            )
-        automatic = int(np.clip(2 ** round(math.log2(total / _AIMED_STEPS)), *_AUTOMATIC_ROWS))
-        rows = config.batch_size or -(-automatic // unit) * unit
-        return Length(rows, max(config.min_steps, math.ceil(total / rows)))
+def run_length(config: TrainConfig, rows_per_epoch: float, row_shards: int) -> Length:
+    total, unit = config.epochs * rows_per_epoch, row_shards * (config.microbatches or 1)
+    if config.batch_size and config.batch_size % unit:
+        raise P5Error(
+            f"BATCH_SIZE must be a multiple of {unit}: the data and fsdp devices times NUM_MICROBATCHES."
+        )
+    automatic = int(np.clip(2 ** round(math.log2(total / _AIMED_STEPS)), *_AUTOMATIC_ROWS))
+    rows = config.batch_size or -(-automatic // unit) * unit
+    return Length(rows, max(config.min_steps, math.ceil(total / rows)))
 
 
-def own_batches(feed: Feed, rows: int, step: int, share: Share) -> Iterator[Batch]:
+def own_batches(feed: Feed, rows: int, step: int, share: HostShare) -> Iterator[Batch]:
     """This host's rows. Where a resumed run's devices do not divide `rows`, those past it are empty."""
     real = share.rows < rows
     within = dataclasses.replace(share, rows=np.minimum(share.rows, rows - 1))
     for batch in feed.batches(rows, step, within):
-        yield batch if real.all() else {name: x * real[:, None] for name, x in batch.items()}
+        yield batch if real.all() else {name: np.where(real[:, None], x, 0) for name, x in batch.items()}
 
 
 @contextlib.contextmanager
@@ -71,9 +54,9 @@ def ahead(batches: Iterator[Batch], batch_bytes: int) -> Iterator[Iterator[Batch
             ready.put(error)
 
     def take() -> Iterator[Batch]:
-        while not isinstance(found := ready.get(), Exception):
-            yield found
-        raise found
+        while not isinstance(batch := ready.get(), Exception):
+            yield batch
+        raise batch
 
     maker = threading.Thread(target=make, daemon=True)
     maker.start()

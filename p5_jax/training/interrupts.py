@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -39,15 +40,17 @@ def not_finite(what: str, step: int) -> P5Error:
 
 @contextlib.contextmanager
 def full_disk_explained(folder: Path, advice: str = _RESUME) -> Iterator[None]:
+    earlier = set(threading.enumerate())
     with _no_full_disk_tracebacks():
         try:
             yield
         except Exception as error:
             if not (reason := _no_room(error)):
                 raise
-            for thread in threading.enumerate():  # Orbax raises the first failure while the rest still write
-                if type(thread).__module__.startswith("orbax."):
-                    threading.Thread.join(thread, _WRITER_SECONDS)  # its own join would raise again
+            deadline = time.monotonic() + _WRITER_SECONDS  # Orbax raises one failure while others still write
+            for thread in set(threading.enumerate()) - earlier:
+                if not thread.daemon:  # Orbax's own join would raise again
+                    threading.Thread.join(thread, max(0, deadline - time.monotonic()))
             raise P5Error(f"Could not write to {folder}: {reason}. {advice}") from error
 
 
@@ -62,7 +65,7 @@ def _no_full_disk_tracebacks() -> Iterator[None]:
             full.set()
         return not full.is_set()
 
-    sys.unraisablehook = lambda found: None if str(found.exc_value) == "Event loop is closed" else hook(found)
+    sys.unraisablehook = lambda x: None if str(x.exc_value) == "Event loop is closed" else hook(x)
     for log in logs:
         log.addFilter(shown)
     try:

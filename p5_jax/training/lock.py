@@ -44,13 +44,13 @@ class Lease:
         self._renewer = threading.Thread(target=self._renew, daemon=True)
 
     def __enter__(self) -> "Lease":
-        if found := self._read():
+        if holder := self._read():
             _log.info(
                 f"Waiting up to {_MISSED_RENEWALS * RENEWAL_SECONDS:.0f} s for another trainer's lease."
             )
             for _ in range(_MISSED_RENEWALS):
                 time.sleep(RENEWAL_SECONDS)
-                if self._read() != found:
+                if self._read() != holder:
                     raise _taken(self._folder)
         self._file.write_text(f"{self._name} 0", "utf-8")
         self._renewer.start()
@@ -65,7 +65,7 @@ class Lease:
 
     def check(self) -> None:
         # An empty file is one that is being rewritten on a disk.
-        if (found := self._read()) and not found.startswith(self._name):
+        if (holder := self._read()) and not holder.startswith(self._name):
             raise _taken(self._folder)
 
     def _renew(self) -> None:

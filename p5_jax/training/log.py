@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from p5_jax.answers.text import QUOTABLE
+from p5_jax.answers.quotes import QUOTABLE
 from p5_jax.paths import in_bucket, replacing
 from p5_jax.runs.checkpoints import Progress
 
@@ -23,6 +23,8 @@ def read_log(folder: Path) -> list[Progress]:
 
 
 class TrainingLog:
+    """Writes each line of progress to all three."""
+
     def __init__(self, folder: Path, start: Progress, steps: int) -> None:
         """Forgets whatever was logged after `start`, since those steps will be taken again."""
         kept, now = [line for line in read_log(folder) if line["step"] <= start["step"]], time.time()

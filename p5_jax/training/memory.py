@@ -11,12 +11,12 @@ from pathlib import Path
 import jax
 
 from p5_jax import hosts
+from p5_jax.device import tuning
 from p5_jax.errors import P5Error
 from p5_jax.training.step import Trainer
 
 _log = logging.getLogger(__name__)
 _USABLE = 0.9  # the rest is for fragmentation, queued batches and the program itself
-_CPU_ACTIVATIONS = 1 << 20  # tokens times width in a microbatch; with more, a CPU's caches overflow
 _SMALLER = "shorten TASK_FEATURE_LENGTHS, or spread the weights over more devices, as with MESH=1,-1,1"
 
 
@@ -36,12 +36,8 @@ def fit(trainer: Trainer, rows: int, widths: Mapping[str, int]) -> None:
         trainer.compile(rows, widths, trainer.config.microbatches)
         return
     limit, most = min(hosts.gather(device_bytes())), math.ceil(rows / trainer.row_shards)
-    count, room = 1, _USABLE * limit
-    if jax.default_backend() == "cpu":
-        count = _at_least(
-            most * widths["inputs"] * trainer.abstract_model.config.width / _CPU_ACTIVATIONS, most
-        )
-    start = count
+    activations, room = most * widths["inputs"] * trainer.abstract_model.spec.width, _USABLE * limit
+    start = count = _at_least(activations / tuning().microbatch_activations, most)
     while True:
         kept, working = _needs(trainer, rows, widths, count)
         if kept + working <= room:
@@ -77,15 +73,15 @@ def explained(trainer: Trainer) -> Iterator[None]:
 def _needs(trainer: Trainer, rows: int, widths: Mapping[str, int], count: int) -> tuple[float, float]:
     """Bytes on one device: the state and the batch, and what the step needs on top."""
     try:
-        found = trainer.compile(rows, widths, count).memory_analysis()
+        usage = trainer.compile(rows, widths, count).memory_analysis()
     except jax.errors.JaxRuntimeError as error:
         if not _exhausted(error):
             raise
         return 0, math.inf  # a TPU's compiler refuses what cannot fit
-    if found is None:
+    if usage is None:
         return 0, 0
-    kept = found.argument_size_in_bytes + found.output_size_in_bytes - found.alias_size_in_bytes
-    return kept, found.temp_size_in_bytes
+    kept = usage.argument_size_in_bytes + usage.output_size_in_bytes - usage.alias_size_in_bytes
+    return kept, usage.temp_size_in_bytes
 
 
 def _exhausted(error: Exception) -> bool:

@@ -13,7 +13,7 @@ from p5_jax.training.interrupts import not_finite
 
 
 class Meter:
-    """`copies` is how many hosts read each row."""
+    """Makes the lines of train.jsonl. `copies` is how many hosts read each row."""
 
     def __init__(self, start: Progress, copies: int) -> None:
         self.step: int = start["step"]  # the last that was read

@@ -11,17 +11,19 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from p5_jax import keyed_random
+from p5_jax.device import tuning
 from p5_jax.errors import P5Error
-from p5_jax.feeds.feed import Share
+from p5_jax.feeds.feed import HostShare
 from p5_jax.feeds.packing import Batch
+from p5_jax.model.heads.tables import PREFIX
 from p5_jax.model.kernels import ROWS
 from p5_jax.model.layers import Features
 from p5_jax.model.loss import example_count, summed_loss
 from p5_jax.model.sharding import row_shards, weight_shardings
-from p5_jax.model.weights import AbstractModel, Weights, rounded
+from p5_jax.model.weights import TOKEN_TABLES, AbstractModel, Weights, rounded
+from p5_jax.runs.checkpoints import State
 from p5_jax.runs.config import TrainConfig
 
-State = dict[str, Any]  # "weights" and "optimizer"
 Gradients = tuple[jax.Array, Weights]  # after their loss
 _LONG_TARGETS = 24  # a row this long is sized for a rare long answer, so most of it is padding
 
@@ -44,7 +46,7 @@ def _accumulated(
     """The sum over microbatches. On a CPU, rows with short answers go together, through a shorter decoder."""
     segments = batches["targets_segments"]
     full = short = segments.shape[2]
-    if jax.default_backend() == "cpu" and full >= _LONG_TARGETS:
+    if tuning().groups_short_answers and full >= _LONG_TARGETS:
         short, order = 3 * full // 8, jnp.argsort((segments > 0).sum(2).ravel())
         batches = {name: x.reshape(len(order), -1)[order].reshape(x.shape) for name, x in batches.items()}
 
@@ -53,21 +55,22 @@ def _accumulated(
         return optax.tree.add(total, share(cut, seed))
 
     def take(total: Gradients, part: tuple[Features, jax.Array]) -> tuple[Gradients, None]:
-        ways = [functools.partial(add, length) for length in sorted({short, full})]
-        return jax.lax.switch(
-            part[0]["targets_segments"][:, short:].any().astype(int), ways, total, *part
-        ), None
+        decoders = [functools.partial(add, length) for length in sorted({short, full})]
+        is_long = part[0]["targets_segments"][:, short:].any()
+        return jax.lax.switch(is_long.astype(int), decoders, total, *part), None
 
     return jax.lax.scan(take, (jnp.zeros(()), optax.tree.zeros_like(like)), (batches, seeds))[0]
 
 
 class Trainer:
+    """Compiles and takes the train step for one model on one mesh."""
+
     def __init__(
         self, abstract_model: AbstractModel, config: TrainConfig, mesh: Mesh, steps: int, item_slots: int
     ) -> None:
         self.abstract_model, self.config, self.item_slots = abstract_model, config, item_slots
         self.steps, self.microbatches, self.row_shards = steps, config.microbatches or 1, row_shards(mesh)
-        frozen = ("embedding", "head") if config.frozen_vocabulary and config.starts_pretrained else ()
+        frozen = TOKEN_TABLES if config.frozen_vocabulary and config.starts_pretrained else ()
         self.trainable = [name for name in abstract_model.trainable if name not in frozen]
         decayed = {name: not name.endswith("bias.table") for name in self.trainable}
         self._optimizer = optax.chain(
@@ -105,7 +108,7 @@ class Trainer:
         compiled = self._compiled = self.lower(rows, widths).compile()
         return compiled
 
-    def share(self, rows: int) -> Share:
+    def share(self, rows: int) -> HostShare:
         """The rows of a batch that this host's devices take."""
         shape = self._split(rows)
         held: dict[int, set[int]] = {}
@@ -116,9 +119,7 @@ class Trainer:
         if len(held) < jax.process_count() or sum(map(len, distinct)) != shape[1]:
             raise P5Error(f"MESH={self.config.mesh} must use every host, and divide their devices evenly.")
         own = tuple(sorted(held[jax.process_index()]))
-        return Share(
-            np.arange(np.prod(shape)).reshape(shape)[:, own].ravel(), distinct.index(own), len(distinct)
-        )
+        return HostShare(np.arange(np.prod(shape)).reshape(shape)[:, own].ravel(), len(distinct))
 
     def initial_state(self, given: Mapping[str, np.ndarray]) -> State:
         """Random weights, made in their shards, but for those given."""
@@ -157,7 +158,7 @@ class Trainer:
     def _updated(self, state: State, batches: Features, seeds: jax.Array) -> tuple[State, jax.Array]:
         weights = state["weights"]
         parameters, count = self._trainable(weights), jnp.maximum(example_count(batches), 1)
-        factors = rounded(weights, self.abstract_model.config)  # once, for all microbatches
+        factors = rounded(weights, self.abstract_model.spec)  # once, for all microbatches
 
         @jax.value_and_grad
         def share(parameters: Weights, batch: Features, seed: jax.Array) -> jax.Array:
@@ -171,8 +172,9 @@ class Trainer:
         else:
             loss, gradients = _accumulated(of_batch, parameters, batches, seeds)
         gradients = optax.tree.cast(gradients, jnp.float32)
-        updates, optimizer = self._optimizer.update(gradients, state["optimizer"], parameters)
+        with jax.named_scope("optimizer"):
+            updates, optimizer = self._optimizer.update(gradients, state["optimizer"], parameters)
         if self.config.item_learning_rate:
             faster = self.config.item_learning_rate / self.config.learning_rate
-            updates |= {name: faster * x for name, x in updates.items() if name.startswith("items.")}
+            updates |= {name: faster * x for name, x in updates.items() if name.startswith(PREFIX)}
         return {"weights": weights | optax.apply_updates(parameters, updates), "optimizer": optimizer}, loss

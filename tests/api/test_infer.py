@@ -6,9 +6,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from p5_jax.answers.kind import Kind
+from p5_jax.answers.kinds import kind_of
 from p5_jax.api.infer import infer
 from p5_jax.api.score import score
-from p5_jax.decoding.job import Job
 from p5_jax.errors import P5Error
 from p5_jax.runs.loaded import LoadedRun
 
@@ -37,8 +38,8 @@ def test_three_shards_equal_one_and_parquet_equals_jsonl(trained, shop, tmp_path
 
 
 def test_a_finished_shard_is_skipped_only_for_the_same_job(trained, trained_run, shop, tmp_path, monkeypatch):
-    calls, answers = [], Job.answers
-    monkeypatch.setattr(Job, "answers", lambda *a: calls.append(1) or answers(*a))
+    calls, answers = [], Kind.serve
+    monkeypatch.setattr(Kind, "serve", lambda *a: calls.append(1) or answers(*a))
     user, item = shop.users["user_id"][0].as_py(), shop.items["item_id"][0].as_py()
     file, out = write(tmp_path / "in.jsonl", [{"user_id": user}]), tmp_path / "out"
 
@@ -55,7 +56,7 @@ def test_a_finished_shard_is_skipped_only_for_the_same_job(trained, trained_run,
     next(out.glob("*.COMPLETED")).unlink()
     assert runs()
     other = LoadedRun(trained_run)
-    other.progress = other.progress | {"seconds": 0}
+    other.checkpoint.progress["seconds"] = 0
     assert runs(other)
 
 
@@ -161,3 +162,31 @@ def test_a_seqio_task_is_decoded_and_scored(trained, shop, tmp_path):
     assert any(right) and all(
         ok for ok, line in zip(right, scored, strict=True) if line["score"] > np.log(0.5)
     )
+
+
+@pytest.mark.parametrize(
+    ("options", "setting"),
+    [
+        ({"task": "p5_rating", "count": 10}, "TOP_K"),
+        ({"task": "p5_rating", "prompt": "1-1"}, "PROMPT"),
+        ({"split": "test", "mode": "score", "hide_seen": False}, "HIDE_SEEN"),
+        ({"split": "test", "prompt": "1-6", "excluded_file": "any.txt"}, "EXCLUDED_ITEMS_FILE"),
+        ({"split": "test", "prompt": "5-5", "hide_seen": True}, "HIDE_SEEN"),
+    ],
+)
+def test_a_setting_that_would_be_ignored_is_refused(trained, tmp_path, options, setting):
+    with pytest.raises(P5Error, match=f"{setting} has no effect"):
+        infer(trained, tmp_path, **options)
+
+
+def test_what_is_served_is_what_is_graded(trained, tmp_path):
+    """For each kind of answer, on the same records."""
+    for prompt in ("2-3", "5-9", "1-6", "1-4", "4-1"):
+        kind = kind_of(trained.builder, trained.template(prompt))
+        rows = trained.builder.data.rows("test")
+        records = kind.held_out(rows[trained.builder.mixture.suits(kind.template, rows, "test")], "test")
+        graded = kind.lines(kind.measure(trained.answerer(), records)[0].served)
+        served = read(infer(trained, tmp_path, split="test", prompt=prompt))
+        for one, other in zip(graded, served, strict=True):
+            assert one.get("items", [])[:10] == other.get("items", [])
+            assert one.get("prediction") == pytest.approx(other.get("prediction"), abs=1e-3)

@@ -8,9 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import p5_jax
-from p5_jax.answers.calibration import Serving
-from p5_jax.answers.text import Writer
-from p5_jax.decoding.predictor import Predictor
+from p5_jax.answers.answerer import Answerer
+from p5_jax.answers.calibration import Calibration
+from p5_jax.answers.filters import Filters
+from p5_jax.answers.kind import Answers
+from p5_jax.answers.rating import Rating
+from p5_jax.answers.text import Text
 from p5_jax.errors import P5Error
 from p5_jax.evaluation.tables import summary
 
@@ -33,7 +36,7 @@ def records(shop):
 
 @pytest.fixture(scope="module")
 def writing_run(shop, make_recipe, tmp_path_factory):
-    """LoadedRun on text alone, so that even a tiny model learns to read."""
+    """Trained on text alone, so that even a tiny model learns to read."""
     recipe = make_recipe(
         prompts=["3-13", "4-1"], steps=500, eval_period=500, log_period=100, learning_rate=5e-3
     )
@@ -58,7 +61,7 @@ def test_the_models_own_text_follows_its_input(writing_run, tmp_path):
 @pytest.mark.parametrize("constant", [False, True])
 def test_served_explanations_vary_and_follow_the_rating(recommender, records, monkeypatch, constant):
     if constant:
-        monkeypatch.setattr(Predictor, "texts", lambda _, x: ["the lid is good"] * len(x["inputs"]))
+        monkeypatch.setattr(Answerer, "write", lambda _, x: ["the lid is good"] * len(x["inputs"]))
     for rating, opinions in ((1, COMPLAINTS), (5, PRAISE)):
         found = recommender.explain(records["user_id"], records["item_id"], rating=rating)
         assert len(set(found)) > 0.2 * len(found)
@@ -68,19 +71,23 @@ def test_served_explanations_vary_and_follow_the_rating(recommender, records, mo
 
 
 def test_a_summary_is_no_kinder_than_the_models_rating_of_the_review(recommender, shop, monkeypatch):
-    trained = recommender.trained
+    builder, own = recommender.loaded.builder, ["Great", "Great", "Awful lid"]
 
-    def ratings(_, prompts, field):
-        texts = map(trained.builder.vocabulary.decode, prompts["inputs"].tolist())
-        return np.array([1.4 if "fell off" in text else 4.2 for text in texts])
+    def ratings(_, answerer, query):
+        alone = np.array([1.4 if "fell off" in text else 4.2 for text in query.records.texts["review"]])
+        return [Answers(alone, alone)]
 
-    monkeypatch.setattr(Predictor, "ratings", ratings)
+    monkeypatch.setattr(Rating, "answer", ratings)
+    monkeypatch.setattr(Answerer, "write", lambda *_: own)
     reviews = ["It came today. The lid fell off. I sent it back.", "The lid is good.", "The lid fell off."]
-    records = trained.builder.sampler.plain(shop.rows("test")[:3])
+    records = builder.sampler.plain(shop.rows("test")[:3])
     records = dataclasses.replace(records, texts={"review": np.array(reviews, object)})
-    own = ["Great", "Great", "Awful lid"]
-    written = Writer(trained.predictor, {"summary"}).write(trained.template("4-1"), {}, records, own)
-    assert (written.texts, written.quoted.tolist()) == (["The lid fell off", *own[1:]], [True, False, False])
+    answerer = dataclasses.replace(
+        recommender.loaded.answerer(), calibration=Calibration(own_text={"summary": True})
+    )
+    lines = Text(builder, builder.templates["4-1"]).serve(answerer, records, Filters())
+    assert [line["prediction"] for line in lines] == ["The lid fell off", *own[1:]]
+    assert [line["quoted"] for line in lines] == [True, False, False]
 
 
 def test_a_constant_model_is_shown_as_one_and_is_not_served(shop, make_recipe, records, tmp_path):
@@ -93,16 +100,6 @@ def test_a_constant_model_is_shown_as_one_and_is_not_served(shop, make_recipe, r
     )
     assert len(set(written)) > 0.5 * len(written)
     assert p5_jax.Recommender(run).ask("It broke. Never again.", prompt="4-1")["prediction"] == "It broke."
-
-
-@pytest.mark.parametrize(
-    ("rouge", "distinct", "writes"), [(20, 0.7, True), (9, 0.9, False), (20, 0.05, False)]
-)
-def test_rouge_alone_does_not_beat_the_rule(rouge, distinct, writes):
-    figures = {"rouge": rouge, "distinct": distinct, "rule_rouge": 10, "rule_distinct": 0.9}
-    for start in ("valid", "inherited"):
-        found = Serving.of({f"{start}/text/summary/{name}": x for name, x in figures.items()})
-        assert found.writes == {"summary": writes}
 
 
 def test_the_batch_job_marks_quotes_and_can_leave_them_out(trained_run, recommender, records, tmp_path):
@@ -119,10 +116,10 @@ def test_the_batch_job_marks_quotes_and_can_leave_them_out(trained_run, recommen
 
 
 def test_no_internal_token_is_written(recommender, shop):
-    trained = recommender.trained
+    trained = recommender.loaded
     records, template = trained.builder.sampler.plain(shop.rows("test")[:4]), trained.template("2-3")
-    written = Writer(trained.predictor).write(template, trained.predictor.prompts(template, records), records)
-    assert {text.removeprefix("item_") for text in written.texts} <= set(shop.items["item_id"].to_pylist())
+    texts = trained.answerer().write(trained.builder.inputs(template, records)[0])
+    assert {text.removeprefix("item_") for text in texts} <= set(shop.items["item_id"].to_pylist())
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@ import json
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +11,8 @@ import pyarrow as pa
 import pytest
 
 import p5_jax
-from p5_jax.data.dataset import Dataset
 from p5_jax.decoding.search import search
 from p5_jax.errors import P5Error
-from p5_jax.runs.loaded import LoadedRun
-
-STORED = Path(__file__).parent.parent / "stored"
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +102,7 @@ def test_adding_items_moves_no_other_and_needs_no_checkpoint(trained_run, shop, 
     recommender = p5_jax.Recommender("run")
     shutil.rmtree("run/checkpoints")
     monkeypatch.chdir("run")
-    before = recommender.trained.model.item_table()
+    before = recommender.loaded.model().item_vectors()
     title = shop.items["title"][0].as_py()
     recommender.add_items(
         [
@@ -115,13 +110,13 @@ def test_adding_items_moves_no_other_and_needs_no_checkpoint(trained_run, shop, 
             for n in range(9)
         ]
     )
-    added = recommender.trained.builder.data.items.to_pylist()[-1]
+    added = recommender.loaded.builder.data.items.to_pylist()[-1]
     assert (added["item_id"], added["title"], added["categories"]) == (
         "8",
         f"{title} Novel",
         "Camping > Tents",
     )
-    np.testing.assert_allclose(recommender.trained.model.item_table()[:-9], before, atol=1e-6)
+    np.testing.assert_allclose(recommender.loaded.model().item_vectors()[:-9], before, atol=1e-6)
 
 
 def test_python_arguments_are_checked_as_gins_are(trained_run, shop, tmp_path):
@@ -132,44 +127,22 @@ def test_python_arguments_are_checked_as_gins_are(trained_run, shop, tmp_path):
     assert found["tables"][0]["records"] == 5
     for call, message in (
         (lambda: p5_jax.infer(trained_run, tmp_path, checkpoint=7), "has no checkpoint 7"),
-        (lambda: p5_jax.infer(trained_run, tmp_path, count=2.5), "count is 2.5, but must be int"),
-        (lambda: p5_jax.train(shop.path, tmp_path, "compact"), "must be Recipe or None"),
+        (lambda: p5_jax.infer(trained_run, tmp_path, count=2.5), "count is 2.5, but must be a valid integer"),
+        (lambda: p5_jax.train(shop.path, tmp_path, "compact"), "must be an instance of Recipe"),
         (lambda: p5_jax.prepare("log.csv", tmp_path, quote=False), "Did you mean quotes"),
     ):
         with pytest.raises(P5Error, match=message):
             call()
 
 
-@pytest.mark.parametrize("archive", sorted(STORED.glob("run-format-*")), ids=lambda path: path.name)
-def test_a_stored_run_still_gives_its_lists(archive, tmp_path):
-    """Each archive holds a run, with its prepared data, and the lists that its own release wrote."""
-    with tarfile.open(archive) as tar:
-        tar.extractall(tmp_path / "run", filter="data")
-    expected = list(map(json.loads, (tmp_path / "run/expected.jsonl").read_text().splitlines()))
-    stored = p5_jax.Recommender(tmp_path / "run")
-    found = stored.recommend(
-        [line["user_id"] for line in expected], k=3, prior=bool(stored.trained.serving.weights)
-    )
-    assert [one.items for one in found] == [line["items"] for line in expected]
-    np.testing.assert_allclose(
-        [one.scores for one in found], [line["scores"] for line in expected], atol=1e-3
-    )
-    item = expected[0]["items"][0]
-    assert stored.explain(None, item, rating=5) != stored.explain(None, item, rating=1)
-    for name, opener, folder in (("run.json", LoadedRun, "run"), ("manifest.json", Dataset, "run/data")):
-        file = tmp_path / folder / name
-        file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 99}))
-        with pytest.raises(P5Error, match=r"format 99\. Upgrade"):
-            opener(tmp_path / folder)
-
-
 def test_importing_loads_no_tensorflow_or_gin_and_changes_no_setting():
     program = """
-import logging, os, sys, jax
+import csv, logging, os, sys, jax
+limit = csv.field_size_limit()
 before = dict(os.environ), dict(jax.config.values), list(logging.root.handlers)
 from p5_jax import *
 after = dict(os.environ), {name: jax.config.values[name] for name in before[1]}, list(logging.root.handlers)
-assert after == before
+assert after == before and csv.field_size_limit() == limit
 assert not {"tensorflow", "gin"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)

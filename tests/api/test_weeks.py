@@ -67,23 +67,24 @@ def test_a_run_starts_from_another(trained_run, shop, week_2, tmp_path):
     child = LoadedRun(run)
     assert child.run.recipe.model == parent.run.recipe.model
     assert child.run.recipe.training.epochs * sum(parent.builder.mixture.rates.values()) == pytest.approx(
-        parent.progress["examples"], abs=1
+        parent.checkpoint.progress["examples"], abs=1
     )
     for kind, name in (("item", "new item"), ("user", "newcomer")):
         before = numbers(trained_run, kind)
         assert numbers(run, kind) == before | {name: len(before) + 1}
-    assert child.serving.gains == parent.serving.gains and child.hide_seen == parent.hide_seen
-    np.testing.assert_array_equal(child.serving.weights["hidden"], parent.serving.weights["hidden"])
+    assert child.calibration == parent.calibration and child.calibration.prior_weights
     places = [week_2.items["item_id"].to_pylist().index(item) for item in shop.items["item_id"].to_pylist()]
     np.testing.assert_allclose(
-        child.weights["items.own"][np.array(places)], parent.weights["items.own"], atol=1e-4
+        child.weights["item_head.id_embedding"][np.array(places)],
+        parent.weights["item_head.id_embedding"],
+        atol=1e-4,
     )
 
     # It goes on without its parent, and remembers how far it is to go.
     shutil.rmtree(tmp_path / "parent")
     assert main(["train", f"--gin_file={run}/config.gin", "--gin.TRAIN_STEPS=2"]) == 0
     child = LoadedRun(run)
-    assert child.step == child.run.recipe.training.steps == 2 and child.serving.gains == parent.serving.gains
+    assert child.step == child.run.recipe.training.steps == 2 and child.calibration == parent.calibration
     assert "TRAIN_STEPS = 2" in (run / "config.gin").read_text()
 
     p5_jax.train(week_2.path, run, child.run.recipe.changed(steps=3), initial_run_dir=f"{tmp_path}/parent/")

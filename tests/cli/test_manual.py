@@ -1,6 +1,7 @@
 """Runs the manual's commands and examples, on a few made-up MovieLens rows and a shrunken model."""
 
 import argparse
+import functools
 import importlib
 import random
 import re
@@ -9,8 +10,10 @@ from pathlib import Path
 
 import pytest
 
+import p5_jax
 from p5_jax.cli.main import main
-from p5_jax.runs.recipes import RECIPES
+from p5_jax.gin_files import Bindings
+from p5_jax.runs import recipes
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -73,7 +76,8 @@ def test_the_readme_and_the_pages_on_decoding_and_python(movielens, monkeypatch,
             assert main(words + extra.get(words[0], [])) == 0, capsys.readouterr().err
 
     Path("out").rename("earlier")
-    monkeypatch.setitem(RECIPES, "compact", RECIPES["compact"] | SHRUNKEN | {"steps": 2, "mesh": (1, 1, 1)})
+    shrunken = functools.partial(recipes.recipe, **SHRUNKEN, steps=2, mesh=(1, 1, 1))
+    monkeypatch.setattr(p5_jax, "recipe", shrunken)
     scope = {}
     for block in blocks(ROOT / "docs/python.md", "python"):
         exec(block, scope)
@@ -83,9 +87,7 @@ def test_the_readme_and_the_pages_on_decoding_and_python(movielens, monkeypatch,
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_flag_macro_and_link_exists(page):
-    macros = set(
-        re.findall(r"^(\w+) =", "".join(x.read_text() for x in (ROOT / "gin").glob("*.gin")), re.MULTILINE)
-    )
+    macros = Bindings("".join(x.read_text() for x in (ROOT / "gin").glob("*.gin"))).used_macros
     for name, *words in commands(page):
         parser = argparse.ArgumentParser(allow_abbrev=False)
         importlib.import_module(f"p5_jax.cli.{name}").add_arguments(parser)

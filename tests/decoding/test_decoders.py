@@ -8,6 +8,11 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
+from p5_jax.answers.choice import log_odds
+from p5_jax.answers.filters import Filters
+from p5_jax.answers.kind import Query
+from p5_jax.answers.ranking import YesNoRanked
+from p5_jax.answers.rating import Rating
 from p5_jax.decoding.predictor import Predictor
 from p5_jax.decoding.trie import Trie
 from p5_jax.model.dropout import Dropout
@@ -20,12 +25,12 @@ USERS = 4
 
 @jax.jit
 def _logits(model, batch):
-    items = model.item_table()
+    items = model.item_vectors()
     hidden = model(batch, items, Dropout())
     if items is None:
-        return model.text_logits(hidden), None
-    query = model.items.ask(hidden, items, batch, batch["targets_segments"], Dropout())
-    return model.text_logits(hidden), model.items.root_logits(query, items)
+        return model.t5.logits(hidden), None
+    query = model.item_head.ask(hidden, items, batch, batch["targets_segments"], Dropout())
+    return model.t5.logits(hidden), model.item_head.root_logits(query, items)
 
 
 def full_pass(model, prompts, answers):
@@ -35,18 +40,27 @@ def full_pass(model, prompts, answers):
     }
     batch |= {f"{side}_segments": np.sign(batch[side]) for side in ("inputs", "targets")}
     text, items = _logits(model, batch)
-    return np.concatenate([text, items], -1) if model.items else np.asarray(text)
+    return np.concatenate([text, items], -1) if model.item_head else np.asarray(text)
 
 
-def top_of(predictor, prompts, count, hidden=None):
-    return predictor.search(prompts, "item_number", count, [hidden or Ragged.repeat([], USERS)])[0][0]
+def top_of(answerer, prompts, count, hidden=None):
+    return answerer.predictor.search(
+        prompts, answerer.trie("item_number"), count, [hidden or Ragged.repeat([], USERS)]
+    )[0][0]
 
 
-def brute_force(predictor, prompts, field):
-    answers = [[*tokens, EOS] for tokens in predictor.builder.fields.table(field).tolist()]
+def ratings(answerer, prompts, records):
+    kind = Rating(answerer.builder, answerer.builder.templates["1-1"])
+    return kind.answer(answerer, Query(records, [Filters()], prompts))[0].served
+
+
+def brute_force(answerer, prompts, field):
+    answers = [[*tokens, EOS] for tokens in answerer.builder.fields.table(field).tolist()]
     scores = np.zeros((USERS, len(answers)))
     for user in range(USERS):
-        logits = full_pass(predictor.model, examples.take(prompts, np.full(len(answers), user)), answers)
+        logits = full_pass(
+            answerer.predictor.model, examples.take(prompts, np.full(len(answers), user)), answers
+        )
         for index, answer in enumerate(answers):
             for place, token in enumerate(answer):
                 allowed = sorted({other[place] for other in answers if other[:place] == answer[:place]})
@@ -55,26 +69,28 @@ def brute_force(predictor, prompts, field):
 
 
 @pytest.fixture(scope="module", params=["digits", "tokens"])
-def setting(request, make_builder, make_model):
+def setting(request, make_builder, make_answerer):
     # So small a vocabulary spells numbers in several pieces, and some IDs begin others.
     builder = make_builder(item_ids=request.param, rating_noise=True, vocabulary_size=520)
-    predictor = Predictor(make_model(builder, decoder_layers=2), builder)
+    answerer = make_answerer(builder, decoder_layers=2)
     records = builder.sampler.plain(builder.data.rows("test")[:USERS])
-    prompts = predictor.prompts(builder.templates["2-3"], records)
-    assert (len(predictor.trie("item_number").levels) > 1) == (request.param == "digits")
-    exact = brute_force(predictor, prompts, "item_number")
-    return types.SimpleNamespace(predictor=predictor, records=records, prompts=prompts, exact=exact)
+    prompts = builder.inputs(builder.templates["2-3"], records)[0]
+    assert (len(answerer.trie("item_number").levels) > 1) == (request.param == "digits")
+    exact = brute_force(answerer, prompts, "item_number")
+    return types.SimpleNamespace(
+        answerer=answerer, predictor=answerer.predictor, records=records, prompts=prompts, exact=exact
+    )
 
 
 def test_a_wide_beam_equals_brute_force(setting):
-    top = top_of(setting.predictor, setting.prompts, 100)
+    top = top_of(setting.answerer, setting.prompts, 100)
     assert top.items.tolist() == np.argsort(-setting.exact).tolist()
     np.testing.assert_allclose(top.scores, -np.sort(-setting.exact), atol=1e-4)
     np.testing.assert_allclose(np.exp(top.scores).sum(1), 1, atol=1e-4)
 
 
 def test_hiding_items_changes_no_other_score(setting):
-    top = top_of(setting.predictor, setting.prompts, 100, setting.records.history)
+    top = top_of(setting.answerer, setting.prompts, 100, setting.records.history)
     for items, scores, exact, seen in zip(
         top.items, top.scores, setting.exact, setting.records.history.tolist(), strict=True
     ):
@@ -88,7 +104,7 @@ def test_a_narrow_beam_yields_real_distinct_items_however_many_are_hidden(settin
     hidden = Ragged.from_lists(
         [[], best_first[1, :25].tolist(), best_first[2, :-3].tolist() * 2, best_first[3].tolist()]
     )
-    top = top_of(setting.predictor, setting.prompts, 10, hidden)
+    top = top_of(setting.answerer, setting.prompts, 10, hidden)
     assert (top.items >= 0).sum(1).tolist() == [10, 10, 3, 0]
     for user, (items, scores) in enumerate(zip(top.items, top.scores, strict=True)):
         real = items[items >= 0]
@@ -100,42 +116,44 @@ def test_candidates_are_scored_exactly(setting):
     candidates = np.random.default_rng(0).integers(-1, setting.exact.shape[1], (USERS, 30))
     expected = np.where(candidates >= 0, np.take_along_axis(setting.exact, candidates, 1), -np.inf)
     np.testing.assert_allclose(
-        setting.predictor.score(setting.prompts, "item_number", candidates), expected, atol=1e-4
+        setting.predictor.score(setting.prompts, setting.answerer.trie("item_number"), candidates),
+        expected,
+        atol=1e-4,
     )
 
 
 def test_a_rating_is_the_expected_value_and_a_choice_its_log_odds(setting):
-    predictor, prompts = setting.predictor, setting.prompts
-    expected = np.exp(brute_force(predictor, prompts, "noisy_rating")) @ np.linspace(1, 5, 41)
-    np.testing.assert_allclose(predictor.ratings(prompts, "noisy_rating"), expected, atol=1e-4)
-    no, yes = brute_force(predictor, prompts, "is_item").T
-    np.testing.assert_allclose(predictor.log_odds(prompts, "is_item"), yes - no, atol=1e-4)
+    answerer, prompts = setting.answerer, setting.prompts
+    expected = np.exp(brute_force(answerer, prompts, "noisy_rating")) @ np.linspace(1, 5, 41)
+    np.testing.assert_allclose(ratings(answerer, prompts, setting.records), expected, atol=1e-4)
+    no, yes = brute_force(answerer, prompts, "is_item").T
+    np.testing.assert_allclose(log_odds(answerer, prompts, "is_item"), yes - no, atol=1e-4)
 
 
 def test_cached_greedy_decoding_equals_the_full_pass(setting):
     model = setting.predictor.model
-    answers = setting.predictor.tokens(setting.prompts)
+    answers = setting.predictor.generate(setting.prompts, 24)
     assert min(map(len, answers)) > 3
     logits = full_pass(model, setting.prompts, answers)
     for answer, row in zip(answers, logits, strict=True):
         assert (
             np.minimum(answer, model.item_marker).tolist()
-            == row[: len(answer), : model.config.vocab_size].argmax(-1).tolist()
+            == row[: len(answer), : model.spec.vocab_size].argmax(-1).tolist()
         )
 
 
 def test_word_ids_reach_every_decoder(setting):
-    predictor, prompts = setting.predictor, setting.prompts
+    answerer, prompts = setting.answerer, setting.prompts
     words = prompts["inputs_word_ids"]
     other = prompts | {"inputs_word_ids": Ragged(words.values + 100, words.starts, words.lengths)}
-    loud = jax.tree.map(lambda x: x, predictor.model)  # so that a word id can change a greedy choice
-    loud.words[...] *= 30
-    predictor = Predictor(loud, predictor.builder)
+    loud = jax.tree.map(lambda x: x, setting.predictor.model)  # so that a word id can change a greedy choice
+    loud.word_embedding[...] *= 30
+    answerer = dataclasses.replace(answerer, predictor=Predictor(loud))
     for decode in (
-        lambda prompts: top_of(predictor, prompts, 10).scores.tolist(),
-        lambda prompts: predictor.ratings(prompts, "noisy_rating").tolist(),
-        lambda prompts: predictor.log_odds(prompts, "is_item").tolist(),
-        predictor.tokens,
+        lambda prompts: top_of(answerer, prompts, 10).scores.tolist(),
+        lambda prompts: ratings(answerer, prompts, setting.records).tolist(),
+        lambda prompts: log_odds(answerer, prompts, "is_item").tolist(),
+        lambda prompts: answerer.predictor.generate(prompts, 24),
     ):
         assert decode(prompts) != decode(other)
 
@@ -147,14 +165,14 @@ def test_the_worked_example_of_a_trie():
 
 
 def test_yes_no_ranking_asks_about_each_candidate_in_turn(setting):
-    predictor, template = setting.predictor, setting.predictor.builder.templates["5-1"]
+    answerer, template = setting.answerer, setting.answerer.builder.templates["5-1"]
     records = dataclasses.replace(
         setting.records, candidates=Ragged.from_lists([[3, 1, 4], [1, 5], [9, 2, 6], [5]])
     )
-    ranking = predictor.rank_by_yes_no(template, records)
+    ranking = YesNoRanked(answerer.builder, template).measure(answerer, records)[0].served
     assert [set(row) - {-1} for row in ranking.items.tolist()] == list(map(set, records.candidates.tolist()))
     for place, scores in ((0, ranking.scores[:, 0]), (1, ranking.scores[:3, 1])):
         asked = dataclasses.replace(records, item=np.maximum(ranking.items[:, place], 0))
-        expected = predictor.log_odds(predictor.prompts(template, asked), "is_item")
+        expected = log_odds(answerer, answerer.builder.inputs(template, asked)[0], "is_item")
         np.testing.assert_allclose(scores, expected[: len(scores)], atol=1e-4)
     assert (ranking.scores[:, 0] >= ranking.scores[:, 1]).all()

@@ -1,11 +1,11 @@
 """Baselines and the audit on published data, against figures measured apart from this code."""
 
 import pytest
+from p5_jax.evaluation.baselines import Baselines
 
 from p5_jax.data.dataset import Dataset
 from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.evaluation.audit import audit, describe
-from p5_jax.evaluation.baselines import Baselines
 from p5_jax.evaluation.eval_sets import plan_studies
 
 

@@ -77,13 +77,13 @@ def test_a_released_file_becomes_a_run_with_p5s_logits(released, p5_data, tmp_pa
     assert "ITEM_IDS is given" in capsys.readouterr().err
     trained = LoadedRun(run)
     vocabulary = trained.builder.vocabulary
-    assert [f"B{n}" for n in vocabulary.item_numbers] == trained.builder.data.items["item_id"].to_pylist()
+    assert [f"B{n}" for n in vocabulary.item_ids.numbers] == trained.builder.data.items["item_id"].to_pylist()
 
     features = encoder_features(vocabulary, with_end([vocabulary.tokenizer.encode(PROMPTS)]))
     batch = {name: feature.padded() for name, feature in features.items()}
     inputs, targets = batch["inputs"], np.array([[220, 3076, 1], [114, 7, 1]])
     batch |= {"targets": targets, "inputs_segments": np.sign(inputs), "targets_segments": np.sign(targets)}
-    logits = jax.jit(lambda model: model.text_logits(model(batch, None, Dropout())))(trained.model)
+    logits = jax.jit(lambda model: model.t5.logits(model(batch, None, Dropout())))(trained.model())
 
     # P5 counts the pieces that start a word, and gives the end mark and padding 0.
     starts = np.char.startswith(np.array(vocabulary.tokenizer.spellings)[inputs], "▁")
@@ -107,11 +107,11 @@ def test_training_starts_from_a_released_file(released, shop, make_recipe):
     config, weights = setup.starting_model(recipe, setup.new_builder(shop, recipe))
     assert (config.width, config.heads, config.head_size, config.encoder_layers) == (16, 3, 4, 2)
     assert (config.word_embeddings, config.num_items, config.tied_head) == ("normal", shop.num_items, True)
-    np.testing.assert_array_equal(weights["words"], words)
-    np.testing.assert_array_equal(weights["embedding"], reference.shared.weight.detach())
+    np.testing.assert_array_equal(weights["word_embedding"], words)
+    np.testing.assert_array_equal(weights["t5.embedding"], reference.shared.weight.detach())
 
     source = Pretrained(str(path))
-    assert "words" not in source.weights(source.config(T5Config(word_embeddings="off")))
+    assert "word_embedding" not in source.weights(source.spec(T5Config(word_embeddings="off")))
 
 
 def test_a_folder_may_hold_pytorchs_file(released, tmp_path):
@@ -120,7 +120,7 @@ def test_a_folder_may_hold_pytorchs_file(released, tmp_path):
     shutil.copyfile(path, tmp_path / "pytorch_model.bin")
     source = Pretrained(str(tmp_path))
     assert source.tokenizer().model == Pretrained(T5_SMALL).tokenizer().model
-    np.testing.assert_array_equal(source.weights(source.config(T5Config()))["words"], words)
+    np.testing.assert_array_equal(source.weights(source.spec(T5Config()))["word_embedding"], words)
 
 
 def test_conversions_that_would_mislead_are_refused(released, t5x_tree, shop, tmp_path, capsys):
@@ -156,7 +156,7 @@ def test_a_file_never_runs_code(tmp_path):
     (tmp_path / "bare.pth").write_bytes(pickle.dumps(MakesFolder()))
     for name, cause in (("zipped.pth", r"refers to \w+\.mkdir"), ("bare.pth", "not in the zip format")):
         with pytest.raises(P5Error, match=cause):
-            Pretrained(str(tmp_path / name)).config(T5Config())
+            Pretrained(str(tmp_path / name)).spec(T5Config())
     assert not (tmp_path / "ran").exists()
 
 
@@ -172,7 +172,7 @@ def test_damaged_and_foreign_files_are_refused(released, tmp_path):
         torch.save(stored, path)
         with pytest.raises(P5Error, match=cause):
             source = Pretrained(str(path))
-            source.weights(source.config(T5Config()))
+            source.weights(source.spec(T5Config()))
 
     with zipfile.ZipFile(released[0]) as whole, zipfile.ZipFile(path, "w") as short:
         for name in whole.namelist():
@@ -188,14 +188,14 @@ def t5x_tree(tmp_path_factory):
     reference.lm_head.weight = torch.nn.Parameter(torch.randn(700, 16))
     torch.save(reference.state_dict(), path := tmp_path_factory.mktemp("gated") / "x.pth")
     source = Pretrained(str(path))
-    weights = source.weights(config := source.config(T5Config()))
+    weights = source.weights(config := source.spec(T5Config()))
     flat = {
-        theirs: weights[ours].T if "relpos" in theirs else weights[ours]
+        theirs: weights[f"t5.{ours}"].T if "relpos" in theirs else weights[f"t5.{ours}"]
         for ours, theirs in t5x_layer_names(config).items()
     }
     flat |= {
-        "token_embedder.embedding": weights["embedding"],
-        "decoder.logits_dense.kernel": weights["head"].T,
+        "token_embedder.embedding": weights["t5.embedding"],
+        "decoder.logits_dense.kernel": weights["t5.lm_head"].T,
     }
     assert flat["decoder.layers_0.mlp.wi_0.kernel"].shape == (16, 24)
     assert flat["encoder.relpos_bias.rel_embedding"].shape == (3, 32)
@@ -229,7 +229,7 @@ def test_t5x_checkpoints_are_read(write, t5x_tree, tmp_path):
     shutil.copyfile(Pretrained(T5_SMALL).file("spiece.model"), tmp_path / "spiece.model")
     for path in (tmp_path, tmp_path / "checkpoint_10"):
         source = Pretrained(str(path))
-        assert source.config(T5Config()) == config and config.gated and not config.tied_head
+        assert source.spec(T5Config()) == config and config.gated and not config.tied_head
         jax.tree.map(np.testing.assert_array_equal, source.weights(config), weights)
     with pytest.raises(P5Error, match="the tokenizer it was trained with"):
         source.weights(dataclasses.replace(config, vocab_size=source.tokenizer().size))
@@ -240,10 +240,10 @@ def test_a_partly_copied_t5x_checkpoint_is_refused(t5x_tree, tmp_path):
     table = tmp_path / "target.token_embedder.embedding"
     (table / "1.0").unlink()
     with pytest.raises(P5Error, match="Cannot read"):
-        Pretrained(str(tmp_path)).config(T5Config())
+        Pretrained(str(tmp_path)).spec(T5Config())
     shutil.rmtree(table)
     with pytest.raises(P5Error, match=r"has no 'target\.token_embedder"):
-        Pretrained(str(tmp_path)).config(T5Config())
+        Pretrained(str(tmp_path)).spec(T5Config())
 
 
 def test_reading_loads_no_other_framework(released, t5x_tree, tmp_path):
@@ -252,7 +252,7 @@ def test_reading_loads_no_other_framework(released, t5x_tree, tmp_path):
     script = (
         "import sys, p5_jax.api.convert\n"
         "from p5_jax.model.pretrained import Pretrained, T5Config\n"
-        "assert [Pretrained(path).config(T5Config()).width for path in sys.argv[1:]] == [16] * 3\n"
+        "assert [Pretrained(path).spec(T5Config()).width for path in sys.argv[1:]] == [16] * 3\n"
         "print(sorted({'torch', 'transformers', 'tensorflow', 't5x'} & set(sys.modules)))"
     )
     sources = [released[0], tmp_path / "older", tmp_path / "orbax"]

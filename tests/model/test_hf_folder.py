@@ -8,11 +8,9 @@ import jax
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from flax import nnx
 from markdown_it import MarkdownIt
 
-from p5_jax.answers.calibration import prior_figures
-from p5_jax.answers.prior import FEATURES
+from p5_jax.answers.calibration import Calibration
 from p5_jax.api.convert import to_run
 from p5_jax.cli.main import main
 from p5_jax.errors import P5Error
@@ -21,9 +19,11 @@ from p5_jax.model.dropout import Dropout
 from p5_jax.model.formats import hf_folder, hf_tokenizer
 from p5_jax.model.loss import summed_loss
 from p5_jax.model.pretrained import T5_SMALL, Pretrained
+from p5_jax.model.weights import weights_of
 from p5_jax.prompts import examples
 from p5_jax.prompts.builder import ExampleBuilder
-from p5_jax.runs.checkpoints import Checkpoints
+from p5_jax.prompts.item_ids import Codes
+from p5_jax.runs.checkpoints import Checkpoint, Checkpoints
 from p5_jax.runs.loaded import LoadedRun
 from p5_jax.runs.run import Run
 
@@ -62,10 +62,11 @@ def test_logits_agree_and_the_card_generates(name, make_builder, make_model, tmp
     builder = make_builder(**RUNS[name])
     if name == "codes":  # so few items would make one group
         clusters = np.random.default_rng(0).choice([0, 3, 31, 64, 65, 100], builder.data.num_items)
-        vocabulary = dataclasses.replace(builder.vocabulary, item_clusters=clusters.astype(np.int32))
+        ids = Codes(builder.data, number=builder.vocabulary.item_ids.numbers, cluster=clusters)
+        vocabulary = dataclasses.replace(builder.vocabulary, item_ids=ids)
         builder = ExampleBuilder(builder.data, vocabulary, builder.templates, builder.config)
     model, batch = make_model(builder, **RUNS[name]), batch_of(builder)
-    hf_folder.write(tmp_path, model, builder, 0, [], False)
+    hf_folder.write(tmp_path, model, builder, builder.templates["2-14"], 0, [], False)
     card = run_card(tmp_path)
     theirs, real = card["model"], batch["targets"] > 0
     assert (type(theirs) is transformers.T5ForConditionalGeneration) == (name == "plain")
@@ -73,8 +74,8 @@ def test_logits_agree_and_the_card_generates(name, make_builder, make_model, tmp
 
     @jax.jit
     def ours(model):
-        hidden = model(batch, model.item_table(), Dropout())
-        return model.text_logits(hidden), summed_loss(model, batch, 1)
+        hidden = model(batch, model.item_vectors(), Dropout())
+        return model.t5.logits(hidden), summed_loss(model, batch, 1)
 
     logits, loss = ours(model)
     arguments = {"input_ids": batch["inputs"], "attention_mask": batch["inputs_segments"]}
@@ -88,8 +89,8 @@ def test_logits_agree_and_the_card_generates(name, make_builder, make_model, tmp
     assert (their_losses.sum(1).numpy() / real.sum(1)).sum() == pytest.approx(float(loss), rel=1e-5)
 
     # With a cache and beams, `generate` scores its answers as one pass over them does.
-    inputs, first = card["inputs"], model.config.vocab_size
-    allowed = list(range(first, first + 20) if model.items else range(3, 23))
+    inputs, first = card["inputs"], model.spec.vocab_size
+    allowed = list(range(first, first + 20) if model.item_head else range(3, 23))
     beams = theirs.generate(
         **inputs,
         num_beams=3,
@@ -118,7 +119,9 @@ def test_logits_agree_and_the_card_generates(name, make_builder, make_model, tmp
 @pytest.mark.parametrize("name", ["digits", "tokens"])
 def test_prompts_are_encoded_as_in_training(name, make_builder, make_model, shop, tmp_path):
     builder = make_builder(**RUNS[name], max_history=3)
-    hf_folder.write(tmp_path, make_model(builder, **RUNS[name]), builder, 0, [], True)
+    hf_folder.write(
+        tmp_path, make_model(builder, **RUNS[name]), builder, builder.templates["2-14"], 0, [], True
+    )
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path, trust_remote_code=True)
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path, trust_remote_code=True)
     items, users = (pq.read_table(tmp_path / f"{table}.parquet").to_pydict() for table in ("items", "users"))
@@ -156,11 +159,12 @@ def test_the_tokenizer_agrees(learnt, shop, make_recipe, tmp_path):
     assert theirs.encode(vocabulary.decode([item])) == [item, 1] and len(theirs) == item - 3 + shop.num_items
 
 
-def save_run(folder, recipe, model, builder, **progress):
-    run = Run.create(folder, recipe, model.config, builder, "")
-    weights = {".".join(map(str, path)): x[...] for path, x in nnx.to_flat_state(nnx.state(model))}
+def save_run(folder, recipe, model, builder, **calibration):
+    run = Run.create(folder, recipe, model.spec, builder, "")
     with Checkpoints(run.checkpoint_folder, writing=True) as checkpoints:
-        checkpoints.save({"weights": weights}, {"step": 7, **progress})
+        checkpoints.save(
+            {"weights": weights_of(model)}, Checkpoint({"step": 7, "examples": 0}, Calibration(**calibration))
+        )
 
 
 def test_whole_words_come_back_and_are_all_that_plain_t5_lacks(
@@ -168,16 +172,16 @@ def test_whole_words_come_back_and_are_all_that_plain_t5_lacks(
 ):
     builder = make_builder(**NO_ADDITIONS)
     model, batch = make_model(builder, **NO_ADDITIONS), batch_of(builder)
-    hf_folder.write(tmp_path, model, builder, 0, [], False)
+    hf_folder.write(tmp_path, model, builder, builder.templates["2-14"], 0, [], False)
     _, report = transformers.T5ForConditionalGeneration.from_pretrained(tmp_path, output_loading_info=True)
     assert not report["missing_keys"]
     assert set(report["unexpected_keys"]) == {"encoder.whole_word_embeddings.weight", "encoder.starts_word"}
     (tmp_path / "spiece.model").unlink()  # as with T5X, the vocabulary then comes from a run
-    save_run(tmp_path / "first", make_recipe(**NO_ADDITIONS), model, builder, examples=0)
+    save_run(tmp_path / "first", make_recipe(**NO_ADDITIONS), model, builder)
     back = LoadedRun(
         to_run(tmp_path, shop.path, tmp_path / "run", initial_run_dir=tmp_path / "first").path
-    ).model
-    logits = jax.jit(lambda model: model.text_logits(model(batch, None, Dropout())))
+    ).model()
+    logits = jax.jit(lambda model: model.t5.logits(model(batch, None, Dropout())))
     np.testing.assert_allclose(
         logits(back)[batch["targets"] > 0], logits(model)[batch["targets"] > 0], atol=2e-4
     )
@@ -190,8 +194,7 @@ def test_the_command_says_what_is_left_out_and_keeps_users_out(
     (tmp_path / "own.tsv").write_text(f"id\tfamily\tinput\ttarget\n# a\tmine\t{wording}\t{{item_number}}\n")
     changes = {"templates": (str(tmp_path / "own.tsv"),)}
     builder = make_builder(**changes)
-    figures = {"valid/ndcg/hidden": 0.1, "valid/ndcg/hidden+prior": 0.2}
-    figures |= prior_figures("hidden", np.ones(len(FEATURES)))
+    figures = {"prior_weights": {"hidden": {"model": 1.0}}, "prior_modes": ["hidden"]}
     save_run(tmp_path / "run", make_recipe(**changes), make_model(builder), builder, **figures)
     command, out = ["convert", str(tmp_path / "run"), "--to=hf", f"--out={tmp_path / 'hf'}"], tmp_path / "hf"
     assert main(command) == 0 and "The prior" in capsys.readouterr().out
@@ -206,7 +209,7 @@ def test_the_command_says_what_is_left_out_and_keeps_users_out(
         assert not any(text.encode() in content for text in private), path.name
 
     with pytest.raises(P5Error, match="Use its run instead"):
-        Pretrained(str(out)).config(T5Config())
+        Pretrained(str(out)).spec(T5Config())
     for flags, cause in (
         ([], "already exists"),
         (["--checkpoint=3"], "no checkpoint 3"),

@@ -9,10 +9,9 @@ from p5_jax.counts.clusters import BRANCHES, cluster_items, join_clusters
 from p5_jax.data.dataset import Dataset
 from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.data.synthetic import write_shop
-from p5_jax.decoding.predictor import Predictor
 from p5_jax.feeds.packing import RowShape, pack
 from p5_jax.model.dropout import Dropout
-from p5_jax.model.heads.head import Items
+from p5_jax.model.heads.head import ItemHead
 from p5_jax.model.kernels import matmul
 from p5_jax.model.loss import summed_loss
 
@@ -46,17 +45,16 @@ def test_a_new_item_joins_its_twins_cluster(large):
     assert joined[:-1].tolist() == clusters.tolist() and joined[-1] in clusters[twins]
 
 
-def test_under_codes_search_and_training_share_one_distribution(large, make_builder, make_model):
+def test_under_codes_search_and_training_share_one_distribution(large, make_builder, make_answerer):
     builder = make_builder(large, item_ids="codes", prompts=["2-14"])
-    predictor, (block, records) = Predictor(make_model(builder), builder), examples_of(builder, 2)
+    answerer, (block, records) = make_answerer(builder), examples_of(builder, 2)
+    predictor, trie = answerer.predictor, answerer.trie("item_number")
     prompts = {name: x for name, x in block.items() if name != "targets"}
-    (top,), _ = predictor.search(prompts, "item_number", large.num_items, [records.history.head(0)])
+    (top,), _ = predictor.search(prompts, trie, large.num_items, [records.history.head(0)])
     assert (np.sort(top.items) == np.arange(large.num_items)).all()
     np.testing.assert_allclose(np.exp(top.scores).sum(1), 1, atol=1e-4)
     own = top.scores[top.items == records.item[:, None]]
-    np.testing.assert_allclose(
-        predictor.score(prompts, "item_number", records.item[:, None])[:, 0], own, atol=1e-4
-    )
+    np.testing.assert_allclose(predictor.score(prompts, trie, records.item[:, None])[:, 0], own, atol=1e-4)
     loss, batch = jax.jit(summed_loss, static_argnums=2), pack(block, RowShape(32, 2, 1))
     # Each answer is two tokens, and with no item slots the loss leaves the item head out.
     head = loss(predictor.model, batch, 1) - loss(predictor.model, batch, 0)
@@ -66,8 +64,8 @@ def test_under_codes_search_and_training_share_one_distribution(large, make_buil
 def test_a_sampled_softmax_estimates_the_whole_from_few_vectors(large, make_builder, make_model, monkeypatch):
     builder = make_builder(large, prompts=["2-14"])
     model = make_model(builder, item_samples=500, dropout_rate=0.0, shortcut_dropout_rate=0.0, item_scale=2.0)
-    model.items.bias[...] *= 0.1
-    model.items.copying[...] *= 0.05
+    model.item_head.bias[...] *= 0.1
+    model.item_head.copying[...] *= 0.05
     batch = pack(examples_of(builder, 16)[0], RowShape(64, 16, 8))
     sampled = jax.jit(lambda seed: summed_loss(model, batch, 8, seed))
     estimates = [float(sampled(np.uint32(seed))) for seed in (0, 500, 1000)]
@@ -75,18 +73,18 @@ def test_a_sampled_softmax_estimates_the_whole_from_few_vectors(large, make_buil
     assert np.mean(estimates) == pytest.approx(
         float(jax.jit(lambda: summed_loss(model, batch, 8))()), rel=0.01
     )
-    monkeypatch.setattr(Items, "table_for", lambda self, *_: self.vectors())
+    monkeypatch.setattr(ItemHead, "vectors_for", lambda self, *_: self.vectors())
     assert float(jax.jit(lambda: summed_loss(model, batch, 8, np.uint32(0)))()) == pytest.approx(estimates[0])
 
 
 def test_a_long_list_moves_the_query_no_more_than_a_short_one(make_builder, make_model):
     model = make_model(make_builder())
-    hidden, table = np.ones((1, 1, model.config.width), np.float32), model.item_table()
+    hidden, table = np.ones((1, 1, model.spec.width), np.float32), model.item_vectors()
 
     def query(count):
         ones = np.ones((1, count), np.int32)
-        batch = {"inputs": ones * model.config.vocab_size, "inputs_segments": ones, "inputs_recency": ones}
-        return model.items.ask(hidden, table, batch, ones[:, :1], Dropout()).vector
+        batch = {"inputs": ones * model.spec.vocab_size, "inputs_segments": ones, "inputs_recency": ones}
+        return model.item_head.ask(hidden, table, batch, ones[:, :1], Dropout()).vector
 
     np.testing.assert_allclose(query(100), query(10), atol=1e-5)
     assert not np.allclose(query(3), query(10), atol=1e-3)

@@ -33,9 +33,11 @@ def test_logits_and_gradients_match_transformers(name):
     import transformers
 
     source = Pretrained(name)
-    config = source.config(T5Config())
+    config = source.spec(T5Config())
     abstract_model = AbstractModel(config)
-    weights = source.weights(config) | {"words": np.zeros(abstract_model.shapes["words"].shape, np.float32)}
+    weights = source.weights(config) | {
+        "word_embedding": np.zeros(abstract_model.shapes["word_embedding"].shape, np.float32)
+    }
     inputs, targets = (with_end([source.tokenizer().encode(texts)]).padded() for texts in (PROMPTS, TARGETS))
     assert inputs[1][inputs[1] > 0].tolist() == [27, 7, 8, 5796, 1692, 58, 1] and inputs.shape[1] > 128
     batch = {"inputs": inputs, "targets": targets, "inputs_word_ids": np.ones_like(inputs)}
@@ -43,7 +45,7 @@ def test_logits_and_gradients_match_transformers(name):
 
     def loss_and_logits(weights):
         model = abstract_model.model(weights)
-        return summed_loss(model, batch, 0), model.text_logits(model(batch, None, Dropout()))
+        return summed_loss(model, batch, 0), model.t5.logits(model(batch, None, Dropout()))
 
     (loss, logits), gradients = jax.jit(jax.value_and_grad(loss_and_logits, has_aux=True))(weights)
 
@@ -61,13 +63,13 @@ def test_logits_and_gradients_match_transformers(name):
     names = (
         layer_names(config)
         | {"embedding": "shared.weight"}
-        | ({} if config.tied_head else {"head": "lm_head.weight"})
+        | ({} if config.tied_head else {"lm_head": "lm_head.weight"})
     )
-    assert set(names) == set(weights) - {"words"}
+    assert {f"t5.{name}" for name in names} == set(weights) - {"word_embedding"}
     for ours, theirs in names.items():
         expected = reference.get_parameter(theirs).grad.numpy()
         expected = expected.T if "_layers." in ours else expected
-        assert np.linalg.norm(gradients[ours] - expected) < 5e-3 * np.linalg.norm(expected), ours
+        assert np.linalg.norm(gradients[f"t5.{ours}"] - expected) < 5e-3 * np.linalg.norm(expected), ours
 
 
 def test_a_folder_loads_without_torch_or_tensorflow():
@@ -77,7 +79,7 @@ def test_a_folder_loads_without_torch_or_tensorflow():
         "import sys; import p5_jax.api.train, p5_jax.api.evaluate, p5_jax.api.infer, p5_jax.api.recommender\n"
         "from p5_jax.model.pretrained import Pretrained, T5Config\n"
         "p = Pretrained(sys.argv[1])\n"
-        "assert p.weights(p.config(T5Config()))['embedding'].shape == (32128, 512)\n"
+        "assert p.weights(p.spec(T5Config()))['t5.embedding'].shape == (32128, 512)\n"
         "print(sorted({'torch', 'tensorflow', 'gin'} & set(sys.modules)))"
     )
     done = subprocess.run(
@@ -155,7 +157,7 @@ def test_the_hub_is_asked_once_for_each_file(hub):
     for _ in range(2):
         hub.asked.clear()
         with pytest.raises(P5Error, match="Sharded files are not read"):
-            Pretrained("someone/model").config(T5Config())
+            Pretrained("someone/model").spec(T5Config())
     assert not hub.asked
 
 
@@ -163,4 +165,4 @@ def test_cached_weights_in_pytorchs_format_need_no_hub(hub):
     hub.refusal, source = (429, ""), Pretrained("someone/model")
     source.file("config.json").with_name("pytorch_model.bin").touch()
     with pytest.raises(P5Error, match=r"pytorch_model\.bin is cut short"):
-        source.config(T5Config())
+        source.spec(T5Config())

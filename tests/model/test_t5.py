@@ -6,10 +6,10 @@ import scipy.sparse as sp
 
 from p5_jax.counts.item_text import item_tfidf
 from p5_jax.feeds import packing
-from p5_jax.feeds.feed import ExampleStream
+from p5_jax.feeds.feed import Feed
 from p5_jax.feeds.packing import RowShape, pack
 from p5_jax.model import cpu
-from p5_jax.model.config import T5Config
+from p5_jax.model.config import ModelSpec
 from p5_jax.model.dropout import Dropout
 from p5_jax.model.heads.vectors import WORDS_PER_ITEM, heaviest_words
 from p5_jax.model.layers import Attention, PositionBias
@@ -21,7 +21,7 @@ loss_and_gradients = jax.jit(jax.value_and_grad(summed_loss, allow_int=True), st
 
 
 def sample(builder):
-    return examples.take(ExampleStream(builder, 0).between(0, 40), slice(30))
+    return examples.take(Feed(builder, 0).examples(0, 40), slice(30))
 
 
 @pytest.mark.parametrize("scheme", ["tokens", "digits"])
@@ -54,7 +54,7 @@ def test_bfloat16_activations_stay_near_float32_and_gradients_stay_float32(make_
         loss_and_gradients(make_model(builder, dtype=dtype), batch, 12) for dtype in ("float32", "bfloat16")
     )
     assert half != full and float(half) == pytest.approx(float(full), rel=0.01)
-    ours, expected = gradients.embedding[...], full_gradients.embedding[...]
+    ours, expected = gradients.t5.embedding[...], full_gradients.t5.embedding[...]
     assert ours.dtype == np.float32 and np.linalg.norm(ours - expected) < 0.15 * np.linalg.norm(expected)
 
 
@@ -66,7 +66,9 @@ def test_fused_attention_gives_the_plain_loss_and_position_gradients(make_builde
         for changes in ({}, {"fused_attention": True, "attention_dropout": False})
     )
     assert float(fused) == pytest.approx(float(plain), rel=1e-4)
-    np.testing.assert_allclose(gradients.encoder_bias.table[...], expected.encoder_bias.table[...], atol=1e-3)
+    np.testing.assert_allclose(
+        gradients.t5.encoder_bias.table[...], expected.t5.encoder_bias.table[...], atol=1e-3
+    )
 
 
 def test_the_fast_forms_give_the_plain_loss_and_gradients_with_dropout_on(
@@ -77,7 +79,7 @@ def test_the_fast_forms_give_the_plain_loss_and_gradients_with_dropout_on(
         make_model(builder),
         packing.take_rows(pack(sample(builder), RowShape(256, 24, 12)), slice(2)),
     )
-    assert not isinstance(model.memory(jnp.zeros((1, 256, 32)), 4)[0], tuple)
+    assert not isinstance(model.t5.memory(jnp.zeros((1, 256, 32)), 4)[0], tuple)
 
     def results():
         step = jax.jit(jax.value_and_grad(lambda m: summed_loss(m, batch, 12, jnp.uint32(5)), allow_int=True))
@@ -93,8 +95,10 @@ def test_the_fast_forms_give_the_plain_loss_and_gradients_with_dropout_on(
 
 
 def test_an_item_vector_is_its_own_plus_its_words(make_builder, make_model, shop):
-    items = make_model(make_builder()).items
-    total = items.own[...] + items.word_gain * item_tfidf(shop, min_items=2) @ np.asarray(items.words[...])
+    items = make_model(make_builder()).item_head
+    total = items.id_embedding[...] + items.spec.item_word_gain * item_tfidf(shop, min_items=2) @ np.asarray(
+        items.word_embedding[...]
+    )
     np.testing.assert_allclose(
         items.vectors(), total / np.linalg.norm(total, axis=1, keepdims=True), atol=1e-5
     )
@@ -112,7 +116,16 @@ def test_dropout_masks_are_fair_and_independent():
 
 
 def test_t5_base_has_its_published_size():
-    config = T5Config(
+    config = ModelSpec(
         width=768, heads=12, mlp_size=3072, encoder_layers=12, decoder_layers=12, word_embeddings="off"
     )
     assert sum(shape.size for shape in AbstractModel(config).shapes.values()) == 222_903_552
+
+
+def test_a_profile_can_tell_the_parts_apart(make_builder, make_model):
+    builder = make_builder()
+    batch = pack(sample(builder), RowShape(256, 48, 12))
+    text = (
+        jax.jit(summed_loss, static_argnums=2).lower(make_model(builder), batch, 12).as_text(debug_info=True)
+    )
+    assert all(f"/{scope}/" in text for scope in ("encoder", "decoder", "item_head", "loss"))

@@ -71,7 +71,7 @@ def test_other_scales():
 
 
 def test_digits_follow_training_histories_and_given_needs_a_p5_folder(shop, make_builder):
-    numbers = make_builder(item_ids="digits").vocabulary.item_numbers
+    numbers = make_builder(item_ids="digits").vocabulary.item_ids.numbers
     met = list(dict.fromkeys(shop.item[shop.split == TRAIN]))
     assert numbers[met].tolist() == list(range(1, len(met) + 1))
     with pytest.raises(P5Error, match="needs a P5 folder"):

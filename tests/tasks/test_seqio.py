@@ -1,6 +1,4 @@
-import collections
 import importlib.util
-import itertools
 import json
 import os
 import subprocess
@@ -12,12 +10,13 @@ import pytest
 from p5_jax.data.dataset import Dataset
 from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.errors import P5Error
-from p5_jax.feeds.feed import ExampleStream, Share
+from p5_jax.feeds.feed import Feed
+from p5_jax.model.config import ModelSpec
 from p5_jax.prompts import examples
-from p5_jax.prompts.builder import ExampleBuilder
+from p5_jax.runs.config import TrainConfig
 from p5_jax.runs.run import Run
 from p5_jax.tasks import P5FeatureConverter, add_token_features, register
-from p5_jax.tasks.feed import SeqioFeed
+from p5_jax.tasks.sources import TaskSource, task_sources
 
 import seqio  # isort: skip  (after p5_jax.tasks, which keeps it off the network)
 import tensorflow as tf  # isort: skip
@@ -43,32 +42,30 @@ def builder(make_builder):
     return builder
 
 
-def test_both_feeds_and_the_task_give_the_same_examples(make_builder):
-    for family in ("rating", "sequential", "explanation", "review", "direct"):
-        builder = make_builder(families=(family,))
-        size = len(builder.mixture.records(family, "train"))
-        block = next(SeqioFeed(builder, 5, "p5").rounds())
-        stream, epochs = ExampleStream(builder, 5), len(block["inputs"]) // size
-        fed = collections.Counter(as_tuples(block))
-        assert collections.Counter(as_tuples(stream.between(0, epochs * size))) <= fed
-        assert fed <= collections.Counter(as_tuples(stream.between(0, (epochs + 1) * size)))
-        assert sorted(read(f"p5_{family}", num_epochs=2)) == sorted(as_tuples(stream.between(0, 2 * size)))
+def seqio_feed(builder, name="p5", seed=5, cache_dir=None):
+    config = TrainConfig(seed=seed, mixture=name, use_cached=cache_dir is not None)
+    return Feed(builder, seed, task_sources(builder, config, [str(cache_dir)] if cache_dir else []))
 
 
-def test_the_feed_opens_at_any_step_without_filling_what_came_before(make_builder, monkeypatch):
-    feed, share = (
-        SeqioFeed(make_builder(families=("rating", "review")), 5, "p5"),
-        Share(np.arange(700), 1, 2),
-    )
-    for step, batch in zip(range(6), feed.batches(1400, 0, share), strict=False):
-        if step in (1, 5):
-            opened = next(feed.batches(1400, step, share))
-            assert all(np.array_equal(opened[name], batch[name]) for name in batch)
-    assert feed._rows < 5 * 700  # so a later round was opened
-    filled, fill = [], ExampleBuilder.fill
-    monkeypatch.setattr(ExampleBuilder, "fill", lambda *a: filled.append(len(a[2])) or fill(*a))
-    next(feed.batches(64, 1_000_000))
-    assert sum(filled) < 30_000
+@pytest.mark.parametrize("family", ["rating", "sequential", "explanation", "review", "direct", "request"])
+def test_the_feed_has_the_examples_that_seqio_get_dataset_gives(make_builder, family):
+    """Over two epochs, in another order."""
+    builder = make_builder(families=(family,))
+    fed = seqio_feed(builder).examples(0, 2 * len(builder.mixture.records(family, "train")))
+    dataset = seqio.get_dataset("p5", LENGTHS, P5FeatureConverter(pack=False), "train", num_epochs=2, seed=0)
+    names = [
+        "encoder_input_tokens",
+        "encoder_word_ids",
+        "encoder_recency",
+        "encoder_leaning",
+        "decoder_target_tokens",
+    ]
+    theirs = [tuple(tuple(x[name][x[name] > 0]) for name in names) for x in dataset.as_numpy_iterator()]
+    assert sorted(as_tuples(fed)) == sorted(theirs)
+
+
+def test_our_mixture_gives_the_same_batches_with_and_without_seqio(builder):
+    np.testing.assert_equal(seqio_feed(builder).batch(8, 3), Feed(builder, 5).batch(8, 3))
 
 
 def test_the_feed_hides_the_gpus_unless_tensorflow_has_started(make_builder, monkeypatch):
@@ -78,15 +75,8 @@ def test_the_feed_hides_the_gpus_unless_tensorflow_has_started(make_builder, mon
 
     calls = []
     monkeypatch.setattr(tf.config, "set_visible_devices", refuse)
-    SeqioFeed(make_builder(families=("rating",)), 0, "p5")
+    seqio_feed(make_builder(families=("rating",)))
     assert calls == [([], "GPU")]
-
-
-def test_hosts_divide_the_feeds_examples(make_builder):
-    feed = SeqioFeed(make_builder(families=("review",)), 5, "p5")
-    halves = [as_tuples(next(feed.rounds(0, seqio.ShardInfo(index, 2)))) for index in range(2)]
-    whole = [example for block in itertools.islice(feed.rounds(), 2) for example in as_tuples(block)]
-    assert sorted(halves[0] + halves[1]) == sorted(whole)
 
 
 @pytest.fixture
@@ -112,7 +102,7 @@ def write_cache(name, folder):
 
 
 def assert_cached_as_fresh(builder, seed, name, folder):
-    fresh, cached = (next(SeqioFeed(builder, seed, name, None, x).rounds()) for x in (None, [str(folder)]))
+    fresh, cached = (seqio_feed(builder, name, seed, x).examples(0, 999) for x in (None, folder))
     assert as_tuples(cached) == as_tuples(fresh)
     options = {"shuffle": False, "num_epochs": 2, "shard_info": seqio.ShardInfo(1, 2)}
     found = read(name, use_cached=True, **options)
@@ -123,18 +113,18 @@ def test_the_cache_gives_the_same_examples_and_a_stale_one_is_refused(
     builder, make_builder, shop_files, cache_dir, tmp_path
 ):
     with pytest.raises(P5Error, match="no folder in --seqio_additional_cache_dirs holds p5_review"):
-        SeqioFeed(builder, 5, "p5_review", None, [str(cache_dir)])
+        seqio_feed(builder, "p5_review", 5, cache_dir)
     write_cache("p5_review", cache_dir)
     assert_cached_as_fresh(builder, 5, "p5_review", cache_dir)
     other = Dataset(prepare(shop_files[0], tmp_path / "data").path)  # as many records, but no titles
     with pytest.raises(P5Error, match=r"The cache of p5_review in .* is stale"):
-        SeqioFeed(make_builder(other), 5, "p5_review", None, [str(cache_dir)])
+        seqio_feed(make_builder(other), "p5_review", 5, cache_dir)
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("apache_beam"), reason="cache_tasks_main needs apache-beam")
 def test_seqios_own_cache_job_works(builder, make_recipe, cache_dir, tmp_path):
     recipe = make_recipe(rates={"rating": 3})
-    run = Run.create(tmp_path / "run", recipe, recipe.model, builder, "")
+    run = Run.create(tmp_path / "run", recipe, ModelSpec.of(recipe.model), builder, "")
     command = [sys.executable, "-m", "seqio.scripts.cache_tasks_main", "--module_import=p5_jax.tasks"]
     command += [
         f"--output_cache_dir={cache_dir}",
@@ -204,9 +194,8 @@ def test_the_feed_takes_a_users_own_task_beside_ours(builder):
 
     add_task("own", seqio.get_mixture_or_task("p5").output_features, add_token_features)
     seqio.MixtureRegistry.add("both", [("own", 1), ("p5_review", 3)])
-    feed = SeqioFeed(builder, 0, "both")
-    block, second = itertools.islice(feed.rounds(), 2)
-    assert as_tuples(next(feed.rounds(1))) == as_tuples(second)
+    feed = seqio_feed(builder, "both")
+    block = feed.examples(0, 4000)
     own = [
         i
         for i, tokens in enumerate(block["targets"].tolist())
@@ -218,9 +207,31 @@ def test_the_feed_takes_a_users_own_task_beside_ours(builder):
 
     add_task("bytes", {side: seqio.Feature(seqio.ByteVocabulary()) for side in LENGTHS})
     with pytest.raises(P5Error, match="own SentencePiece vocabulary"):
-        SeqioFeed(builder, 0, "bytes")
+        seqio_feed(builder, "bytes")
     with pytest.raises(P5Error, match="Did you mean p5_review"):
-        SeqioFeed(builder, 0, "p5_reveiw")
+        seqio_feed(builder, "p5_reveiw")
+
+
+def test_a_users_task_is_read_the_same_from_any_place(builder):
+    texts = [f"number {n}" for n in range(3000)]
+    task = seqio.Task(
+        "numbers",
+        seqio.FunctionDataSource(
+            lambda split, shuffle_files, seed=None: tf.data.Dataset.from_tensor_slices(
+                {"inputs": texts, "targets": texts}
+            ),
+            ["train"],
+        ),
+        {side: seqio.get_mixture_or_task("p5").output_features[side] for side in LENGTHS},
+        preprocessors=[seqio.preprocessors.tokenize, seqio.preprocessors.append_eos_after_trim],
+    )
+    whole, source = (
+        as_tuples(TaskSource(builder, task, TrainConfig()).between(0, 9000)),
+        TaskSource(builder, task, TrainConfig()),
+    )
+    assert len(set(whole[:3000])) == 3000
+    for start, stop in ((10, 20), (20, 2100), (7000, 9000), (2500, 2600)):
+        assert as_tuples(source.between(start, stop)) == whole[start:stop]
 
 
 @pytest.mark.parametrize("variable", ["P5_DATA_DIR", "P5_MODEL_DIR"])

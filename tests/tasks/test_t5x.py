@@ -63,7 +63,7 @@ def test_t5x_trains_and_we_evaluate(orbax, network_settings, shop, tmp_path):
     batch = {name: feature.padded() for name, feature in examples.items()}
     inputs, targets = batch["inputs"], batch["targets"]
     batch |= {"inputs_segments": np.sign(inputs), "targets_segments": np.sign(targets)}
-    logits = jax.jit(lambda model: model.text_logits(model(batch, None, Dropout())))(trained.model)
+    logits = jax.jit(lambda model: model.t5.logits(model(batch, None, Dropout())))(trained.model)
     if orbax:
         import orbax.checkpoint as ocp
 

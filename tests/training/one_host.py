@@ -15,7 +15,7 @@ from quick import build_once
 from p5_jax.cli import cluster
 from p5_jax.cli.main import main
 from p5_jax.decoding.predictor import Predictor
-from p5_jax.feeds.feed import DirectFeed
+from p5_jax.feeds.feed import Feed
 from p5_jax.runs.checkpoints import Checkpoints
 from p5_jax.training.step import Trainer
 
@@ -46,7 +46,7 @@ def signal_host_1(number, when):
 
 
 if launch == "first":
-    after(DirectFeed, "_pack_chunk", lambda _, number: print(f"lane {number % 8}.", flush=True))
+    after(Feed, "_pack_chunk", lambda _, number: print(f"lane {number % 8}.", flush=True))
     assert train("whole", *JOIN) == 0
     cluster.leave = lambda status: status  # this process goes on after a refusal
     assert train("whole", "--gin.LEARNING_RATE=0.5") == 2  # which only the lead checks

@@ -4,9 +4,9 @@ import functools
 import importlib
 import sys
 
-from p5_jax.api import train
 from p5_jax.model.weights import AbstractModel
 from p5_jax.runs import loaded
+from p5_jax.training import job
 from p5_jax.training.step import Trainer
 
 
@@ -14,7 +14,7 @@ def build_once():
     sys.modules["torch"] = None  # tensorboardX imports it if it can
     importlib.import_module("tensorboardX")
     del sys.modules["torch"]
-    train.AbstractModel = loaded.AbstractModel = functools.cache(AbstractModel)
+    job.AbstractModel = loaded.AbstractModel = functools.cache(AbstractModel)
     lower, lowered = Trainer.lower, []
 
     def lower_once(*arguments):

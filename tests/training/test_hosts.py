@@ -8,7 +8,7 @@ import pytest
 
 from p5_jax.api.evaluate import evaluate
 from p5_jax.cli.main import main
-from p5_jax.feeds.feed import DirectFeed, Share
+from p5_jax.feeds.feed import Feed, HostShare
 from p5_jax.runs.loaded import LoadedRun
 from p5_jax.training.log import read_log
 from p5_jax.training.validation import Validation
@@ -44,7 +44,7 @@ def test_two_hosts_lose_one_to_a_kill_and_end_as_an_unbroken_run(shop, start, tm
     assert first == second and [line["step"] for line in first] == [3, 4, 6, 8, 9, 12]
 
     # One device agrees with the two hosts: on the examples read, on validation and on every user's rank.
-    feed = DirectFeed(broken.builder, 0)
+    feed = Feed(broken.builder, 0)
     assert first[-1]["examples"] == sum(feed.batch(8, n)["targets_segments"].max(1).sum() for n in range(12))
     figures = Validation(broken.builder, 15)(broken.model)
     assert figures == pytest.approx({name: first[-1][name] for name in figures}, rel=1e-5)
@@ -57,10 +57,10 @@ def test_two_hosts_lose_one_to_a_kill_and_end_as_an_unbroken_run(shop, start, tm
 
 
 def test_any_shares_make_the_same_batch(make_builder):
-    feed = DirectFeed(make_builder(families=("rating",)), 0)
+    feed = Feed(make_builder(families=("rating",)), 0)
     whole = feed.batch(6, 170)  # across a chunk's end
     for rows in ([0, 1, 2], [1, 4], [5]):
-        part = feed.batch(6, 170, Share(np.array(rows)))
+        part = feed.batch(6, 170, HostShare(np.array(rows)))
         assert all(np.array_equal(part[name], whole[name][rows]) for name in whole)
 
 

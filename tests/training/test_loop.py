@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
+from p5_jax.answers.calibration import Calibration
+from p5_jax.api.evaluate import evaluate
 from p5_jax.api.infer import infer
 from p5_jax.api.train import train
 from p5_jax.data.prepare.pipeline import prepare
@@ -21,7 +23,7 @@ from p5_jax.training.validation import Validation
 
 
 def same_weights(first, second):
-    pairs = zip(*(jax.tree.leaves(LoadedRun(run, "latest").model) for run in (first, second)), strict=True)
+    pairs = zip(*(jax.tree.leaves(LoadedRun(run, "latest").weights) for run in (first, second)), strict=True)
     return all(np.array_equal(*pair) for pair in pairs)
 
 
@@ -64,7 +66,7 @@ def test_a_run_resumed_on_the_seqio_feed_ends_as_an_unbroken_one(shop, make_reci
 
 def test_the_best_and_the_latest_are_kept_across_resumes_and_meshes(shop, make_recipe, tmp_path, monkeypatch):
     scores = iter([1.0, 3.0, 2.0, 0.0, 1.0])
-    monkeypatch.setattr(Validation, "__call__", lambda *_: {"valid/score": next(scores)})
+    monkeypatch.setattr(Validation, "__call__", lambda *_: ({"valid/score": next(scores)}, Calibration()))
     run = train(shop.path, tmp_path / "run", make_recipe(steps=3, eval_period=1)).path
     train(shop.path, run, make_recipe(steps=5, eval_period=1, mesh=(1, 2, 2)))
     assert sorted(path.name for path in (run / "checkpoints").glob("checkpoint_*")) == [
@@ -74,7 +76,7 @@ def test_the_best_and_the_latest_are_kept_across_resumes_and_meshes(shop, make_r
     assert [
         LoadedRun(run, which).step for which in ("best", "latest", 5, run / "checkpoints/checkpoint_2")
     ] == [2, 5, 5, 2]
-    assert len(LoadedRun(run, "latest").model.embedding[...].devices()) == 1
+    assert len(LoadedRun(run, "latest").weights["t5.embedding"].devices()) == 1
 
 
 def test_another_run_is_never_overwritten(shop, make_recipe, trained_run, tmp_path):
@@ -127,6 +129,6 @@ def test_replacing_the_test_records_changes_nothing_learnt(
     lists = [infer(LoadedRun(run), run / "out", split="test")[0].read_text() for run in runs]
     assert lists[0] == lists[1] and len(lists[0].splitlines()) == shop.num_users
     with pytest.raises(P5Error, match="trained on other data"):
-        LoadedRun(runs[0], data_dir=other.path)
+        evaluate(runs[0], data_dir=other.path)
     with pytest.raises(P5Error, match="trained on other data"):
         train(other.path, runs[0], recipe)

@@ -6,8 +6,9 @@ import pytest
 
 from p5_jax.errors import P5Error
 from p5_jax.feeds import packing
-from p5_jax.feeds.feed import DirectFeed, ExampleStream
+from p5_jax.feeds.feed import Feed
 from p5_jax.model import cpu
+from p5_jax.model.config import ModelSpec
 from p5_jax.model.sharding import make_mesh
 from p5_jax.model.weights import AbstractModel
 from p5_jax.runs.config import TrainConfig
@@ -18,7 +19,7 @@ from p5_jax.training.step import Trainer, schedule
 @pytest.fixture(scope="module")
 def update(make_builder, make_recipe):
     builder = make_builder()
-    feed = DirectFeed(builder, 0)
+    feed = Feed(builder, 0)
 
     def run(batch=None, **changes):
         # A large epsilon keeps Adam from blowing rounding up where a gradient is near zero.
@@ -36,7 +37,7 @@ def update(make_builder, make_recipe):
 
 
 def assert_same(update, expected):
-    assert np.abs(expected["embedding"]).max() > 1e-2
+    assert np.abs(expected["t5.embedding"]).max() > 1e-2
     for name, value in expected.items():
         np.testing.assert_allclose(update[name], value, atol=2e-5, err_msg=name)
 
@@ -48,12 +49,12 @@ def test_four_devices_give_one_devices_update_with_dropout_on(update, mesh, shar
     state, sharded = update(mesh=mesh)
     assert_same(sharded, update()[1])
     for tree in (state["weights"], state["optimizer"][1][0].mu):
-        shards = tree["encoder_layers.0.mlp.up"].addressable_shards
+        shards = tree["t5.encoder_layers.0.mlp.up"].addressable_shards
         assert [piece.data.shape for piece in shards] == [shard] * 4
 
 
 def test_accumulation_gives_the_whole_batchs_update_through_either_decoder(update, make_builder):
-    block = ExampleStream(make_builder(), 0).between(0, 200)
+    block = Feed(make_builder(), 0).examples(0, 200)
     rows = packing.pack(block, packing.RowShape(128, 32, 4))
     order = np.argsort((rows["targets"] > 0).sum(1))
     batch = packing.take_rows(rows, order[[0, -1, 1, 2, -2, 3, -3, 4]])
@@ -64,16 +65,16 @@ def test_accumulation_gives_the_whole_batchs_update_through_either_decoder(updat
 
 def test_only_the_item_tables_take_their_own_rate(update):
     usual, faster = update()[1], update(item_learning_rate=0.3)[1]
-    assert_same(faster, {name: x * (3 if name.startswith("items.") else 1) for name, x in usual.items()})
+    assert_same(faster, {name: x * (3 if name.startswith("item_head.") else 1) for name, x in usual.items()})
 
 
 @pytest.mark.parametrize("pretrained", [None, "a name"])
 def test_only_a_pretrained_vocabulary_is_frozen(make_recipe, pretrained):
     recipe = make_recipe(frozen_vocabulary=True, pretrained=pretrained, tied_head=False)
-    trainer = Trainer(AbstractModel(recipe.model), recipe.training, make_mesh((1, 1, 1)), 2, 0)
+    trainer = Trainer(AbstractModel(ModelSpec.of(recipe.model)), recipe.training, make_mesh((1, 1, 1)), 2, 0)
     moments = trainer.abstract_state["optimizer"][1][0].mu
-    assert "encoder_layers.0.mlp.up" in moments
-    assert ("embedding" in moments) == ("head" in moments) == (pretrained is None)
+    assert "t5.encoder_layers.0.mlp.up" in moments
+    assert ("t5.embedding" in moments) == ("t5.lm_head" in moments) == (pretrained is None)
 
 
 @pytest.mark.parametrize("mesh", [(1, 1, 1), (1, 2, 2)])
@@ -81,7 +82,7 @@ def test_rounding_the_factors_barely_changes_the_update(update, monkeypatch, mes
     monkeypatch.setattr(cpu, "has_bfloat16", lambda: True)
     settings = {"tied_head": False, "microbatches": 2, "mesh": mesh}
     exact, mixed = update(**settings)[1], update(dtype="mixed", **settings)[1]
-    for name in ("head", "embedding", "encoder_layers.0.mlp.up", "decoder_layers.0.mlp.down"):
+    for name in ("t5.lm_head", "t5.embedding", "t5.encoder_layers.0.mlp.up", "t5.decoder_layers.0.mlp.down"):
         assert 0 < np.linalg.norm(mixed[name] - exact[name]) < 0.05 * np.linalg.norm(exact[name]), name
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from p5_jax.checks import conformed, keywords
+from p5_jax.checks import checked_arguments, checked_value
 from p5_jax.data import columns, explanations
 from p5_jax.data.dataset import INTERACTIONS, ITEMS, MANIFEST, SPLITS, TRAIN, USERS, Manifest
 from p5_jax.data.prepare import catalogue, log, output, sequences, sources, text
@@ -43,7 +43,10 @@ def prepare(
     `split` defaults to leave-one-out for published formats and to last-basket for other tables.
     `settings` are the fields of `Options`.
     """
-    options, min_count = Options(**keywords(Options, settings)), conformed("min_count", min_count, int)
+    options, min_count = (
+        Options(**checked_arguments(Options, settings)),
+        checked_value("min_count", min_count, int),
+    )
     given = {"item": items, "user": users}
     sides = {kind: _side(side, kind) for kind, side in given.items() if side is not None}
     _check(options, split)

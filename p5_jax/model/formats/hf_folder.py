@@ -5,25 +5,28 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import safetensors.numpy
 
-from p5_jax.counts.ratings import RatingBias
 from p5_jax.model.formats import hf_tokenizer, hf_weights
 from p5_jax.model.formats.hf_weights import MODELLING_FILE
-from p5_jax.model.t5 import T5
+from p5_jax.model.p5 import P5
 from p5_jax.prompts.builder import ExampleBuilder
-from p5_jax.prompts.templates import parse
-from p5_jax.prompts.vocabulary import TOKENIZER_FILE
+from p5_jax.prompts.templates import Template, parse
+from p5_jax.prompts.vocabulary import TOKENIZER_FILE, write_table
 
 _HERE = Path(__file__).parent
 
 
 def write(
-    folder: Path, model: T5, builder: ExampleBuilder, step: int, left_out: Sequence[str], with_users: bool
+    folder: Path,
+    model: P5,
+    builder: ExampleBuilder,
+    sample: Template,
+    step: int,
+    left_out: Sequence[str],
+    with_users: bool,
 ) -> None:
+    """`sample` is the prompt that the model card shows."""
     vocabulary, plain, tensors = (
         builder.vocabulary,
         hf_weights.is_plain(model),
@@ -48,21 +51,24 @@ def write(
     ):
         text = json.dumps(content, ensure_ascii=False, indent=None if name == "tokenizer" else 1)
         (folder / f"{name}.json").write_text(text, "utf-8")
-    leanings = model.leanings is not None
-    tables = {"items": _items(builder, leanings)} | (
-        {"users": _users(builder, leanings)} if with_users else {}
-    )
-    for name, table in tables.items():
-        with (folder / f"{name}.parquet").open("wb") as file:
-            pq.write_table(table, file)
+    data, biases = builder.data, builder.fields.rating_biases
+    items = {name: data.items[name] for name in ("item_id", "title") if name in data.items.column_names}
+    items |= {field: _spelt(builder, field) for field in ("item", "item_number")}
+    users = {"user_id": data.users["user_id"], "user": _spelt(builder, "user")}
+    if model.spec.rating_prior:
+        items["leaning"], users["leaning"] = (x.sums / x.counts for x in (biases.items, biases.users))
+    write_table(folder / "items.parquet", items)
+    if with_users:
+        write_table(folder / "users.parquet", users)
 
     # The card's only text from the user is Python literals inside a code block, which cannot end it.
-    example = _example(builder)
+    user = "user_1" if builder.config.user_ids else "someone"
+    example = _filled(builder, sample.input, user=user, name=user)
     card = jinja2.Template((_HERE / "hf_card.txt").read_text("utf-8"), trim_blocks=True).render(
         step=step,
         parameters=sum(x.size for x in tensors.values() if x.dtype.kind == "f"),
         items=builder.data.num_items,
-        scheme=vocabulary.scheme,
+        scheme=vocabulary.item_ids.name,
         plain=plain,
         trust="" if plain else ", trust_remote_code=True",
         example=repr(example),
@@ -70,7 +76,7 @@ def write(
         separator=repr(" ".join(["", *builder.config.separators[:1], ""])),
         longest=builder.config.lengths["targets"],
         left_out=left_out,
-        leanings=leanings,
+        leanings=model.spec.rating_prior,
         with_users=with_users,
     )
     (folder / "README.md").write_text(card + "\n", "utf-8")
@@ -82,34 +88,6 @@ def _filled(builder: ExampleBuilder, text: str, **fields: str) -> str:
     return " ".join(part.strip() if isinstance(part, str) else f"{{{part.name}}}" for part in parts)
 
 
-def _example(builder: ExampleBuilder) -> str:
-    mixture = builder.mixture
-    template = (
-        mixture.ranking_prompt(named=False)
-        or mixture.ranking_prompt()
-        or next(iter(mixture.trained.values()))
-    )
-    user = "user_1" if builder.config.user_ids else "someone"
-    return _filled(builder, template.input, user=user, name=user)
-
-
-def _items(builder: ExampleBuilder, leanings: bool) -> pa.Table:
-    """Its columns are named after the templates' fields."""
-    data, vocabulary = builder.data, builder.vocabulary
-    columns = {name: data.items[name] for name in ("item_id", "title") if name in data.items.column_names}
-    for name, spellings in (("item", vocabulary.items), ("item_number", vocabulary.bare_items)):
-        columns[name] = list(map(vocabulary.decode, spellings.tolist()))
-    return pa.table(columns | ({"leaning": _means(builder.fields.rating_prior.items)} if leanings else {}))
-
-
-def _users(builder: ExampleBuilder, leanings: bool) -> pa.Table:
-    spellings = builder.fields.table("user").tolist()
-    columns = {
-        "user_id": builder.data.users["user_id"],
-        "user": list(map(builder.vocabulary.decode, spellings)),
-    }
-    return pa.table(columns | ({"leaning": _means(builder.fields.rating_prior.users)} if leanings else {}))
-
-
-def _means(leaning: RatingBias) -> np.ndarray:
-    return leaning.sums / leaning.counts
+def _spelt(builder: ExampleBuilder, field: str) -> list[str]:
+    """A field's text for each user or each item."""
+    return list(map(builder.vocabulary.decode, builder.fields.table(field).tolist()))

@@ -7,76 +7,70 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 
 from p5_jax.counts.clusters import BRANCHES
 from p5_jax.counts.ratings import LEVELS, REACH
 from p5_jax.errors import P5Error
 from p5_jax.model.formats.names import STARTS_WORD, WORD_TABLE, layer_names
 from p5_jax.model.formats.renaming import Tensors
-from p5_jax.model.heads import head
+from p5_jax.model.heads.head import ALL, COPY_GAIN, POOLING_GAIN, QUERY_GAIN, RECENCIES, ItemHead
+from p5_jax.model.heads.tree import CLUSTERS, GROUPS, TreeHead
 from p5_jax.model.heads.vectors import unit
 from p5_jax.model.layers import MASKED
-from p5_jax.model.t5 import T5
+from p5_jax.model.p5 import P5
+from p5_jax.model.weights import weights_of
 from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.tokenizer import EOS, PAD
 
 MODELLING_FILE = "modeling_p5.py"
-_FEATURE_TABLES = {"recency": "ages", "leaning": "leanings"}
+_FEATURES = ("recency", "leaning")  # which that file computes
 
 
-def is_plain(model: T5) -> bool:
+def is_plain(model: P5) -> bool:
     """Whether transformers' own T5 computes the same."""
-    return model.words is None and model.items is None and not _feature_tables(model)
+    return model.word_embedding is None and model.item_head is None and not model.feature_embeddings
 
 
-def tensors(model: T5, builder: ExampleBuilder) -> Tensors:
-    config = model.config
-    ours = {
-        ".".join(map(str, path)): np.asarray(variable[...])
-        for path, variable in nnx.to_flat_state(nnx.state(model))
-        if path[0] != "items"
-    }
-    found = {}
-    for name, theirs in layer_names(config).items():
-        value = ours.pop(name) * (config.query_gain if name.endswith("attention.query") else 1)
-        found[theirs] = value.T if "_layers." in name else value
-    found["shared.weight"] = embedding = ours.pop("embedding") * config.embedding_gain
+def tensors(model: P5, builder: ExampleBuilder) -> Tensors:
+    spec, ours, theirs = model.spec, weights_of(model.t5), {}
+    for name, their_name in layer_names(spec).items():
+        value = np.asarray(ours[name]) * (spec.query_gain if name.endswith("attention.query") else 1)
+        theirs[their_name] = value.T if "_layers." in name else value
+    theirs["shared.weight"] = embedding = np.asarray(ours["embedding"]) * spec.embedding_gain
     if not _is_tied(model):
-        found["lm_head.weight"] = embedding * config.width**-0.5 if config.tied_head else ours.pop("head")
-    gain = config.embedding_gain * config.embedding_rms
-    for feature, name in _feature_tables(model).items():
-        found[f"encoder.feature_embeddings.{feature}.weight"] = gain * ours.pop(name)
-    if model.words is not None:
-        found[WORD_TABLE] = ours.pop("words") * (1 if config.word_embeddings == "normal" else gain)
-        found[STARTS_WORD] = builder.vocabulary.starts_word(np.arange(config.vocab_size + config.num_items))
-    if ours:
-        raise P5Error(f"This run cannot be written for transformers, which has no place for {min(ours)}.")
-    if model.items is not None:
-        length = config.embedding_rms * config.width**0.5
-        found["shared.weight"] = np.vstack([embedding, length * np.asarray(model.items.vectors())])
-        found |= {f"item_head.{name}": x for name, x in _item_head(model.items, config.width).items()}
-    return {name: np.ascontiguousarray(value) for name, value in found.items()}
+        theirs["lm_head.weight"] = embedding * spec.width**-0.5 if spec.tied_head else ours["lm_head"]
+    for name, table in model.feature_embeddings.items():
+        if name not in _FEATURES:
+            raise P5Error(f"This run cannot be written for transformers, which has no place for {name}.")
+        theirs[f"encoder.feature_embeddings.{name}.weight"] = model.feature_gain * table[...]
+    if model.word_embedding is not None:
+        theirs[WORD_TABLE] = model.word_gain * model.word_embedding[...]
+        theirs[STARTS_WORD] = builder.vocabulary.starts_word(np.arange(spec.vocab_size + spec.num_items))
+    if model.item_head is not None:
+        length = spec.embedding_rms * spec.width**0.5
+        theirs["shared.weight"] = np.vstack([embedding, length * np.asarray(model.item_head.vectors())])
+        theirs |= {f"item_head.{name}": x for name, x in _item_head(model.item_head).items()}
+    return {name: np.ascontiguousarray(value) for name, value in theirs.items()}
 
 
-def settings(model: T5, builder: ExampleBuilder) -> dict[str, Any]:
+def settings(model: P5, builder: ExampleBuilder) -> dict[str, Any]:
     """What config.json holds."""
-    config = model.config
+    spec = model.spec
     plain = {
         "model_type": "t5",
         "architectures": ["T5ForConditionalGeneration"],
-        "vocab_size": config.vocab_size + config.num_items,
-        "d_model": config.width,
-        "num_heads": config.heads,
-        "d_kv": config.head_size,
-        "d_ff": config.mlp_size,
-        "num_layers": config.encoder_layers,
-        "num_decoder_layers": config.decoder_layers,
-        "feed_forward_proj": "gated-gelu" if config.gated else "relu",
+        "vocab_size": spec.vocab_size + spec.num_items,
+        "d_model": spec.width,
+        "num_heads": spec.heads,
+        "d_kv": spec.head_size,
+        "d_ff": spec.mlp_size,
+        "num_layers": spec.encoder_layers,
+        "num_decoder_layers": spec.decoder_layers,
+        "feed_forward_proj": "gated-gelu" if spec.gated else "relu",
         "tie_word_embeddings": _is_tied(model),
-        "relative_attention_num_buckets": config.position_buckets,
-        "relative_attention_max_distance": config.max_distance,
-        "dropout_rate": config.dropout_rate,
+        "relative_attention_num_buckets": spec.position_buckets,
+        "relative_attention_max_distance": spec.max_distance,
+        "dropout_rate": spec.dropout_rate,
         "is_encoder_decoder": True,
         "pad_token_id": PAD,
         "eos_token_id": EOS,
@@ -84,8 +78,8 @@ def settings(model: T5, builder: ExampleBuilder) -> dict[str, Any]:
     }
     if is_plain(model):
         return plain
-    module, groups = MODELLING_FILE.removesuffix(".py"), config.item_groups
-    levels = [groups, groups * BRANCHES, config.num_items]
+    module, groups = MODELLING_FILE.removesuffix(".py"), spec.item_groups
+    levels = [groups, groups * BRANCHES, spec.num_items]
     return plain | {
         "model_type": "p5",
         "architectures": ["P5ForConditionalGeneration"],
@@ -93,52 +87,47 @@ def settings(model: T5, builder: ExampleBuilder) -> dict[str, Any]:
             "AutoConfig": f"{module}.P5Config",
             "AutoModelForSeq2SeqLM": f"{module}.P5ForConditionalGeneration",
         },
-        "text_vocab_size": config.vocab_size,
-        "word_positions": 0 if model.words is None else model.words.shape[0],
-        "end_is_word": config.end_is_word,
-        "feature_rows": {
-            feature: getattr(model, name).shape[0] for feature, name in _feature_tables(model).items()
-        },
+        "text_vocab_size": spec.vocab_size,
+        "word_positions": 0 if model.word_embedding is None else len(model.word_embedding),
+        "end_is_word": spec.end_is_word,
+        "feature_rows": {name: len(table) for name, table in model.feature_embeddings.items()},
         "item_levels": [nodes for nodes in levels if nodes],
-        "item_ages": head.AGES,
-        "item_scale": model.items and model.items.scale,
-        "item_leads": config.item_leads and config.item_shortcuts,
+        "item_ages": RECENCIES,
+        "item_scale": spec.item_scale or 1.0,
+        "item_leads": spec.item_leads and spec.item_shortcuts,
         "max_history": builder.config.max_history,
         "history_separator": next(iter(builder.config.separators), ""),
         "leaning_edges": np.linspace(-REACH, REACH, LEVELS + 1)[1:-1].tolist(),
     }
 
 
-def _is_tied(model: T5) -> bool:
-    return model.config.tied_head and model.items is None  # item rows follow the text's in shared.weight
+def _is_tied(model: P5) -> bool:
+    return model.spec.tied_head and model.item_head is None  # item rows follow the text's in shared.weight
 
 
-def _feature_tables(model: T5) -> dict[str, str]:
-    return {feature: name for feature, name in _FEATURE_TABLES.items() if getattr(model, name) is not None}
-
-
-def _item_head(items: head.Items, width: int) -> Tensors:
-    tree, everything, none = items.tree, np.arange(items.count), np.zeros(head.AGES, np.float32)
-    found = {
-        "query.weight": items.query[...].T * (head.QUERY_GAIN * width**-0.5),
-        "pooling": items.pooling[...] * head.POOLING_GAIN if items.shortcuts else none,
+def _item_head(head: ItemHead) -> dict[str, Any]:
+    spec, items, none = head.spec, np.arange(head.count), np.zeros(RECENCIES, np.float32)
+    theirs = {
+        "query.weight": head.query[...].T * (QUERY_GAIN * spec.width**-0.5),
+        "pooling": head.pooling[...] * POOLING_GAIN if spec.item_shortcuts else none,
     }
-    if items.shortcuts and items.leads is not None:
-        found["leads"] = items.own_rows(items.leads, slice(None))
-    above = np.zeros(items.count, np.int64)  # each item's node at the level above
-    for place, level in enumerate([head.ITEMS] if tree is None else [head.GROUPS, head.CLUSTERS, head.ITEMS]):
-        if tree is None or level == head.ITEMS:
-            node, bias, copying = everything, items.bias[...], items.copying[...] if items.shortcuts else none
-        else:
-            node = np.asarray(tree.node(level, jnp.asarray(everything)), np.int64)
-            bias, copying = tree.biases[level][...], tree.copying[level] if items.shortcuts else none
-            found[f"levels.{place}.vectors"] = unit(tree.vectors[level][...])
-        parent, used = np.zeros(len(bias), np.int64), np.isin(np.arange(len(bias)), node)
-        parent[node], above = above, node
-        found |= {
-            f"levels.{place}.node": node,
-            f"levels.{place}.parent": parent,
-            f"levels.{place}.bias": np.where(used, items.bias_gain * np.asarray(bias), MASKED),
-            f"levels.{place}.copying": head.COPY_GAIN * copying,
+    if spec.item_shortcuts and head.successor_embedding is not None:
+        theirs["leads"] = head.rows_of(head.successor_embedding, ALL)
+    levels = []  # for each, every item's node, the nodes' biases and the biases for copying
+    if isinstance(head, TreeHead):
+        for level in (GROUPS, CLUSTERS):
+            theirs[f"levels.{level}.vectors"] = unit(head.node_embeddings[level][...])
+            nodes = np.asarray(head.node(level, jnp.asarray(items)), np.int64)
+            levels.append((nodes, head.node_biases[level][...], head.node_copying[level]))
+    levels.append((items, head.bias[...], head.copying[...] if spec.item_shortcuts else none))
+    above = np.zeros(head.count, np.int64)  # each item's node at the level above
+    for level, (nodes, biases, copying) in enumerate(levels):
+        parent, used = np.zeros(len(biases), np.int64), np.isin(np.arange(len(biases)), nodes)
+        parent[nodes], above = above, nodes
+        theirs |= {
+            f"levels.{level}.node": nodes,
+            f"levels.{level}.parent": parent,
+            f"levels.{level}.bias": np.where(used, spec.item_bias_gain * np.asarray(biases), MASKED),
+            f"levels.{level}.copying": COPY_GAIN * copying if spec.item_shortcuts else none,
         }
-    return {name: np.asarray(value) for name, value in found.items()}
+    return theirs

@@ -18,6 +18,8 @@ from transformers.models.t5.modeling_t5 import T5Stack
 
 
 class P5Config(T5Config):
+    """T5's config, with whatever more config.json holds."""
+
     model_type = "p5"
 
 
@@ -30,6 +32,8 @@ class P5EncoderOutput(BaseModelOutput):
 
 
 class P5Encoder(T5Stack):
+    """T5's encoder, with whole-word and feature embeddings added to its inputs."""
+
     def __init__(self, config: P5Config) -> None:
         super().__init__(config)
         self.feature_embeddings = nn.ModuleDict(
@@ -97,6 +101,8 @@ class ItemLevel(nn.Module):
 
 
 class ItemHead(nn.Module):
+    """Scores items from a decoder state and the items in its prompt."""
+
     def __init__(self, config: P5Config) -> None:
         super().__init__()
         self.config, sizes = config, config.item_levels
@@ -121,6 +127,8 @@ class ItemHead(nn.Module):
 
 
 class P5ForConditionalGeneration(T5ForConditionalGeneration):
+    """The whole model. Item tokens follow the text vocabulary."""
+
     config: P5Config
 
     def __init__(self, config: P5Config) -> None:

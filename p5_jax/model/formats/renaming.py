@@ -1,12 +1,11 @@
-"""Turns another library's tensors into our weights, and reads the model's sizes off them."""
+"""Turns another library's tensors into a plain T5's weights, and reads the model's sizes off them."""
 
-import dataclasses
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from p5_jax.errors import P5Error
-from p5_jax.model.config import T5Config
+from p5_jax.model.config import ModelSpec, T5Config
 from p5_jax.model.formats.names import STARTS_WORD, WORD_TABLE, layer_names, layout, t5x_layer_names
 
 Tensors = dict[str, np.ndarray]
@@ -26,23 +25,25 @@ def from_transformers(stored: Mapping[str, np.ndarray], source: str, scaled: boo
             f"{source} has item tokens or features that suit only its own data. Use its run instead."
         )
     names = layer_names(layout(stored)) | {"embedding": "shared.weight"}
-    optional = {"head": "lm_head.weight", "words": WORD_TABLE}
+    optional = {"lm_head": "lm_head.weight", "words": WORD_TABLE}
     found = _renamed(stored, names, optional, source, _UNUSED)
     found |= {name: x.T for name, x in found.items() if "_layers." in name}
-    head = found.pop("head", found["embedding"])
+    head = found.pop("lm_head", found["embedding"])
     tied = np.array_equal(head, found["embedding"])
     if not tied or scaled is False:
-        found["head"] = head * head.shape[-1] ** -0.5 if scaled else head
+        found["lm_head"] = head * head.shape[-1] ** -0.5 if scaled else head
     return found
 
 
 def from_t5x(stored: Mapping[str, np.ndarray], source: str) -> Tensors:
     names = t5x_layer_names(layout(stored)) | {"embedding": "token_embedder.embedding"}
-    found = _renamed(stored, names, {"head": "decoder.logits_dense.kernel"}, source)
-    return found | {name: x.T for name, x in found.items() if name == "head" or name.endswith("bias.table")}
+    found = _renamed(stored, names, {"lm_head": "decoder.logits_dense.kernel"}, source)
+    return found | {
+        name: x.T for name, x in found.items() if name == "lm_head" or name.endswith("bias.table")
+    }
 
 
-def with_sizes(base: T5Config, weights: Tensors, source: str) -> T5Config:
+def with_sizes(base: T5Config, weights: Tensors, source: str) -> ModelSpec:
     try:
         vocab_size, width = weights["embedding"].shape
         buckets, heads = weights["encoder_bias.table"].shape
@@ -50,7 +51,7 @@ def with_sizes(base: T5Config, weights: Tensors, source: str) -> T5Config:
         _, mlp_size = weights["encoder_layers.0.mlp.up"].shape
     except ValueError:
         raise P5Error(f"{source} has T5's names, but not its shapes.") from None
-    return dataclasses.replace(
+    return ModelSpec.of(
         base,
         vocab_size=vocab_size,
         width=width,
@@ -60,10 +61,8 @@ def with_sizes(base: T5Config, weights: Tensors, source: str) -> T5Config:
         encoder_layers=sum(name.startswith("encoder") and name.endswith("mlp.up") for name in weights),
         decoder_layers=sum(name.startswith("decoder") and name.endswith("mlp.up") for name in weights),
         gated="encoder_layers.0.mlp.gate" in weights,
-        tied_head="head" not in weights,
+        tied_head="lm_head" not in weights,
         position_buckets=buckets,
-        embedding_gain=1.0,
-        query_gain=1.0,
         embedding_rms=round(float(weights["embedding"].std()), 2),
     )
 

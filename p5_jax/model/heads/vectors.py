@@ -26,7 +26,7 @@ class SomeVectors:
         return self.vectors[self.places[items]]
 
 
-Table = jax.Array | SomeVectors
+ItemVectors = jax.Array | SomeVectors
 
 
 def add_words(total: jax.Array, words: jax.Array, numbers: jax.Array, weights: jax.Array) -> jax.Array:
@@ -38,7 +38,7 @@ def add_words(total: jax.Array, words: jax.Array, numbers: jax.Array, weights: j
 
 
 def heaviest_words(tfidf: sp.csr_array) -> dict[str, np.ndarray]:
-    """`word_numbers` and `word_weights` for Items, from a matrix [items, words]."""
+    """`word_numbers` and `word_weights` for the item head, from a matrix [items, words]."""
     entries = tfidf.tocoo()
     order = np.lexsort((-entries.data, entries.row))
     item, rank = entries.row[order], np.arange(entries.nnz) - tfidf.indptr[entries.row[order]]

@@ -13,6 +13,8 @@ _YEAR_DIGITS = 4  # a shorter number is a list's length or a rating
 
 @dataclasses.dataclass
 class Description:
+    """The keywords that a question asks for, and what is left of it."""
+
     keywords: list[int] = dataclasses.field(default_factory=list)
     without: list[int] = dataclasses.field(default_factory=list)  # "no horror"
     unknown: list[str] = dataclasses.field(default_factory=list)  # words that no item has

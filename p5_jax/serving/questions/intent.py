@@ -1,8 +1,11 @@
 """The trained prompt that a free question is most like. A question that none of them fits is refused."""
 
+from p5_jax.answers.all_items import AllItems
+from p5_jax.answers.choice import Choice
+from p5_jax.answers.rating import Rating
 from p5_jax.errors import P5Error
 from p5_jax.prompts.builder import ExampleBuilder
-from p5_jax.prompts.templates import ITEM_FIELDS, Answer, Template
+from p5_jax.prompts.templates import Template, needs_item
 from p5_jax.serving.questions.description import Description, describe
 from p5_jax.serving.questions.question import Mention, Question
 from p5_jax.serving.questions.wording import stems, wording_of
@@ -29,7 +32,7 @@ def nearest_template(builder: ExampleBuilder, question: Question) -> Template:
     able = (t for t in understood if t not in wording.unlearnt and not _lacks(question, description, t))
     chosen = next(able, None)
     likeliest = chosen or nearest
-    wants_items = likeliest.answer is Answer.ITEM if likeliest else not asked.isdisjoint(stems(_WANTING))
+    wants_items = AllItems.takes(likeliest) if likeliest else not asked.isdisjoint(stems(_WANTING))
     if wants_items and description.unknown and not (chosen and description.keywords):
         raise P5Error(f"No item has {description.unknown[0]!r} in its title, brand or categories.")
     if chosen:
@@ -47,7 +50,7 @@ def asked_about(question: Question, template: Template) -> Mention | None:
     """The candidates, or the item that is asked about: the last list that looks like them."""
     if "candidates" in template.input_fields:
         return max(question.lists[::-1], key=lambda one: one.offered, default=None)
-    if _shows_item(template):
+    if needs_item(template.input_fields):
         return max(question.lists[::-1], key=lambda one: len(one.numbers) == 1, default=None)
     return None
 
@@ -63,16 +66,16 @@ def _understood(builder: ExampleBuilder, question: Question, description: Descri
         known = wording.of_kin[template]
         if template.request_field:
             return _is_request(builder, question, description, known | like)
-        if template.answer is Answer.ITEM:
+        if AllItems.takes(template):
             return _mostly(of_items, known | like)
-        if template.answer is Answer.RATING and telling.isdisjoint(wording.own[template]):
+        if Rating.takes(template) and telling.isdisjoint(wording.own[template]):
             return False
         return _mostly(of_explanation if template.answer_field == "explanation" else telling, known)
 
     return [
         template
         for template in wording.own
-        if (template.answer is Answer.CHOICE or not question.wants_yes_or_no)
+        if (Choice.takes(template) or not question.wants_yes_or_no)
         and ("review" in template.input_fields or not question.review)
         and understands(template)
     ]
@@ -91,26 +94,27 @@ def _is_request(
     accounted, unaccounted = len(others & known), len(others - known)
     for_someone = question.user is not None or bool(question.lists)
     if for_someone or builder.sampler.keywords.is_category[described].any():
-        return accounted + len(described) + for_someone > unaccounted
+        return accounted + len(described) + int(for_someone) > unaccounted
     # Nearly any word is in some title, so those alone are no sign of a request.
     return not unaccounted and (accounted > 0 or builder.constants["noun"] in description.other_words)
 
 
 def _lacks(question: Question, description: Description, template: Template) -> str:
     """What the question must have for the template to read all of it, or nothing."""
-    fields, lists, asked = template.input_fields, len(question.lists), asked_about(question, template)
+    fields, asked = template.input_fields, asked_about(question, template)
     if "review" in fields:
         return "" if question.review else "a review, after a colon"
     if "candidates" in fields and not (asked and len(asked.numbers) > 1):
         return "two or more items to choose from"
-    if _shows_item(template) and not (asked and len(asked.numbers) == 1):
+    if needs_item(template.input_fields) and not (asked and len(asked.numbers) == 1):
         return "one item, as item_ID or by its title"
-    if template.ranks_all_items and (description.keywords or description.without):
+    if template.asks_next_item and (description.keywords or description.without):
         return "a question that does not describe the item"
-    has_history = lists > bool(asked) or question.user is not None
-    if not has_history and ("history" in fields or template.answer is Answer.CHOICE):
+    lists_history = any(one is not asked for one in question.lists)
+    has_history = lists_history or question.user is not None
+    if not has_history and ("history" in fields or Choice.takes(template)):
         return "a user, as user_ID, or the items that they have had"
-    if "history" not in fields and (lists > bool(asked) or (template.request_field and has_history)):
+    if "history" not in fields and (lists_history or (template.request_field and has_history)):
         return "a question with fewer items"
     return ""
 
@@ -122,8 +126,4 @@ def _best_of_kind(builder: ExampleBuilder, question: Question, template: Templat
     given = {
         name for name, x in (("rating", question.rating()), ("feature", question.feature())) if x is not None
     }
-    return builder.mixture.best_prompt("explanation", {"item", *given}) or template
-
-
-def _shows_item(template: Template) -> bool:
-    return template.reads_evidence or not template.input_fields.isdisjoint(ITEM_FIELDS)
+    return builder.mixture.best_prompt(["explanation"], {"item", *given}) or template

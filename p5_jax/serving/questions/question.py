@@ -8,12 +8,7 @@ from collections.abc import Sequence
 from p5_jax.data.matching import numbers
 from p5_jax.errors import P5Error
 from p5_jax.prompts.builder import ExampleBuilder
-from p5_jax.prompts.english import (
-    AUXILIARIES,
-    FUNCTION_WORDS,
-    NUMBER_WORDS,
-    plain_words,
-)
+from p5_jax.prompts.english import AUXILIARIES, FUNCTION_WORDS, NUMBER_WORDS, plain_words
 from p5_jax.serving.questions.wording import wording_of
 
 MOST_CHARACTERS = 100_000
@@ -33,6 +28,8 @@ _BEFORE_REVIEW = re.compile(
 
 @dataclasses.dataclass(eq=False)
 class Mention:
+    """A user or some items that a question names."""
+
     kind: str  # user or item
     numbers: list[int]  # one user, or a run of items
     spaced: bool = False  # a run of bare IDs, which needs no commas
@@ -40,7 +37,7 @@ class Mention:
 
 
 class Question:
-    """IDs are the user's own: user_ID, item_ID, or an ID after the word user or item, or in a list."""
+    """A question's words and mentions. An ID is user_ID or item_ID, follows such a word, or is in a list."""
 
     def __init__(self, builder: ExampleBuilder, text: str) -> None:
         if not text.strip() or len(text) > MOST_CHARACTERS:
@@ -128,7 +125,7 @@ class Question:
         unmistakable = has_digit and (len(bare) > 5 or not bare.replace(".", "").isdigit())
         for kind, expected in (("user", label == "user"), ("item", item_expected)):
             ids = _after_prefix(kind, word)
-            found = first_known(self._builder, kind, ids + [bare] * bool(ids or expected or unmistakable))
+            found = first_known(self._builder, kind, [*ids, bare] if ids or expected or unmistakable else [])
             if found is not None:
                 return kind, found, not ids
             if bare.startswith(f"{kind}_") or (has_digit and (ids or label == kind == "user")):

@@ -5,13 +5,13 @@ import re
 
 import numpy as np
 
-from p5_jax import keyed_random
+from p5_jax.answers.all_items import AllItems
+from p5_jax.answers.rating import Rating
 from p5_jax.errors import P5Error
-from p5_jax.prompts import examples
 from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.sampling import RecordBatch
-from p5_jax.prompts.templates import TEXT_FIELDS, Answer, Template
+from p5_jax.prompts.templates import TEXT_FIELDS, Template
 from p5_jax.prompts.tokenizer import EOS
 from p5_jax.ragged import Ragged
 from p5_jax.serving.questions.description import Description, describe
@@ -21,9 +21,12 @@ from p5_jax.serving.questions.question import Mention, Question, first_known
 
 @dataclasses.dataclass(frozen=True)
 class Reading:
+    """What a question was taken to ask."""
+
     prompts: Examples  # of one row
-    case: RecordBatch  # likewise; a user or an item that is not named is -1
-    without: list[int]  # keywords that no listed item may have
+    record: RecordBatch  # likewise; a user or an item that is not named is -1
+    unwanted_items: list[int]  # as after "no horror"
+    understood: dict[str, list[str]]  # what its words were taken to mean, beyond its IDs
     targets: list[int]  # the tokens of an answer to be scored
 
 
@@ -50,63 +53,65 @@ def read_as(
     rating, texts = None, dict.fromkeys(TEXT_FIELDS, "") | {"review": review}
     if template.answer_field == "explanation":
         rating, texts["feature"] = question.rating(), question.feature() or ""
-    case = RecordBatch(
-        row=np.array([-1]),
+    record = RecordBatch.of(
         user=np.array([-1 if question.user is None else question.user]),
         item=np.array([(asked or question.lists[-1]).numbers[0] if question.lists else -1]),
-        rating=np.array([rating], float),
-        truth=np.ones(1, bool),
+        rating=[rating],
         history=Ragged.from_lists([history.numbers if history else []]),
         candidates=Ragged.from_lists([asked.numbers if asked and "candidates" in fields else []]),
         keywords=Ragged.from_lists([list(dict.fromkeys(description.keywords))]),
-        key=keyed_random.fold(0, 0),
         texts={name: np.array([text], object) for name, text in texts.items()},
     )
     if template.reads_evidence:
         if "rating" in fields and rating is None:
             raise P5Error(f'Prompt {template.id} needs a rating, such as "4 stars".')
-        prompts = builder.inputs(template, case)[0]
+        prompts = builder.inputs(template, record)[0]
     else:
-        prompts = _own_words(builder, parts, history, builder.leanings(template, case.user, case.item))
+        prompts = _own_words(builder, template, record, parts, history)
     targets = [] if target is None else _answer(builder, template, target)
-    return Reading(prompts, case, description.without, targets)
+    unwanted = builder.sampler.keywords.holders(description.without).tolist() if description.without else []
+    understood = {
+        "titled_items": [builder.data.items["item_id"][item].as_py() for item in question.titled_items]
+    }
+    for name, keywords in (("keywords", record.keywords.row(0).tolist()), ("without", description.without)):
+        understood[name] = [builder.sampler.keywords.words[number] for number in keywords]
+    return Reading(prompts, record, unwanted, {name: x for name, x in understood.items() if x}, targets)
 
 
 def _own_words(
-    builder: ExampleBuilder, parts: list[str | Mention], history: Mention | None, leanings: np.ndarray | None
+    builder: ExampleBuilder,
+    template: Template,
+    record: RecordBatch,
+    parts: list[str | Mention],
+    history: Mention | None,
 ) -> Examples:
-    pieces, ages = [], []
-    for part in parts:
-        age = None
+    pieces, ages, first_separator = [], {}, np.zeros(1, int)
+    for index, part in enumerate(parts):
         if isinstance(part, str):
             piece = builder.vocabulary.tokenizer.encode([" ".join(part.split())])
         elif part is history:
-            recent = Ragged.from_lists([part.numbers]).tail(builder.config.max_history)
-            piece, age = builder.fields.listed(recent, np.zeros(1, int))
+            piece, ages[index] = builder.fields.listed(
+                record.history.tail(builder.config.max_history), first_separator
+            )
         elif len(part.numbers) > 1:
-            piece, _ = builder.fields.listed(Ragged.from_lists([part.numbers]), np.zeros(1, int))
+            piece, _ = builder.fields.listed(Ragged.from_lists([part.numbers]), first_separator)
         else:
             piece = builder.fields.table(part.kind).take(np.array(part.numbers))
         pieces.append(piece)
-        ages.append(age or Ragged.repeat([0] * piece.lengths[0], 1))
-    tokens = examples.with_end(pieces)
-    if tokens.lengths[0] > builder.longest_prompt:
-        raise P5Error(
-            f"The question has {tokens.lengths[0]:,} tokens; the most is {builder.longest_prompt:,}."
-        )
-    return examples.encoder_features(
-        builder.vocabulary, tokens, np.pad(Ragged.join(ages).values, (0, 1)), leanings
-    )
+    prompts = builder.assemble(template, record, pieces, ages)
+    if (length := prompts["inputs"].lengths[0]) > builder.longest_prompt:
+        raise P5Error(f"The question has {length:,} tokens; the most is {builder.longest_prompt:,}.")
+    return prompts
 
 
 def _answer(builder: ExampleBuilder, template: Template, text: str) -> list[int]:
     fields = builder.fields
-    if template.answer is Answer.RATING and re.fullmatch(r"-?\d+(\.\d*)?", text.strip()):
+    if Rating.takes(template) and re.fullmatch(r"-?\d+(\.\d*)?", text.strip()):
         scale, field = builder.vocabulary.scale, template.target_fields[0]
         scale.check(float(text))
         place = scale.nearest(np.array([float(text)]), fields.is_noisy(field))[0]
         return [*fields.table(field).row(place).tolist(), EOS]
-    if template.answer is not Answer.ITEM:
+    if not AllItems.takes(template):
         return [*fields.encode([text]).tolist()[0], EOS]
     if (item := first_known(builder, "item", [text.strip(), text.strip().removeprefix("item_")])) is None:
         raise P5Error(f"The run's data has no item {text!r}.")

@@ -15,7 +15,7 @@ _AFTER_TITLES = ",.;:?!"
 
 
 class Titles:
-    """Case, spaces and punctuation do not matter, nor do a bracketed year or a leading "The"."""
+    """An index of titles that ignores case, spaces, punctuation, a bracketed year and a leading "The"."""
 
     def __init__(self, data: Dataset, ordinary: Container[str]) -> None:
         self._items, self._ordinary = data.items, ordinary

@@ -5,16 +5,18 @@ import math
 import weakref
 from collections.abc import Iterable
 
+from p5_jax.answers.all_items import AllItems
+from p5_jax.answers.rating import Rating
 from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.english import FILLERS, FUNCTION_WORDS, SYNONYMS, plain_words
-from p5_jax.prompts.templates import Answer, Template, parse
+from p5_jax.prompts.templates import Template, parse
 from p5_jax.serving.questions.titles import Titles
 
 _UNLEARNT = 1.5  # how much likelier a family that the run lacks must be, to be taken for what was meant
 
 
 class Wording:
-    """It covers the prompts that the run learnt, and the families that its data could not train."""
+    """The words of the prompts that the run learnt, and of the families that its data could not train."""
 
     def __init__(self, builder: ExampleBuilder) -> None:
         mixture, constants = builder.mixture, builder.constants
@@ -73,5 +75,5 @@ def stems(words: Iterable[str]) -> set[str]:
 
 def _are_kin(one: Template, other: Template) -> bool:
     """Prompts share their words within a family, and so do all that ask for items, or for a rating."""
-    same_answer = one.answer is other.answer and one.answer in (Answer.ITEM, Answer.RATING)
+    same_answer = any(kind.takes(one) and kind.takes(other) for kind in (AllItems, Rating))
     return same_answer or one.family == other.family

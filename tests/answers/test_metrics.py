@@ -5,6 +5,7 @@ import sacrebleu
 from rouge_score import rouge_scorer
 
 from p5_jax.answers.metrics import Outcomes, ranks, rating_errors, text_columns
+from p5_jax.decoding.predictor import Ranking
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -12,7 +13,7 @@ def test_ranking_metrics_agree_with_trec_eval(seed):
     rng = np.random.default_rng(seed)
     items = np.argsort(rng.random((300, 40)))[:, :25]
     scores, targets = rng.normal(size=items.shape), rng.integers(40, size=300)
-    ours = Outcomes(np.arange(300), {"rank": ranks(items, scores, targets)}).measure()
+    ours = Outcomes(np.arange(300), {"rank": ranks(Ranking(items, scores), targets)}).measure()
     relevant = {str(user): {str(target): 1} for user, target in enumerate(targets)}
     run = {
         str(user): dict(zip(map(str, items[user]), scores[user].tolist(), strict=True)) for user in range(300)
@@ -27,7 +28,7 @@ def test_ranking_metrics_agree_with_trec_eval(seed):
 
 def test_ties_and_scores_that_are_no_numbers_count_against_the_target():
     scores = np.array([[1, 1, 1, 0], [np.nan, 2, 1, 0], [2, np.nan, 1, 0], [-np.inf, 2, 1, 0]])
-    assert ranks(np.tile(np.arange(4), (4, 1)), scores, np.zeros(4, int)).tolist() == [3, 0, 2, 0]
+    assert ranks(Ranking(np.tile(np.arange(4), (4, 1)), scores), np.zeros(4, int)).tolist() == [3, 0, 2, 0]
 
 
 def test_an_unparsable_rating_is_as_wrong_as_the_scale_allows():

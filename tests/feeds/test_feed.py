@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from p5_jax.errors import P5Error
-from p5_jax.feeds.feed import DirectFeed, ExampleStream, Share, pack_chunk
-from p5_jax.feeds.packing import RowShape, fit_shape, pack
+from p5_jax.feeds.feed import Feed, HostShare
+from p5_jax.feeds.packing import RowShape, fit_shape, pack, pack_exactly
 from p5_jax.ragged import Ragged
 
 
@@ -47,7 +47,7 @@ def test_a_chunk_that_overflows_loses_long_and_short_examples_alike():
     block = {"inputs": Ragged.of(np.ones(lengths.sum()), lengths), "targets": Ragged.repeat([1], 4000)}
     shape = RowShape(64, 8, 8)
     assert (pack(block, shape)["inputs"] > 0).mean() > 0.97
-    kept = pack_chunk(block, shape, 1000, rng)["inputs_segments"]
+    kept = pack_exactly(block, shape, 1000, rng)["inputs_segments"]
     sizes = np.concatenate([np.bincount(row)[1:] for row in kept])
     assert len(sizes) < 2200 and np.allclose(
         *(np.quantile(x, [0.1, 0.5, 0.9]) for x in (sizes, lengths)), atol=2
@@ -56,14 +56,14 @@ def test_a_chunk_that_overflows_loses_long_and_short_examples_alike():
 
 def test_a_batch_depends_on_seed_and_step_alone(make_builder):
     builder = make_builder()
-    feed = DirectFeed(builder, 3)
+    feed = Feed(builder, 3)
     in_order = [batch for batch, _ in zip(feed.batches(6), range(342), strict=False)]
     assert np.mean([batch["inputs"] > 0 for batch in in_order]) > 0.85
-    jumped = next(DirectFeed(builder, 3).batches(6, 341))  # across a chunk's end
+    jumped = next(Feed(builder, 3).batches(6, 341))  # across a chunk's end
     assert all((jumped[name] == in_order[341][name]).all() for name in jumped)
-    assert (DirectFeed(builder, 4).batch(6, 341)["inputs"] != jumped["inputs"]).any()
+    assert (Feed(builder, 4).batch(6, 341)["inputs"] != jumped["inputs"]).any()
     for rows in ([0, 2, 3], [1, 4, 5]):
-        assert (feed.batch(6, 341, Share(np.array(rows)))["inputs"] == jumped["inputs"][rows]).all()
+        assert (feed.batch(6, 341, HostShare(np.array(rows)))["inputs"] == jumped["inputs"][rows]).all()
 
 
 def test_an_epoch_meets_every_record_once_at_the_set_rates(make_builder, monkeypatch):
@@ -74,9 +74,10 @@ def test_an_epoch_meets_every_record_once_at_the_set_rates(make_builder, monkeyp
         "fill",
         lambda f, records, *rest: calls.setdefault(f, []).extend(records) or fill(f, records, *rest),
     )
-    stream, epoch = ExampleStream(builder, 0), round(sum(builder.mixture.rates.values()))
-    stream.between(0, 100)
-    stream.between(100, epoch)
+    feed, epoch = Feed(builder, 0), round(sum(builder.mixture.rates.values()))
+    calls.clear()
+    feed.examples(0, 100)
+    feed.examples(100, epoch)
     assert "direct" not in calls
     for family, passes in (("rating", 2), ("review", 1)):
         size = len(builder.mixture.records(family, "train"))

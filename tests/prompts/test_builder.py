@@ -28,7 +28,11 @@ def spelt(builder, template, cases, index):
     tokens = vocabulary.scheme == "tokens"
 
     def bare(item):
-        return f"<item_{vocabulary.item_numbers[item]}>" if tokens else str(vocabulary.item_numbers[item])
+        return (
+            f"<item_{vocabulary.item_ids.numbers[item]}>"
+            if tokens
+            else str(vocabulary.item_ids.numbers[item])
+        )
 
     rating, answer = f"{cases.rating[index]:g}", "yes" if cases.truth[index] else "no"
     values = {
@@ -69,7 +73,7 @@ def test_word_ids_count_words_and_recency_counts_history_items(make_builder):
     assert words.min() == recency.min() == 1
     for age, item in enumerate(cases.history.row(0)[::-1], 1):
         assert builder.vocabulary.decode(tokens[recency == age + 1].tolist()).strip(" ,") == str(
-            builder.vocabulary.item_numbers[item]
+            builder.vocabulary.item_ids.numbers[item]
         )
 
 
@@ -135,7 +139,7 @@ def test_missing_fields_fall_back_or_drop_their_prompts(tmp_path, make_builder):
     cases = builder.sampler.plain(builder.data.rows("test")[:1])
     text = builder.vocabulary.decode(builder.inputs(builder.templates["5-3"], cases)[0]["inputs"].tolist()[0])
     assert text.endswith(
-        f"offer user_{cases.user[0] + 1} the item item_{builder.vocabulary.item_numbers[cases.item[0]]} ?"
+        f"offer user_{cases.user[0] + 1} the item item_{builder.vocabulary.item_ids.numbers[cases.item[0]]} ?"
     )
     assert builder.sampler.candidates(cases, TEST).lengths.tolist() == [6]  # 10 items, of which 5 are met
 

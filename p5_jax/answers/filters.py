@@ -1,0 +1,85 @@
+"""The one place that says which items a list may hold. Axes: R records, C candidates, I items."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from p5_jax.data.dataset import Dataset
+from p5_jax.data.matching import numbers
+from p5_jax.errors import P5Error
+from p5_jax.ragged import Ragged, lookup
+
+_log = logging.getLogger(__name__)
+_MOST_ITEMS = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Filters:
+    """What is left out of each record's list, and where the list is cut. The default leaves all in."""
+
+    hide_seen: bool = False
+    allowed: Bool[np.ndarray, "I"] | None = None
+    excluded: Ragged | None = None  # each record's own
+    count: int | None = None
+
+    @staticmethod
+    def of(
+        data: Dataset,
+        hide_seen: bool,
+        count: int | None,
+        allowed: Sequence[str] | None = None,
+        excluded: Sequence[str] | None = None,
+    ) -> "Filters":
+        """From the user's own IDs, for every record alike."""
+        if count is not None and not 1 <= count <= _MOST_ITEMS:
+            raise P5Error(f"A list can have from 1 to {_MOST_ITEMS:,} items, not {count:,}.")
+        if allowed is None and excluded is None:
+            return Filters(hide_seen, count=count)
+        mask = np.full(data.num_items, allowed is None)
+        mask[_known(data, allowed or (), "allowed")] = True
+        mask[_known(data, excluded or (), "excluded")] = False
+        if not mask.any():
+            raise P5Error("The allowed and excluded items leave none to recommend. Use the data's own IDs.")
+        return Filters(hide_seen, mask, count=count)
+
+    def take(self, index: np.ndarray | slice) -> "Filters":
+        return (
+            self if self.excluded is None else dataclasses.replace(self, excluded=self.excluded.take(index))
+        )
+
+    def hidden(self, history: Ragged) -> Ragged:
+        """The items that are left out for some records only."""
+        excluded = self.excluded or Ragged.repeat([], len(history))
+        return Ragged.join([excluded, history]) if self.hide_seen else excluded
+
+    def apply(self, items: Int[np.ndarray, "R C"], history: Ragged) -> Int[np.ndarray, "R C"]:
+        """With -1 for each item that is left out or repeated."""
+        gone, hidden = items < 0, self.hidden(history)
+        if hidden.lengths.any():
+            gone |= lookup(hidden.marks(max(items.max(), hidden.flat().max()) + 1), items) > 0
+        if self.allowed is not None:
+            gone |= ~self.allowed[items]
+        order = np.argsort(items, 1, kind="stable")
+        gone[np.arange(len(items))[:, None], order[:, 1:]] |= (
+            np.diff(np.take_along_axis(items, order, 1)) == 0
+        )
+        return np.where(gone, -1, items)
+
+    def mask(self, scores: Float[np.ndarray, "R I"], history: Ragged) -> Float[np.ndarray, "R I"]:
+        """With -inf for each hidden item."""
+        if (hidden := self.hidden(history)).lengths.any():
+            scores = scores.copy()
+            scores[hidden.row_numbers(), hidden.flat()] = -np.inf
+        return scores
+
+
+def _known(data: Dataset, ids: Sequence[str], label: str) -> np.ndarray:
+    items = numbers(data, "item", ids)
+    if len(missing := np.flatnonzero(items < 0)):
+        _log.warning(
+            f"{len(missing):,} of {len(ids):,} {label} items are unknown, such as {ids[missing[0]]!r}."
+        )
+    return items[items >= 0]

@@ -1,0 +1,160 @@
+"""Answers that are lists of items, and the two kinds that rank each record's own candidates."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from p5_jax.answers.answerer import Answerer
+from p5_jax.answers.baselines import Baselines, best_items
+from p5_jax.answers.calibration import BLIND, LISTED
+from p5_jax.answers.choice import log_odds
+from p5_jax.answers.filters import Filters
+from p5_jax.answers.kind import SAMPLES, Answers, Kind, Line, Query
+from p5_jax.answers.metrics import Columns, ranks
+from p5_jax.answers.prior import CandidatePool, HistoryFeatures
+from p5_jax.data.dataset import SPLITS
+from p5_jax.decoding.predictor import Ranking
+from p5_jax.prompts.sampling import RecordBatch
+from p5_jax.prompts.templates import ID_FIELDS, Template
+from p5_jax.ragged import Ragged
+
+_MISSING_WORD = 100  # off an item's score, which is more than scores differ by
+_YES_NO_PROMPTS = 1 << 16  # filled at a time
+
+
+class ListKind(Kind[Ranking]):
+    """What the kinds that give a list of items share."""
+
+    fields: ClassVar[Sequence[str]] = ID_FIELDS
+    label = "item"
+    columns: ClassVar = {"items": pa.list_(pa.string()), "scores": pa.list_(pa.float64())}
+
+    @property
+    def subject(self) -> str:
+        return f"by {self.template.request_field}" if self.template.request_field else self.title
+
+    def lines(self, predictions: Ranking) -> list[Line]:
+        items, scores = predictions.items, predictions.scores.astype(float).round(5).tolist()
+        ids = self.builder.data.items["item_id"].take(np.maximum(items, 0).ravel()).to_numpy()
+        rows = zip(ids.reshape(items.shape).tolist(), scores, (items >= 0).sum(1), strict=True)
+        return [{"items": names[:count], "scores": values[:count]} for names, values, count in rows]
+
+    def samples(self, predictions: Ranking) -> list[str]:
+        vocabulary = self.builder.vocabulary
+        lists = (
+            vocabulary.bare_items.take(items[items >= 0]).tolist()
+            for items in predictions.items[:SAMPLES, :5]
+        )
+        return [", ".join(map(vocabulary.decode, items)) for items in lists]
+
+    def grade(self, records: RecordBatch, predictions: Ranking) -> Columns:
+        return {"rank": ranks(predictions, records.item)}
+
+    def baselines(
+        self, rules: Baselines, records: RecordBatch, table: Sequence[Template]
+    ) -> dict[str, list[Ranking]]:
+        blocks: dict[str, list[list[Ranking]]] = {}
+        width = int(records.candidates.lengths.max())
+        for block, systems in rules.item_scores(records):
+            if self.template.request_field:
+                matching = self.builder.sampler.keywords.matching(block.keywords)
+                systems = {f"{name}, filtered": np.where(matching, x, -np.inf) for name, x in systems.items()}
+            for name, scores in systems.items():
+                if self.is_listed:
+                    rankings = [_among(scores, block.candidates.padded(width, fill=-1))]
+                else:
+                    rankings = [best_items(x.mask(scores, block.history)) for x in self.protocols.values()]
+                blocks.setdefault(name, []).append(rankings)
+        return {
+            name: list(map(Ranking.stack, zip(*rankings, strict=True))) for name, rankings in blocks.items()
+        }
+
+    def popular(self, records: RecordBatch, filters: Filters) -> Ranking:
+        """For people of whom nothing is known: by the log of each item's share of training rows."""
+        counts, candidates = self.builder.data.popularity + 1.0, records.candidates
+        if not self.is_listed:
+            order = np.argsort(-counts, kind="stable")
+            order = order if filters.allowed is None else order[filters.allowed[order]]
+            spare = filters.hidden(records.history).lengths.max()
+            candidates = Ragged.repeat(order[: (filters.count or len(order)) + spare], len(records))
+        items = filters.apply(candidates.matrix(), records.history)
+        return _among(np.log(counts / counts.sum())[None], items).head(filters.count)
+
+    def _matches_words(self, answerer: Answerer) -> bool:
+        return bool(self.template.request_field and answerer.calibration)
+
+    def _served(
+        self,
+        answerer: Answerer,
+        records: RecordBatch,
+        alone: Ranking,
+        pool: CandidatePool | None,
+        mode: str,
+        count: int | None,
+    ) -> Answers[Ranking]:
+        """With the prior if it is on, and with the items that have a request's words first."""
+        served, added = alone, ""
+        if pool and (weights := answerer.prior(mode)):
+            served, added = pool.predictions(pool.scores(weights)), "prior"
+        if self._matches_words(answerer):
+            missing = self.builder.sampler.keywords.missing(records.keywords, served.items)
+            served, added = Ranking.of(served.items, served.scores - _MISSING_WORD * missing), "words"
+        return Answers(alone, served.head(count), added, mode, pool)
+
+
+class Listed(ListKind):
+    """Each candidate gets the exact probability that the model gives it as the answer, seen or not."""
+
+    is_listed, title, metric, most_users = True, "ranking listed candidates", "HR@10", 5_000
+
+    def answer(self, answerer: Answerer, query: Query) -> list[Answers[Ranking]]:
+        records, items = query.records, _candidates(query)
+        mode = LISTED if "history" in self.template.fields else BLIND
+        scores = answerer.predictor.score(self.prompts(query), answerer.trie(self.field), items)
+        pool = (
+            HistoryFeatures(answerer.neighbours(), records.history).pool(items, scores)
+            if answerer.prior(mode)
+            else None
+        )
+        return [
+            self._served(answerer, records, Ranking.of(items, scores), pool, mode, query.filters[0].count)
+        ]
+
+
+class YesNoRanked(ListKind):
+    """Each candidate is asked about in a prompt of its own, and ranked by the log-odds of yes."""
+
+    fields, label = ("is_item",), "choice"
+    is_listed, title, metric, most_users = True, "ranking candidates by yes/no", "HR@10", 1_000
+
+    def held_out(self, rows: np.ndarray, split: str) -> RecordBatch:
+        records = self.builder.sampler.plain(rows)
+        return dataclasses.replace(
+            records, candidates=self.builder.sampler.candidates(records, SPLITS.index(split))
+        )
+
+    def answer(self, answerer: Answerer, query: Query) -> list[Answers[Ranking]]:
+        items = _candidates(query)
+        scores, (record, place) = np.full(items.shape, -np.inf), np.nonzero(items >= 0)
+        for start in range(0, len(record), _YES_NO_PROMPTS):
+            part = record[start : start + _YES_NO_PROMPTS], place[start : start + _YES_NO_PROMPTS]
+            asked = dataclasses.replace(query.records.take(part[0]), item=items[part])
+            scores[part] = log_odds(answerer, self.builder.inputs(self.template, asked)[0], self.field)
+        ranking = Ranking.of(items, scores)
+        return [Answers(ranking, ranking.head(query.filters[0].count))]
+
+    def samples(self, predictions: Ranking) -> list[str]:
+        return []  # one prompt of the hundred would say little
+
+
+def _candidates(query: Query) -> np.ndarray:
+    filters = dataclasses.replace(query.filters[0], hide_seen=False)
+    return filters.apply(query.records.candidates.matrix(), query.records.history)
+
+
+def _among(scores: np.ndarray, items: np.ndarray) -> Ranking:
+    """Each row's own items, by its scores of all items."""
+    return Ranking.of(items, np.where(items >= 0, np.take_along_axis(scores, items, 1), -np.inf))

@@ -1,0 +1,83 @@
+"""The item head's sizes and fixed tables, for a new model or for a newer catalogue."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from p5_jax import keyed_random
+from p5_jax.counts.clusters import members
+from p5_jax.counts.item_text import ItemWords
+from p5_jax.data.dataset import Dataset
+from p5_jax.data.matching import matches
+from p5_jax.model.config import ModelSpec
+from p5_jax.model.heads.tree import CLUSTERS, GROUPS
+from p5_jax.model.heads.vectors import heaviest_words
+from p5_jax.prompts.item_ids import ItemIds
+
+PREFIX = "item_head."  # of its weights' names
+_MOST_ID_ROWS = 1 << 17  # of a tree head; Adam reads and writes every row at every step
+Arrays = dict[str, np.ndarray]
+
+
+def new_head(spec: ModelSpec, data: Dataset, ids: ItemIds) -> tuple[ModelSpec, Arrays]:
+    spec, tables = ModelSpec.of(spec, num_items=data.num_items), {}
+    if spec.item_text and (words := ItemWords(data, min_items=2)).rows.nnz:
+        # Words should outweigh an item's ID embedding only where they tell items apart.
+        is_titled = (
+            "title" in data.items.column_names and 2 * len(data.items["title"].unique()) >= data.num_items
+        )
+        spec = ModelSpec.of(spec, item_words=len(words.words), item_word_gain=10.0 if is_titled else 1.0)
+        tables = heaviest_words(words.rows)
+    if ids.paths.shape[1] > 1:
+        groups, rows = int(ids.paths[:, GROUPS].max()) + 1, min(data.num_items, _MOST_ID_ROWS)
+        spec = _add_tree(tables, ModelSpec.of(spec, item_groups=groups, item_rows=rows), ids)
+    return spec, {PREFIX + name: table for name, table in tables.items()}
+
+
+def remapped_head(
+    spec: ModelSpec,
+    weights: Mapping[str, Any],
+    old: Dataset,
+    new: Dataset,
+    ids: ItemIds,
+    to_train: bool = False,
+) -> tuple[ModelSpec, Arrays]:
+    """All the weights, for `new`. A new item has only its words and the median bias, and noise `to_train`."""
+    arrays = {name: np.asarray(value) for name, value in weights.items()}
+    if not spec.num_items:
+        return spec, arrays
+    head = {name.removeprefix(PREFIX): x for name, x in arrays.items() if name.startswith(PREFIX)}
+    places, spec = matches(new, old, "item"), ModelSpec.of(spec, num_items=new.num_items)
+    head["bias"] = _rows(head["bias"], places, np.median(head["bias"]))
+    if spec.item_groups:
+        spec = _add_tree(head, spec, ids)
+        if not to_train:
+            head["id_row"][places < 0] = spec.item_rows
+    else:
+        noise = keyed_random.generator(0, "new items").normal(0, 0.02, ((places < 0).sum(), spec.width))
+        head["id_embedding"] = _rows(head["id_embedding"], places, noise if to_train else 0)
+        if spec.item_leads:
+            head["successor_embedding"] = _rows(head["successor_embedding"], places, 0)
+    if spec.item_words and to_train:
+        numbers = {word: number for number, word in enumerate(ItemWords(old, min_items=2).words)}
+        words = ItemWords(new, min_items=2)
+        places = np.array([numbers.get(word, -1) for word in words.words or [""]])
+        spec = ModelSpec.of(spec, item_words=len(places))
+        head |= {"word_embedding": _rows(head["word_embedding"], places, 0), **heaviest_words(words.rows)}
+    elif spec.item_words:  # with other words or weights, the trained items' vectors would move
+        head |= heaviest_words(ItemWords(old, min_items=2).rows_of(new))
+    return spec, arrays | {PREFIX + name: table for name, table in head.items()}
+
+
+def _add_tree(tables: Arrays, spec: ModelSpec, ids: ItemIds) -> ModelSpec:
+    tables["cluster"] = ids.paths[:, CLUSTERS].astype(np.int32)
+    tables["members"] = members(tables["cluster"], spec.item_groups)
+    tables["id_row"] = ((ids.numbers - 1) % spec.item_rows).astype(np.int32)
+    return ModelSpec.of(spec, cluster_size=tables["members"].shape[1])
+
+
+def _rows(table: np.ndarray, places: np.ndarray, otherwise: Any) -> np.ndarray:
+    rows = table[places]
+    rows[places < 0] = otherwise
+    return rows

@@ -1,0 +1,82 @@
+"""P5: a T5 with whole-word embeddings, token features, and item tokens beside the text vocabulary.
+
+Axes: B rows, S input tokens, T target tokens, D width.
+
+The text vocabulary's last id, a sentinel, means "an item comes here", and the item head says which.
+So the two softmaxes make one distribution, and each is computed only where it is needed.
+"""
+
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+from jaxtyping import Float, Int
+
+from p5_jax.model.config import ModelSpec
+from p5_jax.model.dropout import Dropout
+from p5_jax.model.heads import head_class
+from p5_jax.model.heads.vectors import ItemVectors
+from p5_jax.model.layers import Features, embed_feature, normal
+from p5_jax.model.t5 import T5
+from p5_jax.prompts.examples import TOKEN_FEATURES
+from p5_jax.prompts.tokenizer import EOS, PAD
+
+_WORD_POSITIONS = 512
+
+
+class P5(nnx.Module):
+    """The whole model. Its methods take the item vectors, which are composed once and used many times."""
+
+    def __init__(self, spec: ModelSpec, rngs: nnx.Rngs) -> None:
+        self.spec, self.t5 = spec, T5(spec, rngs)
+        self.item_marker = spec.vocab_size - 1
+        self.item_head = head_class(spec)(spec, rngs) if spec.num_items else None
+        deviation = {"normal": 1, "zeros": 0}.get(spec.word_embeddings)
+        self.word_embedding = (
+            None if deviation is None else normal(rngs, deviation, word=_WORD_POSITIONS, embed=spec.width)
+        )
+        self.feature_embeddings: nnx.Dict[nnx.Param] = nnx.Dict()
+        for name, feature in TOKEN_FEATURES.items():
+            if getattr(spec, feature.setting):
+                self.feature_embeddings[name] = normal(rngs, 0, value=feature.values, embed=spec.width)
+
+    @property
+    def feature_gain(self) -> float:
+        """Adam moves every weight at about the same speed, so a table that starts at zero is scaled up."""
+        return self.spec.embedding_gain * self.spec.embedding_rms
+
+    @property
+    def word_gain(self) -> float:
+        return 1 if self.spec.word_embeddings == "normal" else self.feature_gain
+
+    def item_vectors(self) -> ItemVectors | None:
+        """Every item's, for decoding."""
+        return None if self.item_head is None else self.item_head.all_vectors()
+
+    def embed(self, tokens: Int[Array, "B S"], items: ItemVectors | None) -> Float[Array, "B S D"]:
+        x = self.t5.embed(tokens)
+        if items is None:
+            return x
+        item = tokens - self.spec.vocab_size
+        vectors = items[jnp.maximum(item, 0)] * (self.spec.embedding_rms * self.spec.width**0.5)
+        return jnp.where(item[..., None] >= 0, vectors, x)
+
+    def encode(self, batch: Features, items: ItemVectors | None, drop: Dropout) -> Float[Array, "B S D"]:
+        x = self.embed(batch["inputs"], items)
+        if self.word_embedding is not None:
+            word_ids = batch["inputs_word_ids"]
+            if not self.spec.end_is_word:
+                word_ids = jnp.where(batch["inputs"] == EOS, 0, word_ids)
+            x += self.word_gain * self.word_embedding[...].at[word_ids].get(mode="clip")
+        for name in TOKEN_FEATURES:
+            if name in self.feature_embeddings:
+                x += self.feature_gain * embed_feature(
+                    self.feature_embeddings[name][...], batch[f"inputs_{name}"]
+                )
+        return self.t5.encode(x, batch["inputs_segments"], drop)
+
+    def __call__(self, batch: Features, items: ItemVectors | None, drop: Dropout) -> Float[Array, "B T D"]:
+        """The state that predicts each target token of a packed batch."""
+        segments = batch["targets_segments"]
+        before, segments_before = (jnp.pad(x[:, :-1], ((0, 0), (1, 0))) for x in (batch["targets"], segments))
+        x = self.embed(jnp.where(segments == segments_before, before, PAD), items)
+        return self.t5.decode(x, segments, self.encode(batch, items, drop), batch["inputs_segments"], drop)
