@@ -98,41 +98,43 @@ def recognise(header: Collection[str]) -> Format:
 def match(header: Sequence[str], usual: Mapping[str, list[str]], named: Mapping[str, str]) -> dict[str, str]:
     """Field -> column. What the user named comes first, and a column fills one field at most."""
     free = {key(name): name for name in header}
-    found = {
+    fields = {
         field: free.pop(key(named[field]))
         for field in usual
         if key(named.get(field, "")) in free.keys() - {""}
     }
     for field, names in usual.items():
         name = next((name for name in names if name in free), None)
-        if name and field not in found and named.get(field) != "":
-            found[field] = free.pop(name)
-    return {field: found[field] for field in usual if field in found}
+        if name and field not in fields and named.get(field) != "":
+            fields[field] = free.pop(name)
+    return {field: fields[field] for field in usual if field in fields}
 
 
 def match_log(header: Sequence[str], kind: Format, named: Mapping[str, str]) -> dict[str, str]:
     """As `match`, with the guesses that only a log needs."""
-    found = match(header, LOG, {**kind.columns, **named})
-    if "explanation" not in found:  # then the feature word is extracted too, and this column is another thing
-        found.pop("feature", None)
-    if "time" not in found and "time" not in named:
-        rest = [name for name in header if name not in found.values()]
+    fields = match(header, LOG, {**kind.columns, **named})
+    if (
+        "explanation" not in fields
+    ):  # then the feature word is extracted too, and this column is another thing
+        fields.pop("feature", None)
+    if "time" not in fields and "time" not in named:
+        rest = [name for name in header if name not in fields.values()]
         dated = [n for n in rest if _DATED.search(snake_case(n)) and not _OTHER_DATES.search(key(n))]
         if len(dated) > 1:
             raise P5Error(f"The time could be {' or '.join(dated)}. Choose with --column time=NAME.")
         if dated:
-            found["time"] = dated[0]
-    if "time" not in named and (date := key(found.get("time", ""))).endswith("date"):
+            fields["time"] = dated[0]
+    if "time" not in named and (date := key(fields.get("time", ""))).endswith("date"):
         clock = date.removesuffix("date") + "time"  # which the log then joins to its date
-        found["time"] = next((name for name in header if key(name) == clock), found["time"])
-    unsure = key(found.get("title", "")) == "title" and "title" not in named
-    if unsure and "review" in found and "summary" not in found:
-        name = found["title"]
+        fields["time"] = next((name for name in header if key(name) == clock), fields["time"])
+    unsure = key(fields.get("title", "")) == "title" and "title" not in named
+    if unsure and "review" in fields and "summary" not in fields:
+        name = fields["title"]
         raise P5Error(
             f"Column {name} could head the review or name the item. "
             f"Pass --column summary={name} or --column title={name}."
         )
-    return found
+    return fields
 
 
 def other_names(header: Sequence[str], used: Collection[str], prefix: str) -> dict[str, str]:

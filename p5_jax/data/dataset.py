@@ -1,5 +1,6 @@
 """A prepared data set, opened for reading. docs/data.md describes the files."""
 
+import copy
 import dataclasses
 import json
 from functools import cached_property
@@ -32,7 +33,7 @@ class Manifest:
 
 
 class Dataset:
-    """Interactions as arrays, one entry per row.
+    """A prepared data set: its users, its items, and its interactions as arrays with an entry per row.
 
     Rows are sorted by user, then by position, and each user's splits run train, valid, test.
     Users and items are numbered by their row in their table, and the tables are in the order
@@ -72,6 +73,15 @@ class Dataset:
     @cached_property
     def items(self) -> pa.Table:
         return self._open(ITEMS).read()
+
+    def with_items(self, added: pa.Table, fingerprint: str) -> "Dataset":
+        """A copy whose catalogue ends with more items. It shares this one's interactions."""
+        data = copy.copy(self)
+        data.items = pa.concat_tables([self.items, added], promote_options="default")
+        data.num_items = len(data.items)
+        data.popularity = np.pad(self.popularity, (0, len(added)))
+        data.manifest = dataclasses.replace(self.manifest, fingerprint=fingerprint)
+        return data
 
     @cached_property
     def user(self) -> np.ndarray:

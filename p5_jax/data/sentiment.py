@@ -14,7 +14,7 @@ _NEGATION_REACH = 4  # words
 
 def sentiment_of(words: Sequence[str]) -> int:
     """NEUTRAL if the words say neither, or both. "Not very good" and "too bright" complain."""
-    found = set()
+    sentiments = set()
     for at, word in enumerate(words):
         before = words[max(at - _NEGATION_REACH, 0) : at]
         if (word == "like" and "i" not in before) or (word == "well" and "as" in before):  # "sounds like"
@@ -26,8 +26,8 @@ def sentiment_of(words: Sequence[str]) -> int:
         else:
             continue
         negated = any(x in WORD_LISTS["negations"] or x.endswith("n't") for x in before)
-        found.add(-sentiment if negated else sentiment)
-    return found.pop() if len(found) == 1 else NEUTRAL
+        sentiments.add(-sentiment if negated else sentiment)
+    return sentiments.pop() if len(sentiments) == 1 else NEUTRAL
 
 
 def sentiment_in_review(words: list[str], feature: str, rated: int) -> int:

@@ -51,3 +51,13 @@ assert "duckdb" not in sys.modules
 import p5_jax.data.prepare
 assert not {"tensorflow", "tensorflow_datasets", "jax"} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_no_global_setting_changes(tmp_path):
+    (tmp_path / "log.csv").write_text("user,item\nu,a\n,,\n")
+    script = """import csv
+limit = csv.field_size_limit()
+from p5_jax.data.prepare.pipeline import prepare
+prepare("log.csv", "data")
+assert csv.field_size_limit() == limit"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)

@@ -62,14 +62,14 @@ def test_a_set_is_downloaded_once(bench, server):
 
 
 def test_a_second_download_leaves_the_first_alone(bench, server, monkeypatch):
-    carry_on = download._carry_on
+    resume = download._resume
 
     def interrupted(*arguments):
         with pytest.raises(P5Error, match="Another process is downloading"):
             download.fetch_set("amazon2014", "Toys", Options(**server.settings))
-        carry_on(*arguments)
+        resume(*arguments)
 
-    monkeypatch.setattr(download, "_carry_on", interrupted)
+    monkeypatch.setattr(download, "_resume", interrupted)
     assert len(bench.prepare("amazon2014:Toys", **server.settings).user) == 50
     assert server.starts == [0, 0]
 

@@ -1,7 +1,5 @@
 """Items that join an open data set, with their text read as `prepare` reads an item table's."""
 
-import copy
-import dataclasses
 import hashlib
 import json
 import logging
@@ -44,13 +42,8 @@ def with_items(
     if not all(map(any, zip(*(cells[name] for name in texts), strict=True))):
         raise P5Error(f"Each added item needs its {' or '.join(texts)}.")
     added = pa.table({name: pa.array(values, pa.string()) for name, values in cells.items()})
-    data = copy.copy(old)
-    data.items = pa.concat_tables([old.items, added], promote_options="default")
-    data.num_items = len(data.items)
-    vars(data).pop("popularity", None)
     fingerprint = hashlib.sha256(repr([old.manifest.fingerprint, cells]).encode()).hexdigest()
-    data.manifest = dataclasses.replace(old.manifest, fingerprint=fingerprint)
-    return data
+    return old.with_items(added, fingerprint)
 
 
 def _text(value: Any) -> str | None:

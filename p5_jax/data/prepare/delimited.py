@@ -1,5 +1,6 @@
 """CSV and its kin: finding the header and separator, and naming the line of a bad row."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -10,8 +11,8 @@ from pathlib import Path
 import duckdb
 
 from p5_jax.data.prepare import files
+from p5_jax.data.prepare.database import Database, file_literal, literal
 from p5_jax.data.prepare.table import Lacks, Rows
-from p5_jax.data.prepare.workspace import Workspace, file_literal, literal
 from p5_jax.errors import P5Error
 
 Lines = list[tuple[int, str]]
@@ -22,14 +23,23 @@ _HEADERLESS = {  # the older MovieLens releases
     "users.dat": ("::", ["userId", "gender", "age", "occupation", "zip"]),
     "u.data": ("\t", ["userId", "movieId", "rating", "timestamp"]),
 }
-csv.field_size_limit(max(csv.field_size_limit(), files.MAX_ROW))
+
+
+@contextlib.contextmanager
+def _long_fields() -> Iterator[None]:
+    """Python's limit on a field's size is the whole process's, so it is raised only for a while."""
+    previous = csv.field_size_limit(files.MAX_ROW)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(previous)
 
 
 class Delimited:
-    """One file, whose first lines are `head`. A `header` names the columns of a file that has none."""
+    """A reader of one CSV file. `head` is its first lines, and `header` names its columns if it does not."""
 
-    def __init__(self, ws: Workspace, path: Path, head: Lines, lacks: Lacks, header: Sequence[str]) -> None:
-        self.ws, self.path = ws, path
+    def __init__(self, db: Database, path: Path, head: Lines, lacks: Lacks, header: Sequence[str]) -> None:
+        self.db, self.path = db, path
         self.top = 0  # lines above the first row
         name = files.plain_name(path)
         if header:
@@ -42,16 +52,17 @@ class Delimited:
         else:
             self.top, self.separator, self.names = _find_header(head, lacks)
             if above := sum(number < self.top for number, _ in head):
-                ws.notes.append(f"Passed over {above} line(s) above the header of {path}.")
-        self.has_quotes = ws.options.quotes and self.separator != "::"
+                db.notes.append(f"Passed over {above} line(s) above the header of {path}.")
+        self.has_quotes = db.options.quotes and self.separator != "::"
 
+    @_long_fields()
     def load(self, add: Callable[[Rows], int], dropped: Counter[str]) -> None:
         """Passes the file's rows to `add`, which stores all or none and says how many.
 
         A sound file is read once. Otherwise Python walks it, to stop at the first bad row or count them all:
         DuckDB's own list of rejects takes over a kilobyte of memory for each.
         """
-        files.copy_as_utf8(self.path, self.ws.copy, self.ws.options.encoding, skip=self.top)
+        files.copy_as_utf8(self.path, self.db.copy, self.db.options.encoding, skip=self.top)
         try:
             add(self._rows(ignore_errors=False))
             return
@@ -63,7 +74,7 @@ class Delimited:
                 sound += 1
             elif "".join(cells).strip():
                 problem = f"the row has {len(cells)} fields, and the header has {len(self.names)}"
-                self.ws.reject(dropped, f"{self.path}, line {line}", problem)
+                self.db.reject(dropped, f"{self.path}, line {line}", problem)
             else:
                 dropped["empty"] += 1
         if add(self._rows(ignore_errors=True)) != sound:
@@ -72,7 +83,7 @@ class Delimited:
     def _rows(self, ignore_errors: bool) -> Rows:
         quote = literal('"' if self.has_quotes else "")
         types = ", ".join(f"'f{i}': 'VARCHAR'" for i in range(len(self.names)))
-        source = f"""read_csv({file_literal(self.ws.copy)}, auto_detect = false, header = false,
+        source = f"""read_csv({file_literal(self.db.copy)}, auto_detect = false, header = false,
             columns = {{{types}}}, delim = {literal(self.separator)}, quote = {quote}, escape = {quote},
             new_line = '\\n', hive_partitioning = false, ignore_errors = {ignore_errors},
             max_line_size = {files.MAX_ROW}, buffer_size = {2 * files.MAX_ROW})"""
@@ -83,13 +94,14 @@ class Delimited:
         """DuckDB's rule: a row may end in spare separators."""
         return len(cells) >= len(self.names) and not any(cells[len(self.names) :])
 
+    @_long_fields()
     def _locate(self, row: int) -> str:
         lines = (line for line, cells in self._walk(strict=False) if self._fits(cells))
         return f"{self.path}, line {next(itertools.islice(lines, row, None), '?')}"
 
     def _walk(self, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
         """Each row with its first line, which blank lines and quoted line breaks part from its number."""
-        blocks = files.utf8_blocks(self.path, self.ws.options.encoding)
+        blocks = files.utf8_blocks(self.path, self.db.options.encoding)
         texts = (block.decode().replace(self.separator, "\x1f") for block in blocks)  # csv takes no `::`
         reader = csv.reader(
             itertools.islice(itertools.chain.from_iterable(map(io.StringIO, texts)), self.top, None),
@@ -106,12 +118,13 @@ class Delimited:
                 line = self.top + reader.line_num + 1
         except csv.Error:
             # Never skipped: an open quote swallows the lines after it, and sound rows would go uncounted.
-            raise P5Error(
-                f"{self.path}, line {line}: a quoted field does not close at its end. "
-                "Mend the row, or pass --no-quotes if quotes are plain text in this file."
+            raise files.BadInput(
+                f"{self.path}, line {line}: a quoted field does not close at its end.",
+                "Mend the row, or pass --no-quotes if quotes are plain text in this file.",
             ) from None
 
 
+@_long_fields()
 def _split(line: str, separator: str) -> list[str]:
     if len(separator) > 1:
         return line.split(separator)

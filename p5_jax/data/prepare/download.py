@@ -59,7 +59,7 @@ def _fetch(url: str, path: Path) -> None:
     while not path.exists():
         part.touch()
         try:
-            _carry_on(url, part, version)
+            _resume(url, part, version)
             part.rename(path)
             version.unlink()
         except (OSError, http.client.HTTPException) as error:
@@ -75,7 +75,7 @@ def _fetch(url: str, path: Path) -> None:
             time.sleep(failures * _PAUSE)
 
 
-def _carry_on(url: str, part: Path, version: Path) -> None:
+def _resume(url: str, part: Path, version: Path) -> None:
     have, headers = part.stat().st_size, {}
     # With If-Range, a server whose file has changed sends it whole, so two versions are never spliced.
     if have and version.exists() and (tag := version.read_text("utf-8")):

@@ -22,6 +22,14 @@ _TABLES = (*PARQUET, ".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson
 _SPREADSHEETS = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
 
 
+class BadInput(P5Error):
+    """A fault in a file. `problem` leaves out the advice on flags, which only `p5 prepare` has."""
+
+    def __init__(self, problem: str, advice: str = "") -> None:
+        super().__init__(f"{problem} {advice}".strip())
+        self.problem = problem
+
+
 def _open_zip(path: Path) -> IO[bytes]:
     with zipfile.ZipFile(path) as archive:
         names = [n for n in archive.namelist() if not n.endswith("/") and not n.startswith("__MACOSX")]
@@ -53,19 +61,19 @@ def parts(path: Path, notes: list[str]) -> list[Path]:
         if plain_name(path).suffix in _SPREADSHEETS:
             raise P5Error(f"{path} is a spreadsheet. Save it as CSV (UTF-8).")
         return [path]
-    found = []
+    tables = []
     for file in sorted(path.rglob("*")):
         # Spark and its kin leave _SUCCESS and .crc files beside the parts.
         if file.is_dir() or any(step.startswith((".", "_")) for step in file.relative_to(path).parts):
             continue
         name = plain_name(file)
         if name.suffix in _TABLES and name.stem not in ("readme", "license", "licence"):
-            found.append(file)
+            tables.append(file)
         else:
             notes.append(f"Left {file} unread: it is not named like a table.")
-    if not found:
+    if not tables:
         raise P5Error(f"{path} holds no CSV, TSV, Parquet or JSON Lines files.")
-    return found
+    return tables
 
 
 @contextlib.contextmanager

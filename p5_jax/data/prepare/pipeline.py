@@ -1,27 +1,25 @@
 """Raw files or tables in memory to a prepared data set. docs/data.md describes both."""
 
-import contextlib
 import dataclasses
 import hashlib
-import itertools
 import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import pyarrow as pa
 
 from p5_jax.checks import conformed, keywords
 from p5_jax.data import columns, explanations
 from p5_jax.data.dataset import INTERACTIONS, ITEMS, MANIFEST, SPLITS, TRAIN, USERS, Manifest
 from p5_jax.data.prepare import catalogue, log, output, sequences, sources, text
+from p5_jax.data.prepare.database import BATCH_ROWS, Database, quoted
 from p5_jax.data.prepare.frames import Frame, as_arrow
 from p5_jax.data.prepare.options import DATE_ORDERS, SPLIT_RULES, Options
 from p5_jax.data.prepare.split import place
 from p5_jax.data.prepare.summary import Summary
-from p5_jax.data.prepare.workspace import BATCH_ROWS, Workspace, quoted
+from p5_jax.data.prepare.table import Source
 from p5_jax.errors import P5Error, unknown
 from p5_jax.paths import as_path, new_folder
 
@@ -47,20 +45,9 @@ def prepare(
     given = {"item": items, "user": users}
     sides = {kind: _side(side, kind) for kind, side in given.items() if side is not None}
     _check(options, split)
-    with new_folder(as_path(out)) as folder:
-        ws = Workspace(folder.parent, options)
-        try:
-            with contextlib.closing(ws.db):
-                text.register(ws)
-                summary = _Job(ws, _open(ws, source), sides).run(folder, split, min_count)
-        except duckdb.OutOfMemoryException:
-            raise P5Error(f"{options.memory_gb} GB of memory is not enough. Raise --memory-gb.") from None
-        except (duckdb.IOException, duckdb.InvalidInputException) as error:
-            raise P5Error(str(error).splitlines()[0]) from None
-        except RuntimeError as error:
-            if "Query interrupted" in str(error):  # how DuckDB reports Ctrl-C
-                raise KeyboardInterrupt from None
-            raise
+    with new_folder(as_path(out)) as folder, Database(folder.parent, options) as db:
+        text.register(db)
+        summary = _Preparation(db, sources.open_log(db, source), sides).run(folder, split, min_count)
     return dataclasses.replace(summary, path=as_path(out))
 
 
@@ -88,28 +75,17 @@ def _check(options: Options, split: str | None) -> None:
         raise P5Error(f"Unknown encoding {options.encoding!r}.") from None
 
 
-def _open(ws: Workspace, source: str | Path | Frame) -> sources.Source:
-    if not isinstance(source, str | os.PathLike):
-        return sources.open_frame(ws, as_arrow(source, "the log"))
-    path = Path(source)
-    if not path.exists():
-        return sources.open_named(ws, os.fspath(source))
-    if file := sequences.find(path):
-        return sequences.open_sequences(ws, file)
-    return sources.open_tables(ws, path)
-
-
-class _Job:
+class _Preparation:
     """The steps from an opened source to the files."""
 
-    def __init__(self, ws: Workspace, source: sources.Source, sides: Mapping[str, Path | pa.Table]) -> None:
-        self.ws, self.source = ws, source
-        table, named = source.log, ws.options.columns
+    def __init__(self, db: Database, source: Source, sides: Mapping[str, Path | pa.Table]) -> None:
+        self.db, self.source = db, source
+        table, named = source.log, db.options.columns
         self.fields = columns.match_log(table.header, source.format, named)
         # A side table's ID column is likeliest to be named as the log's is.
         self.named = {**named, **{kind: self.fields[kind] for kind in ("user", "item")}}
         for kind, side in sides.items():
-            source.sides[kind].insert(0, sources.read_side(ws, side, kind, self.named))
+            source.sides[kind].insert(0, sources.read_side(db, side, kind, self.named))
         self._check_named()
         self.cells = {field: table.cell(column) for field, column in self.fields.items()}
         self.others: dict[str, str] = {}  # name -> the log's cell
@@ -120,10 +96,10 @@ class _Job:
             names = columns.other_names(table.header, used, "row")
             self.others = {name: table.cell(column) for name, column in names.items()}
         elif unused := [column for column in table.header if column not in self.fields.values()]:
-            ws.notes.append(f"Columns not kept: {', '.join(unused)}.")
+            db.notes.append(f"Columns not kept: {', '.join(unused)}.")
 
     def _check_named(self) -> None:
-        for field, name in self.ws.options.columns.items():
+        for field, name in self.db.options.columns.items():
             kinds = [kind for kind, usual in columns.SIDES.items() if field in usual]
             tables = [self.source.log, *(table for kind in kinds for table in self.source.sides[kind])]
             header = [column for table in tables for column in table.header]
@@ -131,32 +107,30 @@ class _Job:
                 raise unknown("column", name, header)
 
     def run(self, folder: Path, rule: str | None, min_count: int) -> Summary:
-        ws, source, table = self.ws, self.source, self.source.log
+        db, source, table = self.db, self.source, self.source.log
         rule = rule or ("leave-one-out" if source.format.published else "last-basket")
         rows_read = table.stored + table.dropped.total()
-        log.build(ws, table, self.fields)
+        log.build(db, table, self.fields)
         if not source.in_order:
-            log.drop_duplicates(ws, table.dropped)
-        log.drop_rare(ws, min_count, table.dropped)
+            log.drop_duplicates(db, table.dropped)
+        log.drop_rare(db, min_count, table.dropped)
         texts = {field: self.cells[field] for field in columns.TEXTS if field in self.cells}
-        place(ws, rule, in_order=source.in_order, details=[*texts.values(), *self.others.values()])
+        place(db, rule, in_order=source.in_order, details=[*texts.values(), *self.others.values()])
 
-        digest, titled = hashlib.sha256(), 0
+        digest = hashlib.sha256()
         if source.given:
-            sequences.number_negatives(ws, source.given["user"])
+            sequences.number_negatives(db, source.given["user"])
         for kind, file in (("item", ITEMS), ("user", USERS)):
-            known = catalogue.describe(ws, kind, source.sides[kind], self.named, self.cells)
-            query = catalogue.query(kind, known, source.given.get(kind))
-            digest.update(output.write_table(ws.batches(query), folder / file))
-            if "title" in known:
-                titled = ws.value(f"SELECT count({known['title']}) FROM item_facts")
+            query = catalogue.describe(db, kind, source, self.named, self.cells)
+            digest.update(output.write_table(db.batches(query), folder / file))
+        titled = db.value("SELECT count(title) FROM item_facts")
         query, filled = self._interactions(texts)
         # Smaller batches keep long reviews within Arrow's 2 GB for one array of strings.
-        batches = ws.batches(query, BATCH_ROWS // 4 if texts else BATCH_ROWS * 4)
+        batches = db.batches(query, BATCH_ROWS // 4 if texts else BATCH_ROWS * 4)
         digest.update(output.write_table(batches, folder / INTERACTIONS))
 
-        counts = {name: ws.value(f"SELECT count(*) FROM {name}") for name in ("users", "items")}
-        parts = dict(ws.rows("SELECT part, count(*) FROM placed GROUP BY part"))
+        counts = {name: db.value(f"SELECT count(*) FROM {name}") for name in ("users", "items")}
+        parts = dict(db.rows("SELECT part, count(*) FROM placed GROUP BY part"))
         counts |= {name: parts.get(part, 0) for part, name in enumerate(SPLITS)}
         words = dict(zip(("item", "items", "verb"), source.format.words, strict=True))
         manifest = Manifest(digest.hexdigest()[:32], rule, counts, words)
@@ -164,24 +138,24 @@ class _Job:
         dropped = {cause: count for cause, count in table.dropped.items() if count}
         fields = {} if source.in_order else self.fields
         return Summary(
-            folder, manifest, source.format.name, fields, rows_read, dropped, filled, titled, ws.notes
+            folder, manifest, source.format.name, fields, rows_read, dropped, filled, titled, db.notes
         )
 
     def _interactions(self, texts: Mapping[str, str]) -> tuple[str, dict[str, int]]:
         """The query for the finished table, and how many rows have each optional column."""
-        ws = self.ws
+        db = self.db
         optional = {"timestamp": ("placed", "time"), "rating": ("placed", "rating")}
         cells = [f"clean({cell}) AS {field}" for field, cell in texts.items()] + list(self.others.values())
         if cells:
-            ws.run(f"CREATE TABLE details AS SELECT seq, {', '.join(cells)} FROM log")
-        ws.run("DROP TABLE log")
+            db.run(f"CREATE TABLE details AS SELECT seq, {', '.join(cells)} FROM log")
+        db.run("DROP TABLE log")
         optional |= {field: ("details", field) for field in texts}
-        if "review" in texts and "explanation" not in texts and "explanation" not in ws.options.columns:
-            _explain(ws)
+        if "review" in texts and "explanation" not in texts and "explanation" not in db.options.columns:
+            _explain(db)
             optional |= {field: ("explained", field) for field in ("explanation", "feature")}
         optional |= {name: ("details", cell) for name, cell in self.others.items()}
         filled = {
-            name: ws.value(f"SELECT count({column}) FROM {table}")
+            name: db.value(f"SELECT count({column}) FROM {table}")
             for name, (table, column) in optional.items()
         }
         kept = {name: place for name, place in optional.items() if filled[name]}
@@ -196,20 +170,18 @@ class _Job:
         return query, {name: filled[name] for name in kept}
 
 
-def _explain(ws: Workspace) -> None:
+def _explain(db: Database) -> None:
     """Makes the table `explained` from the reviews, with feature words from training reviews alone."""
-    training = ws.records(f"""SELECT review FROM placed JOIN details USING (seq)
+    training = db.blocks(f"""SELECT review FROM placed JOIN details USING (seq)
         WHERE part = {TRAIN} AND review IS NOT NULL ORDER BY u, position LIMIT {VOCABULARY_REVIEWS}""")
-    features = explanations.learn_features(review for (review,) in training)
-    ws.run("CREATE TABLE explained (seq BIGINT, feature VARCHAR, explanation VARCHAR)")
-    reviews = ws.records("SELECT seq, review FROM details WHERE review IS NOT NULL")
-    found = ((seq, *pair) for seq, review in reviews if (pair := explanations.extract(review, features)))
-    while block := list(itertools.islice(found, BATCH_ROWS)):
-        ws.store(
-            "explained",
-            pa.table(list(map(list, zip(*block, strict=True))), ws.columns("explained")),
-            append=True,
-        )
-    ws.notes.append(
+    features = explanations.learn_features(review for block in training for (review,) in block)
+    db.run("CREATE TABLE explained (seq BIGINT, feature VARCHAR, explanation VARCHAR)")
+    for reviews in db.blocks("SELECT seq, review FROM details WHERE review IS NOT NULL"):
+        if rows := [
+            (seq, *pair) for seq, review in reviews if (pair := explanations.extract(review, features))
+        ]:
+            block = pa.table(list(map(list, zip(*rows, strict=True))), db.columns("explained"))
+            db.connection.from_arrow(block).insert_into("explained")
+    db.notes.append(
         f"Explanations were extracted with {len(features):,} feature words from training reviews."
     )

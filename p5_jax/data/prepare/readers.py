@@ -18,36 +18,36 @@ import duckdb
 
 from p5_jax.data.columns import key
 from p5_jax.data.prepare import files
+from p5_jax.data.prepare.database import Database, file_literal, literal
 from p5_jax.data.prepare.delimited import Delimited
-from p5_jax.data.prepare.table import Lacks, RawTable, Rows, by_count, require, typed_rows
-from p5_jax.data.prepare.workspace import Workspace, file_literal, literal
+from p5_jax.data.prepare.table import Lacks, NoRows, RawTable, Rows, by_count, require, typed_rows
 from p5_jax.errors import P5Error
 
 HEADER_LINES = 50  # how far down a header is looked for
 
 
-def read(ws: Workspace, path: Path, lacks: Lacks, header: Sequence[str] = ()) -> RawTable:
+def read(db: Database, path: Path, lacks: Lacks, header: Sequence[str] = ()) -> RawTable:
     """Reads a file or a folder of parts. `header` names the columns of CSV files that have none."""
-    table = RawTable(ws.new_name(), str(path))
-    for file in files.parts(path, ws.notes):
+    table = RawTable(db.new_name(), str(path))
+    for file in files.parts(path, db.notes):
         # In a partitioned folder (day=2024-01-31/part-0.parquet) the folder names are columns.
         steps = dict(step.split("=", 1) for step in file.relative_to(path).parts[:-1] if "=" in step)
         try:
-            _add_file(ws, table, file, lacks, header, steps)
+            _add_file(db, table, file, lacks, header, steps)
         except duckdb.OutOfMemoryException:
             raise
         except duckdb.Error as error:
-            cause = str(error).splitlines()[0].replace(str(ws.copy), str(file))
+            cause = str(error).splitlines()[0].replace(str(db.copy), str(file))
             raise P5Error(f"Cannot read {file}: {cause}") from None
-    ws.run("DROP TABLE IF EXISTS objects")
-    ws.copy.unlink(missing_ok=True)
+    db.run("DROP TABLE IF EXISTS objects")
+    db.copy.unlink(missing_ok=True)
     if not table.stored:
-        raise P5Error(f"{path} has no rows{' that can be read' if table.dropped['malformed'] else ''}.")
+        raise NoRows(f"{path} has no rows{' that can be read' if table.dropped['malformed'] else ''}.")
     return table
 
 
 def _add_file(
-    ws: Workspace, table: RawTable, path: Path, lacks: Lacks, header: Sequence[str], steps: dict[str, str]
+    db: Database, table: RawTable, path: Path, lacks: Lacks, header: Sequence[str], steps: dict[str, str]
 ) -> None:
     def add(rows: Rows) -> int:
         if not rows.cells:
@@ -55,57 +55,57 @@ def _add_file(
         own = {key(name) for name, _ in rows.cells}
         rows.cells += [(name, literal(unquote(text))) for name, text in steps.items() if key(name) not in own]
         require(path, [name for name, _ in rows.cells], lacks)
-        return table.append(ws, rows)
+        return table.append(db, rows)
 
     suffix = files.plain_name(path).suffix
     if header and (suffix in files.PARQUET or "json" in suffix):
-        ws.notes.append(f"--header is not used for {path.name}, which names its own columns.")
+        db.notes.append(f"--header is not used for {path.name}, which names its own columns.")
     if suffix in files.PARQUET:
-        add(_parquet(ws, path))
-    elif head := list(itertools.islice(files.numbered_lines(path, ws.options.encoding), HEADER_LINES)):
+        add(_parquet(db, path))
+    elif head := list(itertools.islice(files.numbered_lines(path, db.options.encoding), HEADER_LINES)):
         if "json" in suffix or re.match(r"""\s*{\s*["']""", head[0][1]):
-            add(_json(ws, path, head[0][1].lstrip(), table.dropped))
+            add(_json(db, path, head[0][1].lstrip(), table.dropped))
         else:
-            Delimited(ws, path, head, lambda names: lacks([*names, *steps]), header).load(add, table.dropped)
+            Delimited(db, path, head, lambda names: lacks([*names, *steps]), header).load(add, table.dropped)
 
 
-def _parquet(ws: Workspace, path: Path) -> Rows:
+def _parquet(db: Database, path: Path) -> Rows:
     plain = path.resolve()
     if files.plain_name(path).name != path.name.lower():
-        with files.open_bytes(path) as stream, ws.copy.open("wb") as out:
+        with files.open_bytes(path) as stream, db.copy.open("wb") as out:
             shutil.copyfileobj(stream, out)
-        plain = ws.copy
-    return typed_rows(ws, f"read_parquet({file_literal(plain)}, hive_partitioning = false)", path)
+        plain = db.copy
+    return typed_rows(db, f"read_parquet({file_literal(plain)}, hive_partitioning = false)", path)
 
 
-def _json(ws: Workspace, path: Path, start: str, dropped: Counter[str]) -> Rows:
+def _json(db: Database, path: Path, start: str, dropped: Counter[str]) -> Rows:
     """JSON Lines, one JSON array, or Python literals one to a line, as in Amazon's 2014 metadata."""
-    encoding = ws.options.encoding
+    encoding = db.options.encoding
     is_array = start.startswith("[") and files.plain_name(path).suffix == ".json"
 
     def by_line(row: int) -> str:
         return f"{path}, line {next(itertools.islice(files.numbered_lines(path, encoding), row, None))[0]}"
 
     if start.startswith("{'"):
-        with ws.copy.open("w", encoding="utf-8") as out:
+        with db.copy.open("w", encoding="utf-8") as out:
             out.writelines(_literal_as_json(line) + "\n" for _, line in files.numbered_lines(path, encoding))
     else:
-        files.copy_as_utf8(path, ws.copy, encoding)
+        files.copy_as_utf8(path, db.copy, encoding)
     form = "format = 'array'" if is_array else "format = 'newline_delimited', ignore_errors = true"
-    ws.run(f"""CREATE OR REPLACE TABLE objects AS FROM read_json_objects({file_literal(ws.copy)}, {form},
+    db.run(f"""CREATE OR REPLACE TABLE objects AS FROM read_json_objects({file_literal(db.copy)}, {form},
                hive_partitioning = false, maximum_object_size = {files.MAX_ROW})""")
     locate = by_count(path) if is_array else by_line
     sound = "coalesce(starts_with(json, '{'), false)"
-    bad = [row for (row,) in ws.rows(f"SELECT rowid FROM objects WHERE NOT {sound} ORDER BY 1")]
+    bad = [row for (row,) in db.rows(f"SELECT rowid FROM objects WHERE NOT {sound} ORDER BY 1")]
     if bad:
-        ws.reject(dropped, locate(bad[0]), "the line is not one whole JSON object", len(bad))
+        db.reject(dropped, locate(bad[0]), "the line is not one whole JSON object", len(bad))
 
     def locate_sound(row: int) -> str:
         for skipped in bad:
             row += skipped <= row
         return locate(row)
 
-    names = ws.rows(f"SELECT DISTINCT unnest(json_keys(json)) FROM objects WHERE {sound} ORDER BY 1")
+    names = db.rows(f"SELECT DISTINCT unnest(json_keys(json)) FROM objects WHERE {sound} ORDER BY 1")
     pointers = ", ".join(literal("/" + name.replace("~", "~0").replace("/", "~1")) for (name,) in names)
     source = f"(SELECT json_extract_string(json, [{pointers}]) AS cells FROM objects WHERE {sound})"
     spellings: dict[str, tuple[str, list[str]]] = {}  # records may spell one key in several ways

@@ -12,10 +12,9 @@ from typing import Any
 import pyarrow as pa
 
 from p5_jax.data import columns
-from p5_jax.data.prepare import files, pickles
-from p5_jax.data.prepare.sources import Source, read_side
-from p5_jax.data.prepare.table import RawTable, from_arrow
-from p5_jax.data.prepare.workspace import Workspace
+from p5_jax.data.prepare import files, pickles, readers
+from p5_jax.data.prepare.database import Database
+from p5_jax.data.prepare.table import RawTable, Source, from_arrow, lacking
 from p5_jax.errors import P5Error
 
 P5_FILE, OPENP5_FILE = "sequential_data.txt", "user_sequence.txt"
@@ -38,18 +37,18 @@ def find(path: Path) -> Path | None:
     return None
 
 
-def open_sequences(ws: Workspace, path: Path) -> Source:
+def open_sequences(db: Database, path: Path) -> Source:
     dropped: Counter[str] = Counter()
-    histories = _read_lines(ws, path)
+    histories = _read_lines(db, path)
     for user in [user for user, (_, items) in histories.items() if not items]:
-        ws.reject(dropped, histories.pop(user)[0], "the line has a user but no items")
+        db.reject(dropped, histories.pop(user)[0], "the line has a user but no items")
     if not histories:
         raise P5Error(f"{path} has no rows.")
     if files.plain_name(path).name == P5_FILE:
-        source = _Folder(ws, path.parent, histories).open()
+        source = _P5Folder(db, path.parent, histories).open()
     else:
         rows = [{"user": user, "item": item} for user, (_, items) in histories.items() for item in items]
-        log = _table(ws, rows, ("user", "item"), path)
+        log = _table(db, rows, ("user", "item"), path)
         source = Source(log, _format("OpenP5 sequences", rows[0]["user"], rows[0]["item"]), in_order=True)
     source.log.dropped += dropped
     return source
@@ -62,25 +61,25 @@ def _format(name: str, user: str, item: str) -> columns.Format:
     return columns.Format(name, columns.YELP.words) if len(item) == len(user) == 22 else columns.Format(name)
 
 
-def _read_lines(ws: Workspace, path: Path) -> dict[str, tuple[str, list[str]]]:
+def _read_lines(db: Database, path: Path) -> dict[str, tuple[str, list[str]]]:
     """User -> where their line is, and the rest of it."""
-    found = {}
-    for number, line in files.numbered_lines(path, ws.options.encoding):
+    lines = {}
+    for number, line in files.numbered_lines(path, db.options.encoding):
         user, *rest = line.split() or [""]
-        if user in found:
+        if user in lines:
             raise P5Error(f"{path}, line {number}: user {user} has a line already.")
-        found[user] = f"{path}, line {number}", rest
-    return found
+        lines[user] = f"{path}, line {number}", rest
+    return lines
 
 
-def _table(ws: Workspace, rows: Sequence[Record], names: Iterable[str], label: Path) -> RawTable:
+def _table(db: Database, rows: Sequence[Record], names: Iterable[str], label: Path) -> RawTable:
     cells = {name: [None if row.get(name) is None else str(row[name]) for row in rows] for name in names}
     texts = {
         name: pa.array(column, pa.string())
         for name, column in cells.items()
         if any(column) or name in ("user", "item")
     }
-    return from_arrow(ws, pa.table(texts), label)
+    return from_arrow(db, pa.table(texts), label)
 
 
 @contextlib.contextmanager
@@ -94,10 +93,10 @@ def _as_released(path: Path) -> Iterator[None]:
 
 
 @dataclasses.dataclass
-class _Folder:
+class _P5Folder:
     """A P5 folder. Only the sequences are required, and they alone say which rows there are."""
 
-    ws: Workspace
+    db: Database
     path: Path
     histories: dict[str, tuple[str, list[str]]]
     ids: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)  # kind -> number -> raw ID
@@ -110,9 +109,10 @@ class _Folder:
                     kind: {k: str(v) for k, v in stored[f"id2{kind}"].items()} for kind in ("user", "item")
                 }
         rows = self._rows()
-        log = _table(self.ws, rows, ("user", "item", *_RECORD_KEYS), self.path / P5_FILE)
+        log = _table(self.db, rows, ("user", "item", *_RECORD_KEYS), self.path / P5_FILE)
         source = Source(log, _format("P5 folder", rows[0]["user"], rows[0]["item"]), in_order=True)
-        source.given = {"user": self._given_users(), "item": self._given_items()}
+        items = sorted({item for _, items in self.histories.values() for item in items})
+        source.given = {"user": self._given("user", list(self.histories)), "item": self._given("item", items)}
         self._add_sides(source)
         return source
 
@@ -126,7 +126,7 @@ class _Folder:
     def _rows(self) -> list[dict[str, Any]]:
         reviews = self._reviews()
         times_path = self.path / "timestamps.txt"
-        times = _read_lines(self.ws, times_path) if times_path.exists() else None
+        times = _read_lines(self.db, times_path) if times_path.exists() else None
         rows = []
         for number, (where, items) in self.histories.items():
             user = self._id("user", number, where)
@@ -142,14 +142,14 @@ class _Folder:
                     row | {"user": user, "item": item} | ({"time": stamps[position]} if stamps else {})
                 )
         if unused := sum(map(len, reviews.values())):
-            self.ws.notes.append(
+            self.db.notes.append(
                 f"{unused:,} reviews in {self.path} match no place in {P5_FILE} and are unused."
             )
         return rows
 
     def _reviews(self) -> dict[tuple[str, str], list[dict[str, Any]]]:
         """Each pair's reviews, oldest first. P5's split of them is set aside: it leaks test items."""
-        found: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
+        reviews: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
         for name in ("review_splits.pkl", "exp_splits.pkl"):
             if not (path := self.path / name).exists():
                 continue
@@ -157,54 +157,49 @@ class _Folder:
                 splits = pickles.load(path)
                 for record in (record for part in ("train", "val", "test") for record in splits[part]):
                     row = {field: record[key] for field, key in _RECORD_KEYS.items() if key in record}
-                    visits = found[record["reviewerID"], record["asin"]]
-                    same = [v for v in visits if all(v.get(f) == row.get(f) for f in ("time", "review"))]
+                    of_pair = reviews[record["reviewerID"], record["asin"]]
+                    same = [v for v in of_pair if all(v.get(f) == row.get(f) for f in ("time", "review"))]
                     if same and name == "exp_splits.pkl":
                         same[0].update(row)
                     else:
-                        visits.append(row)
-                        visits.sort(key=lambda visit: int(visit.get("time", 0)))
-        return found
+                        of_pair.append(row)
+                        of_pair.sort(key=lambda review: int(review.get("time", 0)))
+        return reviews
 
-    def _given_items(self) -> str:
-        numbers = sorted({item for _, items in self.histories.values() for item in items})
-        ids = [self._id("item", number, P5_FILE) for number in numbers]
-        self.ws.store("given_items", pa.table({"id": ids, "given_id": list(map(int, numbers))}))
-        return "given_items"
-
-    def _given_users(self) -> str:
-        ids = [self._id("user", number, P5_FILE) for number in self.histories]
-        given: dict[str, Any] = {"id": ids, "given_id": list(map(int, self.histories))}
-        if (path := self.path / "negative_samples.txt").exists():
-            lines = _read_lines(self.ws, path)
-            listed = (lines.get(number, ("", [])) for number in self.histories)
+    def _given(self, kind: str, numbers: Sequence[str]) -> str:
+        """A table of the folder's own numbers for its users or items, with any fixed negatives."""
+        ids = [self._id(kind, number, P5_FILE) for number in numbers]
+        given: dict[str, Any] = {"id": ids, "given_id": list(map(int, numbers))}
+        if kind == "user" and (path := self.path / "negative_samples.txt").exists():
+            lines = _read_lines(self.db, path)
+            listed = (lines.get(number, ("", [])) for number in numbers)
             negatives = [[self._id("item", item, where) for item in items] for where, items in listed]
             given["negatives"] = pa.array(negatives, pa.list_(pa.string()))
-        self.ws.store("given_users", pa.table(given))
-        return "given_users"
+        self.db.store(f"given_{kind}s", pa.table(given))
+        return f"given_{kind}s"
 
     def _add_sides(self, source: Source) -> None:
         if (path := self.path / "meta.json.gz").exists():
-            source.sides["item"].append(read_side(self.ws, path, "item", {}))
+            source.sides["item"].append(readers.read(self.db, path, lacking(columns.ITEMS, {}, "item")))
         if (path := self.path / "meta_data.pkl").exists():
             with _as_released(path):
                 rows = [{**row, "item": row["business_id"]} for row in pickles.load(path)]
-            source.sides["item"].append(_table(self.ws, rows, ("item", "name", "categories", "city"), path))
+            source.sides["item"].append(_table(self.db, rows, ("item", "name", "categories", "city"), path))
         if (path := self.path / "user_data.pkl").exists():
             with _as_released(path):
                 rows = [{"user": row["user_id"], "name": row.get("name")} for row in pickles.load(path)]
-            source.sides["user"].append(_table(self.ws, rows, ("user", "name"), path))
+            source.sides["user"].append(_table(self.db, rows, ("user", "name"), path))
         if (path := self.path / "user_id2name.pkl").exists():
             with _as_released(path):
                 names = pickles.load(path).items()
                 rows = [{"user": self._id("user", str(n), str(path)), "name": name} for n, name in names]
-            source.sides["user"].append(_table(self.ws, rows, ("user", "name"), path))
+            source.sides["user"].append(_table(self.db, rows, ("user", "name"), path))
 
 
-def number_negatives(ws: Workspace, given_users: str) -> None:
+def number_negatives(db: Database, given_users: str) -> None:
     """Turns fixed negatives from IDs into item rows, in their order, less any that were filtered out."""
-    if "negatives" in ws.columns(given_users):
-        ws.run(f"""CREATE OR REPLACE TABLE {given_users} AS
+    if "negatives" in db.columns(given_users):
+        db.run(f"""CREATE OR REPLACE TABLE {given_users} AS
             SELECT id, given_id, coalesce(numbered, []) AS negatives FROM {given_users} LEFT JOIN (
                 SELECT owner AS id, list(n ORDER BY place) AS numbered
                 FROM (SELECT id AS owner, unnest(negatives) AS id_of_item,

@@ -8,7 +8,7 @@ from p5_jax.data.dataset import SPLITS, Manifest
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
-    """An account of every row read. `str()` gives the report that the command prints."""
+    """What `prepare` did: an account of every row read. `str()` gives the report that the command prints."""
 
     path: Path
     manifest: Manifest

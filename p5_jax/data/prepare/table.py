@@ -2,18 +2,26 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import pyarrow as pa
 
-from p5_jax.data.columns import key
-from p5_jax.data.prepare.files import MAX_ROW, TOO_LONG
-from p5_jax.data.prepare.workspace import Workspace, quoted
+from p5_jax.data.columns import Format, key, match
+from p5_jax.data.prepare.database import Database, quoted
+from p5_jax.data.prepare.files import MAX_ROW, TOO_LONG, BadInput
 from p5_jax.errors import P5Error
 
 MAX_COLUMNS = 1000
 Lacks = Callable[[Sequence[str]], list[str]]  # a header -> the required fields that it lacks
 Locate = Callable[[int], str]  # a row's number from 0 -> its file and line
+
+
+class MissingColumn(BadInput):
+    """A table's header lacks a required field."""
+
+
+class NoRows(BadInput):
+    """A table has no row that can be read."""
 
 
 @dataclasses.dataclass
@@ -46,7 +54,7 @@ class RawTable:
         start, locate = next(part for part in reversed(self._parts) if part[0] <= row)
         return locate(row - start)
 
-    def append(self, ws: Workspace, rows: Rows) -> int:
+    def append(self, db: Database, rows: Rows) -> int:
         """Adds a file's rows and returns their number. Columns are matched by name; new ones are added."""
         names = [name for name, _ in rows.cells]
         if len(names) > MAX_COLUMNS:
@@ -58,14 +66,14 @@ class RawTable:
                 add = "ALTER TABLE {} ADD {} VARCHAR" if self.header else "CREATE TABLE {} ({} VARCHAR)"
                 self._cells[key(name)] = f"c{len(self.header)}"
                 self.header.append(name.strip())
-                ws.run(add.format(self.name, self.cell(name)))
+                db.run(add.format(self.name, self.cell(name)))
         select = ", ".join(f"nullif(trim({sql}), '') AS {self.cell(name)}" for name, sql in rows.cells)
         start = self.stored
         self._parts.append((start, rows.locate))
-        self.stored += ws.value(f"INSERT INTO {self.name} BY NAME SELECT {select} FROM {rows.source}")
+        self.stored += db.value(f"INSERT INTO {self.name} BY NAME SELECT {select} FROM {rows.source}")
         if not rows.sized:
             size = f"list_sum([{', '.join(f'strlen({self.cell(name)})' for name in names)}])"
-            row = ws.value(
+            row = db.value(
                 f"SELECT min(rowid) FROM {self.name} WHERE rowid >= {start} AND {size} > {MAX_ROW}"
             )
             if row is not None:
@@ -73,14 +81,25 @@ class RawTable:
         return self.stored - start
 
 
+@dataclasses.dataclass
+class Source:
+    """Everything that was read: the log, its format, and any item and user tables."""
+
+    log: RawTable
+    format: Format
+    sides: dict[str, list[RawTable]] = dataclasses.field(default_factory=lambda: {"item": [], "user": []})
+    in_order: bool = False  # the rows are finished histories, not to be sorted or thinned of duplicates
+    given: dict[str, str] = dataclasses.field(default_factory=dict)  # item or user -> table of own numbers
+
+
 def by_count(label: object) -> Locate:
     return lambda row: f"{label}, row {row + 1}"
 
 
-def typed_rows(ws: Workspace, source: str, label: object) -> Rows:
+def typed_rows(db: Database, source: str, label: object) -> Rows:
     """Rows with typed columns, spelt as a CSV file would spell them."""
     cells = []
-    for name, kind, *_ in ws.rows(f"DESCRIBE FROM {source}"):
+    for name, kind, *_ in db.rows(f"DESCRIBE FROM {source}"):
         column = quoted(name)
         sql = f"{column}::VARCHAR"
         if kind in ("FLOAT", "DOUBLE"):  # pandas makes floats of whole numbers when one is missing
@@ -93,20 +112,22 @@ def typed_rows(ws: Workspace, source: str, label: object) -> Rows:
     return Rows(source, cells, by_count(label), sized=False)
 
 
-def from_arrow(ws: Workspace, rows: pa.Table, label: object, table: RawTable | None = None) -> RawTable:
+def from_arrow(db: Database, rows: pa.Table, label: object, table: RawTable | None = None) -> RawTable:
     """A new table of these rows, or `table` with them added."""
-    table = table or RawTable(ws.new_name(), str(label))
-    ws.db.register("arrow_rows", rows)
-    table.append(ws, typed_rows(ws, "arrow_rows", label))
-    ws.db.unregister("arrow_rows")
+    table = table or RawTable(db.new_name(), str(label))
+    db.connection.register("arrow_rows", rows)
+    table.append(db, typed_rows(db, "arrow_rows", label))
+    db.connection.unregister("arrow_rows")
     return table
+
+
+def lacking(usual: Mapping[str, list[str]], named: Mapping[str, str], *required: str) -> Lacks:
+    return lambda header: [field for field in required if field not in match(header, usual, named)]
 
 
 def require(label: object, header: Sequence[str], lacks: Lacks) -> None:
     if missing := lacks(header):
         seen = ", ".join(repr(name[:30]) for name in header[:20])
         flags = " ".join(f"--column {field}=NAME" for field in missing)
-        raise P5Error(
-            f"{label} has no {' or '.join(missing)} column among {seen}. "
-            f"Pass {flags}, or --header if a log has no header line."
-        )
+        problem = f"{label} has no {' or '.join(missing)} column among {seen}."
+        raise MissingColumn(problem, f"Pass {flags}, or --header if a log has no header line.")

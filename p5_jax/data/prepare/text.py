@@ -9,7 +9,7 @@ from collections.abc import Callable
 import duckdb
 import pyarrow as pa
 
-from p5_jax.data.prepare.workspace import Workspace
+from p5_jax.data.prepare.database import Database
 
 # Only real HTML goes: `</s>`, `<item_7>`, `<3` and `a < b > c` are text.
 _ATTRIBUTES = r"""(?:\s+[\w:-]+\s*=\s*(?:"[^"<>]*"|'[^'<>]*'|[^\s"'<>]+))*\s*/?>"""
@@ -21,9 +21,9 @@ _BLOCK = re.compile(
 _ENTITY = re.compile(r"&(?:amp;)*(#\d{1,7};|#[xX][0-9a-fA-F]{1,6};|\w+;)")
 
 
-def _unescape(found: re.Match[str]) -> str:
-    name = found[1]
-    return html.unescape("&" + name) if name[0] == "#" or name in html.entities.html5 else found[0]
+def _unescape(entity: re.Match[str]) -> str:
+    name = entity[1]
+    return html.unescape("&" + name) if name[0] == "#" or name in html.entities.html5 else entity[0]
 
 
 def strip_markup(text: str) -> str:
@@ -40,12 +40,12 @@ def join_categories(text: str) -> str:
     return " | ".join(" > ".join(map(str, path)) for path in paths)
 
 
-def register(ws: Workspace) -> None:
+def register(db: Database) -> None:
     """Defines `clean(text)` and `clean_categories(text)` in SQL. Python sees only the cells it must."""
     for function in (strip_markup, join_categories):
         text = duckdb.sqltypes.VARCHAR
-        ws.db.create_function(function.__name__, _over_array(function), [text], text, type="arrow")  # type: ignore
-    ws.run(r"""
+        db.connection.create_function(function.__name__, _over_array(function), [text], text, type="arrow")  # type: ignore
+    db.run(r"""
         CREATE MACRO clean(t) AS nullif(trim(regexp_replace(
             if(contains(t, '&') OR contains(t, '<'), strip_markup(t), t),
             '[\s\x00\x{a0}]{2,}|[\t\n\r\f\x00\x{a0}]', ' ', 'g')), '');

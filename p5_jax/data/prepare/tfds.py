@@ -10,17 +10,17 @@ import numpy as np
 import pyarrow as pa
 
 from p5_jax import offline
+from p5_jax.data.prepare.database import Database
 from p5_jax.data.prepare.table import RawTable, from_arrow
-from p5_jax.data.prepare.workspace import Workspace
 from p5_jax.errors import P5Error
 
 _BATCH = 1 << 15
 Steps = tuple[str, ...]  # the way to a feature through nested dictionaries
 
 
-def read(ws: Workspace, name: str) -> RawTable:
+def read(db: Database, name: str) -> RawTable:
     """All of the data set's splits as one table, with nested features flattened."""
-    folder = Path(ws.options.tfds_data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
+    folder = Path(db.options.tfds_data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
     folder = folder.expanduser().resolve()
     if not folder.is_dir():
         raise P5Error(f"{folder} does not exist. Pass --tfds_data_dir.")
@@ -39,15 +39,15 @@ def read(ws: Workspace, name: str) -> RawTable:
     features = dict(_leaves(builder.info.features, ()))
     plain = {steps: feature for steps, feature in features.items() if _is_plain(feature, tfds)}
     if unread := ["/".join(steps) for steps in features if steps not in plain]:
-        ws.notes.append(f"Left out features that are not text or numbers: {', '.join(unread)}.")
+        db.notes.append(f"Left out features that are not text or numbers: {', '.join(unread)}.")
     last = [steps[-1] for steps in plain]
     names = {steps: steps[-1] if last.count(steps[-1]) == 1 else "_".join(steps) for steps in plain}
 
-    table = RawTable(ws.new_name(), name)
+    table = RawTable(db.new_name(), name)
     try:
         for batch in _batches(builder, list(plain), tfds):
             cells = {names[steps]: _array(batch[steps], plain[steps]) for steps in plain}
-            from_arrow(ws, pa.table(cells), f"{name}, after {table.stored:,} examples", table)
+            from_arrow(db, pa.table(cells), f"{name}, after {table.stored:,} examples", table)
     except tf.errors.OpError as error:
         raise P5Error(f"Cannot read {name} in {folder}: {error.message}") from None
     if not table.stored:

@@ -1,7 +1,7 @@
 """SQL that reads times and ratings from text. An expression gives NULL for what it cannot read."""
 
+from p5_jax.data.prepare.database import Database, literal
 from p5_jax.data.prepare.table import RawTable
-from p5_jax.data.prepare.workspace import Workspace, literal
 from p5_jax.errors import P5Error
 
 _MISSING = "('na', 'n/a', '#n/a', 'nan', 'nat', 'null', 'none', '\\n', '-')"
@@ -36,13 +36,13 @@ def iso_time(cell: str) -> str:
     return f"try(epoch_ns(try_cast({cell} AS TIMESTAMPTZ)) + if(strlen({cell}) > 26, {rest}, 0))"
 
 
-def time(ws: Workspace, table: RawTable, cell: str) -> str:
+def time(db: Database, table: RawTable, cell: str) -> str:
     """Nanoseconds since 1970, in whichever spellings the column uses."""
-    if form := ws.options.time_format:
+    if form := db.options.time_format:
         return f"try(epoch_ns(try_strptime({cell}, {literal(form)})))"
     number = rf"regexp_full_match({cell}, '-?\d+([.,]\d+)?')"
     compact = rf"regexp_full_match({cell}, '(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{{4}}|\d{{6}})?')"
-    [(has_words, all_compact)] = ws.rows(
+    [(has_words, all_compact)] = db.rows(
         f"""SELECT bool_or(NOT {number}), bool_and({compact} OR NOT {number} OR trim({cell}, '0') = '')
                    AND bool_or({compact}) FROM {table.name}"""
     )
@@ -50,13 +50,13 @@ def time(ws: Workspace, table: RawTable, cell: str) -> str:
     numeric = as_date if all_compact else _epoch(cell)
     if not has_words:
         return numeric
-    year_first = f"coalesce({iso_time(cell)}, {_spelt(ws, table, cell, ['%Y %m %d'])})"
-    year_last = _spelt(ws, table, cell, [*_NAMED_MONTHS, *_day_and_month(ws, table, cell)])
+    year_first = f"coalesce({iso_time(cell)}, {_spelt(db, table, cell, ['%Y %m %d'])})"
+    year_last = _spelt(db, table, cell, [*_NAMED_MONTHS, *_day_and_month(db, table, cell)])
     return rf"""CASE WHEN regexp_matches({cell}, '^\d{{4}}[-/]|^\d{{4}}\.\d+\.') THEN {year_first}
                      WHEN {number} THEN {numeric} ELSE {year_last} END"""
 
 
-def _spelt(ws: Workspace, table: RawTable, cell: str, dates: list[str]) -> str:
+def _spelt(db: Database, table: RawTable, cell: str, dates: list[str]) -> str:
     """A date in one of these formats, whatever its separators, with or without a time of day."""
     forms = [date + clock for date in dates for clock in _CLOCKS]
     spaced = rf"trim(regexp_replace({cell}, '^(\w+)[-/., ]+(\w+)[-/., ]+(\w+),?', '\1 \2 \3 '))"
@@ -66,7 +66,7 @@ def _spelt(ws: Workspace, table: RawTable, cell: str, dates: list[str]) -> str:
 
     # A format that fails is slow, so the one that fits the first rows best is tried alone before the rest.
     counts = ", ".join(f"count({parse('text', form)})" for form in forms)
-    [fits] = ws.rows(f"SELECT {counts} FROM (SELECT {spaced} AS text FROM {table.name} LIMIT 50)")
+    [fits] = db.rows(f"SELECT {counts} FROM (SELECT {spaced} AS text FROM {table.name} LIMIT 50)")
     return f"coalesce({parse(spaced, forms[fits.index(max(fits))])}, {parse(spaced, *forms)})"
 
 
@@ -80,12 +80,12 @@ def _epoch(cell: str) -> str:
         ({exact} * ({unit.replace(whole, exact)})::DECIMAL(10, 0))::BIGINT, {whole} * {unit}))"""
 
 
-def _day_and_month(ws: Workspace, table: RawTable, cell: str) -> list[str]:
+def _day_and_month(db: Database, table: RawTable, cell: str) -> list[str]:
     """The formats of dates like 03/04/2024, by the flag or by a date that reads only one way."""
-    order = ws.options.date_order
+    order = db.options.date_order
     if order is None:
         first, second = (f"regexp_extract(text, '{_DAY_AND_MONTH}', {n})::INT" for n in (1, 2))
-        [(day_first, month_first, row, text)] = ws.rows(f"""
+        [(day_first, month_first, row, text)] = db.rows(f"""
             SELECT bool_or({first} > 12), bool_or({second} > 12), min(n), arg_min(text, n)
             FROM (SELECT rowid AS n, {cell} AS text FROM {table.name})
             WHERE regexp_matches(text, '{_DAY_AND_MONTH}')""")

@@ -1,4 +1,4 @@
-"""One run's DuckDB connection, scratch folder and account of rows."""
+"""The DuckDB database in which `prepare` works, and the quoting of users' text for its SQL."""
 
 import glob
 import itertools
@@ -11,6 +11,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from p5_jax.data.prepare.files import BadInput
 from p5_jax.data.prepare.options import Options
 from p5_jax.errors import P5Error
 
@@ -32,15 +33,15 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-class Workspace:
-    """Tables live in DuckDB, which spills to the scratch folder when they outgrow `memory_gb`."""
+class Database:
+    """One run's tables, options and notes. Tables spill to the scratch folder once they outgrow memory."""
 
     def __init__(self, scratch: Path, options: Options) -> None:
         self.options = options
         self.copy = scratch / "part"  # the plain copy of the file being read
         self.notes: list[str] = []
         self._names = itertools.count()
-        self.db = duckdb.connect(
+        self.connection = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
                 "autoload_known_extensions": False,
@@ -52,33 +53,47 @@ class Workspace:
         )
         self.run("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false")
 
+    def __enter__(self) -> "Database":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """Closes the connection, and turns DuckDB's errors into the ones that users should see."""
+        self.connection.close()
+        if isinstance(error, duckdb.OutOfMemoryException):
+            raise P5Error(
+                f"{self.options.memory_gb} GB of memory is not enough. Raise --memory-gb."
+            ) from None
+        if isinstance(error, duckdb.IOException | duckdb.InvalidInputException):
+            raise P5Error(str(error).splitlines()[0]) from None
+        if isinstance(error, RuntimeError) and "Query interrupted" in str(error):  # DuckDB's word for Ctrl-C
+            raise KeyboardInterrupt from None
+
     def run(self, sql: str) -> None:
-        self.db.execute(sql)
+        self.connection.execute(sql)
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        return self.db.execute(sql).fetchall()
+        return self.connection.execute(sql).fetchall()
 
     def value(self, sql: str) -> Any:
         """The first cell of the result, or None if it has no rows."""
-        found = self.rows(sql)
-        return found[0][0] if found else None
+        rows = self.rows(sql)
+        return rows[0][0] if rows else None
 
     def batches(self, sql: str, size: int = BATCH_ROWS) -> pa.RecordBatchReader:
-        return self.db.sql(sql).to_arrow_reader(size)
+        return self.connection.sql(sql).to_arrow_reader(size)
 
-    def records(self, sql: str) -> Iterator[tuple[Any, ...]]:
+    def blocks(self, sql: str) -> Iterator[list[tuple[Any, ...]]]:
         """Streams a result while other statements run."""
-        with self.db.cursor() as cursor:
+        with self.connection.cursor() as cursor:
             cursor.execute(sql)
-            while found := cursor.fetchmany(10_000):
-                yield from found
+            while rows := cursor.fetchmany(10_000):
+                yield rows
 
-    def store(self, name: str, table: pa.Table, *, append: bool = False) -> None:
-        relation = self.db.from_arrow(table)
-        (relation.insert_into if append else relation.create)(name)
+    def store(self, name: str, table: pa.Table) -> None:
+        self.connection.from_arrow(table).create(name)
 
     def columns(self, table: str) -> list[str]:
-        return self.db.table(table).columns
+        return self.connection.table(table).columns
 
     def new_name(self) -> str:
         return f"t{next(self._names)}"
@@ -86,7 +101,7 @@ class Workspace:
     def reject(self, dropped: Counter[str], where: str, problem: str, count: int = 1) -> None:
         """Stops at a malformed row, or counts it and those like it if the user asked to skip them."""
         if not self.options.skip_bad_rows:
-            raise P5Error(f"{where}: {problem}. Mend the row, or pass --skip-bad-rows.")
+            raise BadInput(f"{where}: {problem}.", "Mend the row, or pass --skip-bad-rows.")
         if not dropped["malformed"]:
             self.notes.append(f"Skipped malformed rows, such as {where}: {problem}.")
         dropped["malformed"] += count
