@@ -38,7 +38,7 @@ def records(shop):
 def writing_run(shop, make_recipe, tmp_path_factory):
     """Trained on text alone, so that even a tiny model learns to read."""
     recipe = make_recipe(
-        prompts=["3-13", "4-1"], steps=500, eval_period=500, log_period=100, learning_rate=5e-3
+        prompts=["3-13", "4-1"], steps=700, eval_period=700, log_period=100, learning_rate=5e-3
     )
     return p5_jax.train(shop.path, tmp_path_factory.mktemp("writing") / "run", recipe).path
 

@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture
 def gpu(shop, tmp_path):
-    for name in ("tensorflow", "duckdb", "gin"):
+    for name in ("tensorflow", "duckdb"):
         (tmp_path / f"{name}.py").write_text("raise ModuleNotFoundError")
     paths = os.pathsep.join(map(str, (tmp_path, ROOT)))
 

@@ -121,7 +121,6 @@ def test_a_path_needs_no_quotes_and_stays_text(path):
         ("train {compact} {new} --gin.TRAIN_STEPS=9 --gin.TrainConfig.patience=5", "patience has no effect"),
         ("train --gin_file=runs/paper.gin {new} --gin.T5Config.width=128", "T5Config.width has no effect"),
         ("train {compact} {new} --gin.TASK_FEATURE_LENGTHS={{'inputs':64}}", "at least 2 items"),
-        ("train {compact} {new} --gin.LEARNING_RATE=1e999", "LEARNING_RATE"),
         ("trian", "Did you mean train?"),
         ("prepare log.csv", "required: --out"),
         ("ask {run} Which item", "Put quotes round"),

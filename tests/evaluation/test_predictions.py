@@ -13,7 +13,7 @@ FOUND = {"items": {("1", None): [("50", 0), ("café", -1)]}, "rating": {("2", "7
 def read(tmp_path):
     def read(content):
         (path := tmp_path / "p.jsonl").write_bytes(content.encode() if isinstance(content, str) else content)
-        return Predictions(path, None).found
+        return Predictions(path, None).given
 
     return read
 
@@ -43,8 +43,8 @@ def test_gaps_are_kept_as_misses(read):
     [
         (CLEAN.encode("utf-16"), "not text in UTF-8"),
         (CLEAN.encode("cp1252"), "not text in UTF-8"),
-        ('[{"user_id": "1", "items": []}]', "line 1: This is not an object"),
-        (CLEAN.replace("4.5", "4,5"), "line 2: Expecting .* column 46"),
+        ('[{"user_id": "1", "items": []}]', "line 1: This is not a JSON object"),
+        (CLEAN.replace("4.5", "4,5"), "line 2: This is not JSON: Expecting .* column 46"),
         (CLEAN.replace('"50"', '["50", 0.9]'), "line 1: An ID in items is"),
         (CLEAN + CLEAN.replace("4.5", "4"), "line 4: This is a second, different rating"),
     ],

@@ -1,17 +1,17 @@
 """Baselines and the audit on published data, against figures measured apart from this code."""
 
 import pytest
-from p5_jax.evaluation.baselines import Baselines
 
+from p5_jax.answers.baselines import Baselines
 from p5_jax.data.dataset import Dataset
 from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.evaluation.audit import audit, describe
-from p5_jax.evaluation.eval_sets import plan_studies
+from p5_jax.evaluation.eval_sets import eval_sets
 
 
 def graded(builder, prompt):
-    (study,) = plan_studies(builder, [builder.templates[prompt]], builder.data.rows("test"), "test", "all")
-    return {name: outcomes[0].measure() for name, outcomes in Baselines(builder).grade(study).items()}
+    (one,) = eval_sets(builder, [builder.templates[prompt]], builder.data.rows("test"), "test", "all")
+    return {name: outcomes[0].measure() for name, outcomes in one.baselines(Baselines(builder)).items()}
 
 
 @pytest.fixture(scope="module")

@@ -25,7 +25,7 @@ def spelt(builder, template, cases, index):
         data.items.slice(cases.item[index], 1).to_pylist()[0],
         data.users.slice(cases.user[index], 1).to_pylist()[0],
     )
-    tokens = vocabulary.scheme == "tokens"
+    tokens = vocabulary.item_ids.name == "tokens"
 
     def bare(item):
         return (

@@ -5,13 +5,13 @@ import csv
 import numpy as np
 import pytest
 
-from p5_jax.answers.text import Quotes
+from p5_jax.answers.quotes import Quotes
 from p5_jax.data.dataset import Dataset
 from p5_jax.data.explanations import words_of
 from p5_jax.data.matching import numbers
 from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.data.sentiment import sentiment_of
-from p5_jax.serving.requests import Request, Resolved
+from p5_jax.serving.requests import Request, ResolvedRequests
 
 REVIEWS = [
     ("ann", "tent", 5, "zipper", "the zipper is smooth"),
@@ -38,7 +38,7 @@ def builder(make_builder, tmp_path_factory):
 def quotes(builder, **request):
     shown = {name for name in ("rating", "feature") if name in request}
     template = builder.templates["3-14" if "feature" in shown else "3-13"]
-    records = Resolved(builder, [Request.of(request)]).records(template, np.arange(1))
+    records = ResolvedRequests(builder, [Request.of(request)]).records(template, np.arange(1))
     return Quotes.of(builder, shown, "explanation", records)
 
 

@@ -40,7 +40,9 @@ def builder(make_builder, tmp_path_factory):
 def test_lists(builder, text, history, candidates):
     question, ids = Question(builder, text), builder.data.items["item_id"].to_pylist()
     reading = read_as(builder, question, nearest_template(builder, question))
-    found = ["".join(ids[item] for item in x.flat()) for x in (reading.case.history, reading.case.candidates)]
+    found = [
+        "".join(ids[item] for item in x.flat()) for x in (reading.record.history, reading.record.candidates)
+    ]
     assert found == [history, candidates]
 
 
@@ -109,7 +111,7 @@ def read(builder, text):
 )
 def test_titles(films, text, history):
     ids = films.data.items["item_id"].to_pylist()
-    assert "".join(ids[item] for item in read(films, text)[1].case.history.flat()) == history
+    assert "".join(ids[item] for item in read(films, text)[1].record.history.flat()) == history
 
 
 @pytest.mark.parametrize(
@@ -135,9 +137,9 @@ def test_titles(films, text, history):
 )
 def test_requests(films, text, keywords, without):
     (template, reading), words = read(films, text), films.sampler.keywords.words
-    found = [" ".join(words[x] for x in some) for some in (reading.case.keywords.flat(), reading.without)]
+    found = [" ".join(words[x] for x in some) for some in (reading.record.keywords.flat(), reading.without)]
     assert found == [keywords, without] and template.family == ("request" if keywords else "sequential")
-    assert reading.case.history.lengths[0] == 5 * ("user_7" in text)
+    assert reading.record.history.lengths[0] == 5 * ("user_7" in text)
 
 
 @pytest.mark.parametrize(
@@ -165,7 +167,7 @@ def test_kinds_of_question(films, text, answer):
 
 def test_an_explanation_reads_the_rating_and_the_feature(films):
     template, reading = read(films, "Explain why user_1 did not like the plot of item_3")
-    assert (template.id, reading.case.rating[0], reading.case.texts["feature"][0]) == ("3-14", 1, "plot")
+    assert (template.id, reading.record.rating[0], reading.record.texts["feature"][0]) == ("3-14", 1, "plot")
 
 
 @pytest.mark.parametrize(

@@ -229,7 +229,7 @@ def test_a_users_task_is_read_the_same_from_any_place(builder):
         as_tuples(TaskSource(builder, task, TrainConfig()).between(0, 9000)),
         TaskSource(builder, task, TrainConfig()),
     )
-    assert len(set(whole[:3000])) == 3000
+    assert len(set(whole)) == 3000
     for start, stop in ((10, 20), (20, 2100), (7000, 9000), (2500, 2600)):
         assert as_tuples(source.between(start, stop)) == whole[start:stop]
 

@@ -23,7 +23,7 @@ needs_t5x = pytest.mark.skipif(not importlib.util.find_spec("t5x"), reason="T5X 
 
 def test_t5x_is_given_the_mixtures_vocabulary(make_builder):
     register(builder := make_builder(item_ids="digits"))
-    assert t5x.vocabulary().vocabulary is builder.vocabulary
+    assert t5x.vocabulary().ours is builder.vocabulary
     assert (builder.vocabulary.tokenizer.size, t5x.vocab_size()) == (800, 896)
     register(make_builder(item_ids="tokens"))
     with pytest.raises(P5Error, match="ITEM_IDS=digits"):

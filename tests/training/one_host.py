@@ -50,7 +50,7 @@ if launch == "first":
     assert train("whole", *JOIN) == 0
     cluster.leave = lambda status: status  # this process goes on after a refusal
     assert train("whole", "--gin.LEARNING_RATE=0.5") == 2  # which only the lead checks
-    after(Checkpoints, "save", lambda _, __, progress: signal_host_1(signal.SIGKILL, progress["step"] == 8))
+    after(Checkpoints, "save", lambda _, __, saved: signal_host_1(signal.SIGKILL, saved.step == 8))
     train("broken")
 else:
     after(Trainer, "step", lambda *a: signal_host_1(signal.SIGTERM, a[-1] == 9))

@@ -15,7 +15,7 @@ def test_every_step_works_in_a_bucket(shop_files, start, tmp_path):
     assert "Resuming from step 5" in process.log.read_text() and "finished already" in process.log.read_text()
     assert [line["step"] for line in read_log(copy / "run")] == [3, 4, 6, 8, 9, 12]
     assert [path.name for path in (copy / "run/checkpoints").iterdir()] == ["checkpoint_12"]
-    assert LoadedRun(copy / "run", data_dir=copy / "data").weights["embedding"].any()
+    assert LoadedRun(copy / "run").weights["t5.embedding"].any()
     assert (copy / "run/eval/report.html").is_file() and len(list(copy.glob("run/tensorboard/*"))) == 1
     assert len((copy / "out/p5_sequential-predict.jsonl-00000-of-00001").read_text().splitlines()) == 80
     assert not list(copy.rglob(".*"))  # no lease, and no mark of an upload

@@ -19,8 +19,8 @@ class Options:
     quotes: bool = True
     date_order: str | None = None
     time_format: str | None = None
-    valid_from: str | datetime.date | None = None
-    test_from: str | datetime.date | None = None
+    valid_from: str | datetime.date | datetime.datetime | None = None
+    test_from: str | datetime.date | datetime.datetime | None = None
     skip_bad_rows: bool = False
     tfds_data_dir: str | Path | None = None
     download_dir: str | Path | None = None

@@ -14,10 +14,11 @@ import jax
 import numpy as np
 import pytest
 
+from p5_jax.answers.calibration import Calibration
 from p5_jax.api.train import train
 from p5_jax.errors import P5Error, Terminated
 from p5_jax.paths import new_folder
-from p5_jax.runs.checkpoints import Checkpoints
+from p5_jax.runs.checkpoints import Checkpoint, Checkpoints
 from p5_jax.runs.loaded import LoadedRun
 from p5_jax.training import lock, memory
 from p5_jax.training.log import read_log
@@ -47,7 +48,9 @@ def shortcuts():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Trainer, "lower", lower_once)
         patch.setattr(Trainer, "step", noted)
-        patch.setattr(Validation, "__call__", lambda *_: {"valid/score": -1.0 - abs(last[0] - 8)})
+        patch.setattr(
+            Validation, "__call__", lambda *_: ({"valid/score": -1.0 - abs(last[0] - 8)}, Calibration())
+        )
         yield
 
 
@@ -119,7 +122,7 @@ def test_a_run_keeps_its_length_on_devices_that_do_not_divide_its_batch(
 
 def test_weights_that_are_not_finite_are_never_saved(shop, recipe, at_step, tmp_path):
     def spoil(state):
-        return state | {"weights": state["weights"] | {"embedding": state["weights"]["embedding"] * np.nan}}
+        return state | {"weights": state["weights"] | {"t5.embedding": state["weights"]["t5.embedding"] * np.nan}}
 
     at_step[8] = spoil
     with pytest.raises(P5Error, match="weights are not finite at step 8"):
@@ -131,7 +134,7 @@ def test_saves_leave_no_threads_behind(tmp_path):
     before = threading.active_count()
     with Checkpoints(tmp_path, writing=True) as checkpoints:
         for step in range(12):
-            checkpoints.save({"weights": {"x": jax.numpy.ones(2)}}, {"step": step})
+            checkpoints.save({"weights": {"x": jax.numpy.ones(2)}}, Checkpoint({"step": step}))
     assert threading.active_count() - before < 6
 
 
