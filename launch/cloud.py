@@ -26,6 +26,8 @@ _KEEP_ALIVE = "--ssh-flag=-oServerAliveInterval=20"
 
 @dataclasses.dataclass
 class Cloud(Machines):
+    """What the routes to Google Cloud share: making, watching and deleting machines through gcloud."""
+
     shell: Shell
     name: str
     project: str

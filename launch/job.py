@@ -15,6 +15,8 @@ GRACE = 120  # seconds from SIGTERM to SIGKILL
 
 @dataclasses.dataclass(frozen=True)
 class Job:
+    """One `p5` command, and what a host needs in order to run it."""
+
     name: str
     arguments: Sequence[str]  # of `p5`
     environment: Sequence[str]  # NAME=VALUE

@@ -9,6 +9,8 @@ from launch.shell import LaunchError
 
 
 class State(enum.Enum):
+    """How a set of machines stands."""
+
     ABSENT = enum.auto()
     CHANGING = enum.auto()  # queued, starting, in repair, or on the way out
     READY = enum.auto()
@@ -17,6 +19,8 @@ class State(enum.Enum):
 
 
 class Machines(abc.ABC):
+    """The hosts that a job runs on."""
+
     alone: Sequence[str] = ()  # variables that make a worker use only its own devices
 
     @abc.abstractmethod

@@ -40,6 +40,8 @@ class Report:
 
 
 class Remote:
+    """Runs a job on every host, and follows it to its end."""
+
     def __init__(self, shell: Shell, machines: Machines, job: Job) -> None:
         self._shell, self._machines, self._job = shell, machines, job
         self._answered = False  # whether the provider ever has
@@ -107,9 +109,9 @@ class Remote:
 
     def _await_change(self, words: str) -> tuple[State, str]:
         say(f"{self._job.name} is {words}; waiting.")
-        while (found := self._look()) == (State.CHANGING, words):
+        while (seen := self._look()) == (State.CHANGING, words):
             time.sleep(self._job.poll)
-        return found
+        return seen
 
     def _start(self, archive: Path) -> None:
         job, machines = self._job, self._machines
@@ -226,14 +228,14 @@ class Remote:
         patience = Patience(self._job)
         while True:
             try:
-                found = self._machines.look()
+                seen = self._machines.look()
             except LaunchError as error:
                 if not self._answered:
                     raise
                 patience.wait(error)
             else:
                 self._answered = True
-                return found
+                return seen
 
 
 def _exit_status(statuses: Sequence[str]) -> int:

@@ -21,6 +21,8 @@ def say(message: str) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Shell:
+    """Runs commands, or in a dry run prints them."""
+
     dry_run: bool = False
     yes: bool = False
 

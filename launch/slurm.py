@@ -10,6 +10,8 @@ from launch.shell import CHECKOUT, LaunchError, Shell, say
 
 @dataclasses.dataclass(frozen=True)
 class Slurm:
+    """Submits a job with sbatch."""
+
     shell: Shell
     job: Job
     nodes: int

@@ -18,34 +18,21 @@ if TYPE_CHECKING:
     from p5_jax.runs.config import Recipe
     from p5_jax.runs.recipes import recipe
 
-__all__ = [
-    "P5Error",
-    "Recipe",
-    "Recommendation",
-    "Recommender",
-    "Sentence",
-    "evaluate",
-    "infer",
-    "prepare",
-    "recipe",
-    "train",
-]
 _HOMES = {
-    "prepare": "data.prepare.pipeline",
-    "Recipe": "runs.config",
-    "recipe": "runs.recipes",
-    "Recommendation": "api.recommender",
-    "Recommender": "api.recommender",
-    "Sentence": "api.recommender",
+    **{name: f"api.{name}" for name in ("evaluate", "infer", "train")},
+    **dict.fromkeys(("Recommendation", "Recommender", "Sentence"), "api.recommender"),
+    **{"prepare": "data.prepare.pipeline", "Recipe": "runs.config", "recipe": "runs.recipes"},
 }
+__all__ = ["P5Error", "Recipe", "Recommendation", "Recommender", "Sentence"]
+__all__ += ["evaluate", "infer", "prepare", "recipe", "train"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'p5_jax' has no attribute {name!r}")
     # Orbax logs as it loads, and absl then configures the root logger unless that has a handler.
     logging.root.addHandler(placeholder := logging.NullHandler())
     try:
-        return getattr(importlib.import_module(f"p5_jax.{_HOMES.get(name, f'api.{name}')}"), name)
+        return getattr(importlib.import_module(f"p5_jax.{_HOMES[name]}"), name)
     finally:
         logging.root.removeHandler(placeholder)

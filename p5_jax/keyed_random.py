@@ -10,9 +10,8 @@ def fold(keys: np.ndarray | int, *parts: np.ndarray | int | str) -> np.ndarray:
     mixed = np.atleast_1d(keys).astype(np.uint64)
     for part in parts:
         number = zlib.crc32(part.encode()) if isinstance(part, str) else part
-        mixed = mixed + (np.atleast_1d(number).astype(np.uint64) + np.uint64(1)) * np.uint64(
-            0x9E3779B97F4A7C15
-        )
+        counter = np.atleast_1d(number).astype(np.uint64) + np.uint64(1)
+        mixed = mixed + counter * np.uint64(0x9E3779B97F4A7C15)
         mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         mixed ^= mixed >> np.uint64(31)

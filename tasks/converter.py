@@ -17,15 +17,11 @@ class P5FeatureConverter(EncDecFeatureConverter):
     """T5X's encoder-decoder features, with `encoder_word_ids`, `encoder_recency` and `encoder_leaning`."""
 
     TASK_FEATURES: ClassVar = {**EncDecFeatureConverter.TASK_FEATURES, **dict.fromkeys(_CARRIED, _SPEC)}
-    MODEL_FEATURES: ClassVar = {
-        **EncDecFeatureConverter.MODEL_FEATURES,
-        **dict.fromkeys(_CARRIED.values(), _SPEC),
-    }
+    MODEL_FEATURES: ClassVar = EncDecFeatureConverter.MODEL_FEATURES | dict.fromkeys(_CARRIED.values(), _SPEC)
 
     def __call__(self, ds: tf.data.Dataset, task_feature_lengths: Mapping[str, int]) -> tf.data.Dataset:
-        return super().__call__(
-            ds, {**task_feature_lengths, **dict.fromkeys(_CARRIED, task_feature_lengths["inputs"])}
-        )
+        carried = dict.fromkeys(_CARRIED, task_feature_lengths["inputs"])
+        return super().__call__(ds, {**task_feature_lengths, **carried})
 
     def _convert_example(self, features: Mapping[str, tf.Tensor]) -> Mapping[str, tf.Tensor]:
         return {**super()._convert_example(features), **{new: features[old] for old, new in _CARRIED.items()}}

@@ -21,11 +21,8 @@ _TEXTS = {side: f"{side}_pretokenized" for side in SIDES}
 
 def from_task(answerer: Answerer, name: str, module: str | None, scoring: bool, split: str) -> JobInput:
     """A split of a task, or of each task of a mixture in turn, in a fixed order. Lines are T5X's."""
-    builder, vocabulary, split = (
-        answerer.builder,
-        answerer.builder.vocabulary,
-        {"valid": "validation"}.get(split, split),
-    )
+    builder, vocabulary = answerer.builder, answerer.builder.vocabulary
+    split = {"valid": "validation"}.get(split, split)
     lengths = {**builder.config.lengths, "inputs": builder.longest_prompt}
     tasks = find_tasks(builder, 0, name, module, split)
     datasets = [task.get_dataset(lengths, split, shuffle=False, seed=0) for task in tasks]
@@ -34,10 +31,8 @@ def from_task(answerer: Answerer, name: str, module: str | None, scoring: bool, 
         return itertools.chain.from_iterable(dataset.as_numpy_iterator() for dataset in datasets)
 
     def texts(row: dict[str, Any]) -> dict[str, str]:
-        return {
-            key: row.get(key, b"").decode() or vocabulary.decode(row[side].tolist())
-            for side, key in _TEXTS.items()
-        }
+        given = {side: row.get(key, b"").decode() for side, key in _TEXTS.items()}
+        return {key: given[side] or vocabulary.decode(row[side].tolist()) for side, key in _TEXTS.items()}
 
     def blocks(start: int, stop: int, size: int) -> Iterator[list[Line]]:
         wanted = itertools.islice(rows(), start, stop)
@@ -46,11 +41,10 @@ def from_task(answerer: Answerer, name: str, module: str | None, scoring: bool, 
             given = {name: Ragged.from_lists([row[name] for row in block]) for name in names}
             targets = given.pop("targets")
             prompts = examples.encoder_features(vocabulary, given["inputs"]) | given
-            lines = (
-                score_targets(answerer, prompts, targets)
-                if scoring
-                else [{"prediction": x} for x in answerer.write(prompts)]
-            )
+            if scoring:
+                lines = score_targets(answerer, prompts, targets)
+            else:
+                lines = [{"prediction": text} for text in answerer.write(prompts)]
             yield [{"inputs": texts(row), **line} for row, line in zip(block, lines, strict=True)]
 
     digest, count = hashlib.sha256(), 0

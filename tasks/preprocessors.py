@@ -22,11 +22,8 @@ def add_token_features(
         return [features[name].values for name in BESIDE_INPUTS]
 
     def add(example: dict[str, Any]) -> dict[str, Any]:
-        arrays = tf.numpy_function(
-            compute, [example["inputs"]], [tf.int32] * len(BESIDE_INPUTS), stateful=False
-        )
-        return example | {
-            name: tf.ensure_shape(array, [None]) for name, array in zip(BESIDE_INPUTS, arrays, strict=True)
-        }
+        types = [tf.int32] * len(BESIDE_INPUTS)
+        arrays = tf.numpy_function(compute, [example["inputs"]], types, stateful=False)
+        return example | {k: tf.ensure_shape(x, [None]) for k, x in zip(BESIDE_INPUTS, arrays, strict=True)}
 
     return dataset.map(add)

@@ -67,9 +67,7 @@ def _check_vocabulary(task: seqio.Task, tokenizer: Tokenizer) -> None:
             and theirs.vocab_size >= tokenizer.pieces
             and theirs.tokenizer.id_to_piece(list(range(tokenizer.pieces))) == tokenizer.spellings
         ):
-            raise P5Error(
-                f"The task {task.name} must have {side} in the model's own SentencePiece vocabulary."
-            )
+            raise P5Error(f"{task.name} must have {side} in the model's own SentencePiece vocabulary.")
 
 
 def register_from_environment() -> None:
@@ -80,12 +78,8 @@ def register_from_environment() -> None:
             run.check_data(Dataset(data_dir))
         builder, seed = run.builder, run.recipe.training.seed
     elif data_dir:
-        builder, seed = (
-            ExampleBuilder.build(
-                Dataset(data_dir), recipe("paper").prompts, Pretrained(T5_SMALL).tokenizer()
-            ),
-            0,
-        )
+        tokenizer, seed = Pretrained(T5_SMALL).tokenizer(), 0
+        builder = ExampleBuilder.build(Dataset(data_dir), recipe("paper").prompts, tokenizer)
     else:
         return
     for line in builder.mixture.left_out():

@@ -31,18 +31,16 @@ def task_sources(
             raise P5Error(f"The task {task.name} can only be read from its cache. Set USE_CACHED_TASKS.")
         if config.use_cached and isinstance(task, FamilyTask):
             task.cached_source("train")  # which refuses a stale cache. A fresh one has just our records.
+    families, seed = builder.mixture.rates, config.seed
     ours = {task.family: rate for task, rate in rates.items() if isinstance(task, FamilyTask)}
-    if absent := [family for family in builder.mixture.rates if family not in ours]:
+    if absent := [family for family in families if family not in ours]:
         _log.warning(
             f"{config.mixture} has none of our {', '.join(absent)} prompts, but validation and reports "
             "take them for trained. Name the families that it has in PromptConfig.families."
         )
-    sources: dict[Source, float] = {
-        FamilySource(builder, name, config.seed): ours[name] for name in builder.mixture.rates if name in ours
-    }
-    return sources | {
-        TaskSource(builder, task, config): rates[task] for task in rates if not isinstance(task, FamilyTask)
-    }
+    sources: dict[Source, float] = {FamilySource(builder, x, seed): ours[x] for x in families if x in ours}
+    theirs = [task for task in rates if not isinstance(task, FamilyTask)]
+    return sources | {TaskSource(builder, task, config): rates[task] for task in theirs}
 
 
 class TaskSource:
@@ -51,10 +49,7 @@ class TaskSource:
     _waiting: Examples  # those from number `_place` on
 
     def __init__(self, builder: ExampleBuilder, task: seqio.Task, config: TrainConfig) -> None:
-        self._vocabulary, self._name = builder.vocabulary, task.name
-        self._dataset = task.get_dataset(
-            builder.config.lengths, "train", use_cached=config.use_cached, seed=config.seed, num_epochs=None
-        )
+        self._builder, self._task, self._config = builder, task, config
         self._open(0)
 
     def between(self, start: int, stop: int) -> Examples:
@@ -75,8 +70,11 @@ class TaskSource:
         self._waiting, self._place = examples.take(self._waiting, slice(count, None)), self._place + count
 
     def _read(self, start: int) -> Iterator[Examples]:
-        pairs = self._dataset.skip(start).map(lambda x: (x["inputs"], x["targets"]))
+        # Made anew, since a dataset that is read again is shuffled in another order.
+        options = {"use_cached": self._config.use_cached, "seed": self._config.seed, "num_epochs": None}
+        dataset = self._task.get_dataset(self._builder.config.lengths, "train", **options)
+        pairs = dataset.skip(start).map(lambda x: (x["inputs"], x["targets"]))
         for sides in pairs.padded_batch(BLOCK, padding_values=-1).as_numpy_iterator():
             inputs, targets = (Ragged.from_matrix(side, side >= 0) for side in sides)
-            yield {**examples.encoder_features(self._vocabulary, inputs), "targets": targets}
-        raise P5Error(f"The task {self._name} has no training examples.")
+            yield {**examples.encoder_features(self._builder.vocabulary, inputs), "targets": targets}
+        raise P5Error(f"The task {self._task.name} has no training examples.")

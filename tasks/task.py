@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from p5_jax.errors import P5Error
 from p5_jax.prompts.builder import ExampleBuilder
+from p5_jax.prompts.config import SIDES
 from p5_jax.prompts.examples import FEATURES
 from p5_jax.prompts.mixture import task_name
 from p5_jax.tasks import metrics
@@ -75,13 +76,14 @@ class FamilyTask(seqio.Task):
         self._builder, self.family, self._seed = builder, family, seed
         self._cached: dict[str, RecordSource] = {}
         counts = seqio.PassThroughVocabulary(1 << 16)
+        features = {
+            name: seqio.Feature(vocabulary if name in SIDES else counts, add_eos=name in SIDES)
+            for name in FEATURES
+        }
         super().__init__(
             task_name(family),
             source=_source(builder, family),
-            output_features={
-                name: seqio.Feature(counts, add_eos=False) if "_" in name else seqio.Feature(vocabulary)
-                for name in FEATURES
-            },
+            output_features=features,
             preprocessors=[seqio.CacheDatasetPlaceholder(), self._fill_examples],
             postprocess_fn=metrics.postprocess,
             metric_fns=[functools.partial(metrics.score, builder=builder)],
@@ -116,9 +118,7 @@ class FamilyTask(seqio.Task):
             builder = builder.within({side: sequence_length.get(side, own[side]) for side in own})
 
         def ragged(block: dict[str, Any]) -> dict[str, Any]:
-            return block | {
-                name: tf.RaggedTensor.from_row_lengths(*block[name], validate=False) for name in FEATURES
-            }
+            return block | {x: tf.RaggedTensor.from_row_lengths(*block[x], validate=False) for x in FEATURES}
 
         # The last map turns the specs of unbatched ragged rows into those of plain tensors.
         return self._fill_blocks(dataset, builder).map(ragged).unbatch().map(lambda example: example)
@@ -129,26 +129,18 @@ class FamilyTask(seqio.Task):
         ) -> list[np.ndarray]:
             epochs = (number * BLOCK + np.arange(len(records))) // shard_sizes
             filled = builder.fill(self.family, records, self._seed, epochs, list(_SPLITS.values())[splits[0]])
-            arrays = [
-                x for name in FEATURES for x in (filled.examples[name].flat(), filled.examples[name].lengths)
-            ]
-            spelt = [
-                map(builder.vocabulary.decode, filled.examples[side].tolist())
-                for side in ("inputs", "targets")
-            ]
-            return arrays + [
-                np.array([text.encode() for text in column], object)
-                for column in [filled.prompts.tolist(), *spelt]
-            ]
+            features = [filled.examples[name] for name in FEATURES]
+            arrays = [x for feature in features for x in (feature.flat(), feature.lengths)]
+            spelt = [map(builder.vocabulary.decode, filled.examples[side].tolist()) for side in SIDES]
+            texts = [filled.prompts.tolist(), *spelt]
+            return arrays + [np.array([text.encode() for text in column], object) for column in texts]
 
         def block(number: tf.Tensor, records: dict[str, tf.Tensor]) -> dict[str, Any]:
             arguments = [number, records["record"], records["split"], records["shard_size"]]
             types = [tf.int32, tf.int64] * len(FEATURES) + [tf.string] * len(_TEXTS)
-            arrays = (
-                tf.ensure_shape(x, [None]) for x in tf.numpy_function(fill, arguments, types, stateful=False)
-            )
-            return {name: (next(arrays), next(arrays)) for name in FEATURES} | dict(
-                zip(_TEXTS, arrays, strict=True)
-            )
+            filled = tf.numpy_function(fill, arguments, types, stateful=False)
+            arrays = (tf.ensure_shape(array, [None]) for array in filled)
+            features = {name: (next(arrays), next(arrays)) for name in FEATURES}
+            return features | dict(zip(_TEXTS, arrays, strict=True))
 
         return records.batch(BLOCK).enumerate().map(block)

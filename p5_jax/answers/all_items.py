@@ -39,20 +39,14 @@ class AllItems(ListKind):
         answers = []
         for one, parts in zip(query.filters, zip(*blocks, strict=True), strict=True):
             rankings, pools = zip(*parts, strict=True)
-            pool = pools[0] and CandidatePool(
-                np.vstack([x.items for x in pools]), np.vstack([x.terms for x in pools])
-            )
-            answers.append(
-                self._served(answerer, records, Ranking.stack(rankings), pool, _mode(one), one.count)
-            )
+            alone, pool = Ranking.stack(rankings), pools[0] and CandidatePool.stack(pools)
+            answers.append(self._served(answerer, records, one, Answers(alone, alone, "", _mode(one), pool)))
         return answers
 
     def grade(self, records: RecordBatch, predictions: Ranking) -> Columns:
         top = predictions.items[:, : CUTOFFS[-1]]
-        columns = super().grade(records, predictions) | {
-            "top": top,
-            "catalogue": np.array(self.builder.data.num_items),
-        }
+        columns = super().grade(records, predictions)
+        columns |= {"top": top, "catalogue": np.array(self.builder.data.num_items)}
         if self.template.request_field:
             has_words = (self.builder.sampler.keywords.missing(records.keywords, top) == 0) & (top >= 0)
             columns["matching"] = has_words.sum(1) / np.maximum((top >= 0).sum(1), 1)
@@ -66,31 +60,23 @@ class AllItems(ListKind):
         none, history = np.zeros((len(records), 0), int), None
         if any(answerer.prior(_mode(one)) for one in filters):
             history = HistoryFeatures(answerer.neighbours(), records.history)
-        suggested = (
-            history.suggestions(allowed, not all(one.hide_seen for one in filters)) if history else none
-        )
+        with_seen = not all(one.hide_seen for one in filters)
+        suggested = history.suggestions(allowed, with_seen) if history else none
         by_words = self._matches_words(answerer)
         matches = [self._matches(records, one, max(count, _MATCHES)) if by_words else none for one in filters]
         beams = max(count, _FLAT_BEAMS if history and len(trie.levels) == 1 else BEAMS)
         hidden = [one.hidden(records.history) for one in filters]
-        tops, scores = answerer.predictor.search(
-            prompts, trie, beams, hidden, allowed, np.hstack([suggested, *matches])
-        )
+        others = [suggested, *matches]
+        tops, scores = answerer.predictor.search(prompts, trie, beams, hidden, allowed, np.hstack(others))
         if not (history or by_words):
             return [(top, None) for top in tops]
-        suggested_scores, *match_scores = np.split(
-            scores, np.cumsum([x.shape[1] for x in (suggested, *matches[:-1])]), 1
-        )
+        suggested_scores, *match_scores = np.split(scores, np.cumsum([x.shape[1] for x in others[:-1]]), 1)
         results = []
         for one, top, matched, matched_scores in zip(filters, tops, matches, match_scores, strict=True):
             items = one.apply(np.hstack([top.items, suggested, matched]), records.history)
             scores = np.where(items >= 0, np.hstack([top.scores, suggested_scores, matched_scores]), -np.inf)
-            results.append(
-                (
-                    Ranking.of(items, scores) if by_words else top,
-                    history.pool(items, scores) if history else None,
-                )
-            )
+            pool = history.pool(items, scores) if history else None
+            results.append((Ranking.of(items, scores) if by_words else top, pool))
         return results
 
     def _matches(self, records: RecordBatch, filters: Filters, count: int) -> np.ndarray:

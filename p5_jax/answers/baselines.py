@@ -46,10 +46,8 @@ class Baselines:
     def item_scores(self, records: RecordBatch) -> Iterator[tuple[RecordBatch, dict[str, np.ndarray]]]:
         """Blocks of the records, each with every ranking baseline's scores of all items."""
         for block, transitions, text in self._blocks(records):
-            scores = {
-                "popularity": np.broadcast_to(self._rules.popularity, transitions.shape),
-                "rule A": transitions,
-            }
+            popularity = np.broadcast_to(self._rules.popularity, transitions.shape)
+            scores = {"popularity": popularity, "rule A": transitions}
             if text is not None:
                 scores["rule B"] = transitions + self.text_weight * text
             yield block, scores

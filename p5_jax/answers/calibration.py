@@ -1,25 +1,21 @@
 """What validation decided about serving a checkpoint. It is stored with that checkpoint."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 # The prior has weights of its own for each mode: all items, with the seen ones hidden or kept;
 # listed candidates, by a prompt that shows the model a history or by one that does not; and ratings.
 HIDDEN, KEPT, LISTED, BLIND, RATING = MODES = ("hidden", "kept", "listed", "blind", "rating")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Calibration:
     """Whatever validation could not decide is None or missing."""
 
     hide_seen: bool | None = None
-    prior_weights: Mapping[str, Mapping[str, float]] = dataclasses.field(
-        default_factory=dict
-    )  # by mode, then term
+    prior_weights: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # by mode, then by term
     prior_modes: Sequence[str] = ()  # in which the prior did better than the model alone
-    own_text: Mapping[str, bool] = dataclasses.field(
-        default_factory=dict
-    )  # by field: whether it beat quoting
+    own_text: Mapping[str, bool] = field(default_factory=dict)  # by target: whether it beat quoting
 
     @property
     def prior(self) -> dict[str, Mapping[str, float]]:
@@ -28,4 +24,4 @@ class Calibration:
 
     @property
     def own_text_fields(self) -> list[str]:
-        return sorted(field for field, is_own in self.own_text.items() if is_own)
+        return sorted(target for target, is_own in self.own_text.items() if is_own)

@@ -1,6 +1,5 @@
 """A choice between two words: yes or no, like or dislike."""
 
-from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -13,7 +12,6 @@ from p5_jax.answers.kind import Answers, Kind, Line, Query
 from p5_jax.answers.metrics import Columns
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.sampling import RecordBatch
-from p5_jax.prompts.templates import Template
 from p5_jax.prompts.vocabulary import CHOICES
 
 
@@ -38,23 +36,19 @@ class Choice(Kind[np.ndarray]):
         ]
 
     def grade(self, records: RecordBatch, predictions: np.ndarray) -> Columns:
-        truth = (
-            self.builder.vocabulary.scale.liked(records.rating) if self.field == "liked" else records.truth
-        )
+        scale = self.builder.vocabulary.scale
+        truth = scale.liked(records.rating) if self.field == "liked" else records.truth
         return {"correct": np.where(truth, predictions > 0, predictions < 0)}
 
-    def baselines(
-        self, rules: Baselines, records: RecordBatch, table: Sequence[Template]
-    ) -> dict[str, list[np.ndarray]]:
+    def baselines(self, rules: Baselines, records: RecordBatch) -> dict[str, list[np.ndarray]]:
         yes, liked = np.ones(len(records)), self.builder.vocabulary.scale.liked
         systems = {f"always {CHOICES[self.field][True]}": [yes]}
         if self.field == "liked":
             if liked(rules.data.rating[rules.rows(self.template)]).mean() < 0.5:
                 systems["always dislike"] = [-yes]
             if rules.own_user is not None:
-                systems["user's mean"] = [
-                    np.where(liked(rules.user_means(self.template, records.user)), 1, -1)
-                ]
+                means = rules.user_means(self.template, records.user)
+                systems["user's mean"] = [np.where(liked(means), 1, -1)]
         return systems
 
 

@@ -14,6 +14,7 @@ from p5_jax.ragged import Ragged, lookup
 
 _log = logging.getLogger(__name__)
 _MOST_ITEMS = 1000
+Ids = Sequence[str] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,14 +28,10 @@ class Filters:
 
     @staticmethod
     def of(
-        data: Dataset,
-        hide_seen: bool,
-        count: int | None,
-        allowed: Sequence[str] | None = None,
-        excluded: Sequence[str] | None = None,
+        data: Dataset, hide_seen: bool, count: int, allowed: Ids = None, excluded: Ids = None
     ) -> "Filters":
         """From the user's own IDs, for every record alike."""
-        if count is not None and not 1 <= count <= _MOST_ITEMS:
+        if not 1 <= count <= _MOST_ITEMS:
             raise P5Error(f"A list can have from 1 to {_MOST_ITEMS:,} items, not {count:,}.")
         if allowed is None and excluded is None:
             return Filters(hide_seen, count=count)
@@ -46,9 +43,7 @@ class Filters:
         return Filters(hide_seen, mask, count=count)
 
     def take(self, index: np.ndarray | slice) -> "Filters":
-        return (
-            self if self.excluded is None else dataclasses.replace(self, excluded=self.excluded.take(index))
-        )
+        return dataclasses.replace(self, excluded=self.excluded and self.excluded.take(index))
 
     def hidden(self, history: Ragged) -> Ragged:
         """The items that are left out for some records only."""
@@ -63,9 +58,8 @@ class Filters:
         if self.allowed is not None:
             gone |= ~self.allowed[items]
         order = np.argsort(items, 1, kind="stable")
-        gone[np.arange(len(items))[:, None], order[:, 1:]] |= (
-            np.diff(np.take_along_axis(items, order, 1)) == 0
-        )
+        is_repeat = np.diff(np.take_along_axis(items, order, 1)) == 0
+        gone[np.arange(len(items))[:, None], order[:, 1:]] |= is_repeat
         return np.where(gone, -1, items)
 
     def mask(self, scores: Float[np.ndarray, "R I"], history: Ragged) -> Float[np.ndarray, "R I"]:

@@ -12,7 +12,6 @@ from p5_jax.answers.baselines import Baselines
 from p5_jax.answers.filters import Filters
 from p5_jax.answers.metrics import Columns, Outcomes
 from p5_jax.answers.prior import CandidatePool, RatingTerms
-from p5_jax.data.dataset import SPLITS
 from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.sampling import EVAL_CANDIDATES, RecordBatch
@@ -59,6 +58,7 @@ class Kind(Generic[T]):
 
     def __init__(self, builder: ExampleBuilder, template: Template) -> None:
         self.builder, self.template, self.field = builder, template, template.answer_field or ""
+        self.table = [template]  # the prompts that its baselines stand beside, and may see as much as
 
     @classmethod
     def takes(cls, template: Template) -> bool:
@@ -72,14 +72,13 @@ class Kind(Generic[T]):
     def held_out(self, rows: np.ndarray, split: str) -> RecordBatch:
         """Rows as the prompt needs them. Draws depend on the row alone, so every run gets the same."""
         sampler = self.builder.sampler
-        return sampler.for_template(sampler.plain(rows), self.template, SPLITS.index(split), EVAL_CANDIDATES)
+        return sampler.for_template(sampler.plain(rows), self.template, split, EVAL_CANDIDATES)
 
     def serve(
         self, answerer: Answerer, records: RecordBatch, filters: Filters, prompts: Examples | None = None
     ) -> list[Line]:
-        return self.lines(
-            self.answer(answerer, Query(records, [filters], prompts, is_graded=False))[0].served
-        )
+        (answers,) = self.answer(answerer, Query(records, [filters], prompts, is_graded=False))
+        return self.lines(answers.served)
 
     def measure(self, answerer: Answerer, records: RecordBatch) -> list[Answers[T]]:
         """The answers under each of the protocols."""
@@ -105,10 +104,8 @@ class Kind(Generic[T]):
     def grade(self, records: RecordBatch, predictions: T) -> Columns:
         raise NotImplementedError
 
-    def baselines(
-        self, rules: Baselines, records: RecordBatch, table: Sequence[Template]
-    ) -> dict[str, list[T]]:
-        """Each baseline's predictions under each protocol. `table` has the prompts that they stand beside."""
+    def baselines(self, rules: Baselines, records: RecordBatch) -> dict[str, list[T]]:
+        """Each baseline's predictions under each protocol."""
         raise NotImplementedError
 
     def grade_text(self, answers: Sequence[str], targets: Sequence[str]) -> Columns:

@@ -11,14 +11,8 @@ from p5_jax.answers.text import Text
 from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.templates import Template
 
-KINDS: tuple[type[Kind[Any]], ...] = (
-    Listed,
-    AllItems,
-    YesNoRanked,
-    Choice,
-    Rating,
-    Text,
-)  # the first that can counts
+# The first that can answer a prompt does.
+KINDS: tuple[type[Kind[Any]], ...] = (Listed, AllItems, YesNoRanked, Choice, Rating, Text)
 
 
 def kind_of(builder: ExampleBuilder, template: Template, listed: bool | None = None) -> Kind[Any]:

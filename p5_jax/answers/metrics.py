@@ -42,17 +42,13 @@ class Outcomes:
             shown = np.bincount(columns["top"][weights > 0].ravel() + 1)[1:]
             metrics["coverage"] = np.count_nonzero(shown) / columns["catalogue"]
         if "error" in columns:
-            metrics |= {
-                "RMSE": np.sqrt(share @ columns["error"] ** 2),
-                "MAE": share @ np.abs(columns["error"]),
-            }
+            metrics["RMSE"] = np.sqrt(share @ columns["error"] ** 2)
+            metrics["MAE"] = share @ np.abs(columns["error"])
         if "correct" in columns:
             metrics["accuracy"] = share @ columns["correct"]
         if "bleu" in columns:
             metrics["BLEU-4"] = _bleu(weights @ columns["bleu"])
-            metrics |= dict(
-                zip(("ROUGE-1", "ROUGE-2", "ROUGE-L"), 100 * share @ columns["rouge"], strict=True)
-            )
+            metrics["ROUGE-1"], metrics["ROUGE-2"], metrics["ROUGE-L"] = 100 * share @ columns["rouge"]
             metrics["distinct"] = len(np.unique(columns["sentence"][weights > 0])) / np.count_nonzero(weights)
         for name in columns:
             if name not in _COMBINED and (applies := ~np.isnan(columns[name])).any():
@@ -70,10 +66,7 @@ def bootstrap(measure: Callable[[np.ndarray], dict[str, float]], users: np.ndarr
     values = measure(np.ones(len(users)))
     margins = 1.96 * np.std([list(measure(weights).values()) for weights in _resamples(users)], axis=0)
     pairs = zip(values.items(), margins.tolist(), strict=True)
-    return {
-        name: {"value": value, "low": value - margin, "high": value + margin}
-        for (name, value), margin in pairs
-    }
+    return {name: {"value": x, "low": x - margin, "high": x + margin} for (name, x), margin in pairs}
 
 
 def _resamples(users: np.ndarray) -> Iterator[np.ndarray]:
@@ -115,13 +108,10 @@ def text_columns(answers: Sequence[str], references: Sequence[str]) -> Columns:
     rouge = rouge_scorer.RougeScorer(["rouge1", "rouge2", "rougeL"], tokenizer=Words)
     pairs = list(zip(answers, references, strict=True))
     sentences = [bleu.sentence_score(answer, [reference]) for answer, reference in pairs]
-    return {
-        "bleu": np.array([[*s.counts, *s.totals, s.sys_len, s.ref_len] for s in sentences], float),
-        "rouge": np.array(
-            [[s.fmeasure for s in rouge.score(reference, answer).values()] for answer, reference in pairs]
-        ),
-        "sentence": np.unique(np.array(answers, object), return_inverse=True)[1],
-    }
+    counts = [[*s.counts, *s.totals, s.sys_len, s.ref_len] for s in sentences]
+    rouges = [[s.fmeasure for s in rouge.score(reference, answer).values()] for answer, reference in pairs]
+    numbers = np.unique(np.array(answers, object), return_inverse=True)[1]
+    return {"bleu": np.array(counts, float), "rouge": np.array(rouges), "sentence": numbers}
 
 
 def _bleu(counts: np.ndarray) -> float:

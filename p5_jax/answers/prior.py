@@ -4,7 +4,7 @@ Axes: R records, C candidates, T terms.
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -31,11 +31,8 @@ class HistoryFeatures:
     def __init__(self, neighbours: Neighbours, history: Ragged) -> None:
         self._history, self._popularity = history, neighbours.popularity
         catalogue = len(neighbours.popularity)
-        self._scores = [
-            recent(history.tail(most), catalogue) @ table
-            for most in (HISTORY, 1)
-            for table in (neighbours.transitions, neighbours.text, neighbours.reverse)
-        ]
+        tables = neighbours.transitions, neighbours.text, neighbours.reverse
+        self._scores = [recent(history.tail(most), catalogue) @ x for most in (HISTORY, 1) for x in tables]
         self._seen = history.marks(catalogue)
 
     def suggestions(self, allowed: np.ndarray | None, with_seen: bool) -> Int[np.ndarray, "R C"]:
@@ -51,17 +48,11 @@ class HistoryFeatures:
 
     def pool(self, items: Int[np.ndarray, "R C"], model: Float[np.ndarray, "R C"]) -> "CandidatePool":
         """For these items, and the model's log-probabilities of them."""
-        transitions, text, reverse, last_transitions, last_text, last_reverse, seen = (
-            lookup(scores, items) for scores in (*self._scores, self._seen)
-        )
+        looked_up = [lookup(scores, items) for scores in (*self._scores, self._seen)]
+        transitions, text, reverse, last_transitions, last_text, last_reverse, seen = looked_up
         terms = [np.where(items >= 0, model, 0), transitions, _log(transitions), text, text**2, _log(reverse)]
-        terms += [
-            _log(last_transitions),
-            last_text,
-            _log(last_reverse),
-            np.log1p(self._popularity[items]),
-            seen,
-        ]
+        terms += [_log(last_transitions), last_text, _log(last_reverse)]
+        terms += [np.log1p(self._popularity[items]), seen]
         return CandidatePool(items, np.stack(terms, -1, dtype=np.float32))
 
 
@@ -71,6 +62,10 @@ class CandidatePool:
 
     items: Int[np.ndarray, "R C"]  # distinct in a row, but for -1
     terms: Float[np.ndarray, "R C T"]
+
+    @staticmethod
+    def stack(pools: Sequence["CandidatePool"]) -> "CandidatePool":
+        return CandidatePool(np.vstack([x.items for x in pools]), np.vstack([x.terms for x in pools]))
 
     def scores(self, weights: Weights) -> Float[np.ndarray, "R C"]:
         factors = np.array([weights.get(term, 0) for term in ITEM_TERMS], np.float32)

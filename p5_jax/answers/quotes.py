@@ -14,7 +14,7 @@ from p5_jax.prompts.sampling import RecordBatch
 from p5_jax.prompts.templates import Template
 from p5_jax.ragged import Ragged
 
-EXPLANATION, SUMMARY = QUOTABLE = ("explanation", "summary")
+QUOTABLE = ("explanation", "summary")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Quotes:
     @staticmethod
     def of(builder: ExampleBuilder, shown: Set[str], field: str, records: RecordBatch) -> "Quotes":
         """A summary is the review's first sentence, and an explanation the best of its evidence."""
-        if field == SUMMARY:
+        if field == "summary":
             reviews = builder.fields.texts("review", records)
             return Quotes(Written.of(list(map(first_sentence, reviews)), quoted=True))
         sentences, evidence = builder.evidence.sentences, builder.evidence.retrieve(shown, records)
@@ -49,15 +49,11 @@ class Quotes:
             features = builder.fields.texts("feature", records)
         else:
             features = [sentences.features[number] for number in evidence.feature]
-        texts = [
-            sentences.texts[best[0]] if best else stock_sentence(feature, sentiment)
-            for best, feature, sentiment in zip(
-                evidence.sentences.tolist(), features, evidence.sentiment, strict=True
-            )
-        ]
-        return Quotes(
-            Written(texts, evidence.sentences.lengths > 0, evidence.sentences), features, evidence.sentiment
-        )
+        stock = map(stock_sentence, features, evidence.sentiment)
+        best = evidence.sentences.tolist()
+        texts = [sentences.texts[x[0]] if x else other for x, other in zip(best, stock, strict=True)]
+        written = Written(texts, evidence.sentences.lengths > 0, evidence.sentences)
+        return Quotes(written, features, evidence.sentiment)
 
     def replaced_by(self, own: list[str]) -> Written:
         """The model's own text, if it has words. An explanation must also say what some evidence does."""
@@ -80,7 +76,7 @@ class Quotes:
 
 def is_quotable(template: Template) -> bool:
     field = template.answer_field
-    return field == EXPLANATION or (field == SUMMARY and "review" in template.input_fields)
+    return field == "explanation" or (field == "summary" and "review" in template.input_fields)
 
 
 def names(words: list[str], feature: str) -> bool:

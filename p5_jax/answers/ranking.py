@@ -15,12 +15,12 @@ from p5_jax.answers.filters import Filters
 from p5_jax.answers.kind import SAMPLES, Answers, Kind, Line, Query
 from p5_jax.answers.metrics import Columns, ranks
 from p5_jax.answers.prior import CandidatePool, HistoryFeatures
-from p5_jax.data.dataset import SPLITS
 from p5_jax.decoding.predictor import Ranking
 from p5_jax.prompts.sampling import RecordBatch
-from p5_jax.prompts.templates import ID_FIELDS, Template
+from p5_jax.prompts.templates import ID_FIELDS
 from p5_jax.ragged import Ragged
 
+Lists = Answers[Ranking]
 _MISSING_WORD = 100  # off an item's score, which is more than scores differ by
 _YES_NO_PROMPTS = 1 << 16  # filled at a time
 
@@ -44,18 +44,13 @@ class ListKind(Kind[Ranking]):
 
     def samples(self, predictions: Ranking) -> list[str]:
         vocabulary = self.builder.vocabulary
-        lists = (
-            vocabulary.bare_items.take(items[items >= 0]).tolist()
-            for items in predictions.items[:SAMPLES, :5]
-        )
+        lists = (vocabulary.bare_items.take(x[x >= 0]).tolist() for x in predictions.items[:SAMPLES, :5])
         return [", ".join(map(vocabulary.decode, items)) for items in lists]
 
     def grade(self, records: RecordBatch, predictions: Ranking) -> Columns:
         return {"rank": ranks(predictions, records.item)}
 
-    def baselines(
-        self, rules: Baselines, records: RecordBatch, table: Sequence[Template]
-    ) -> dict[str, list[Ranking]]:
+    def baselines(self, rules: Baselines, records: RecordBatch) -> dict[str, list[Ranking]]:
         blocks: dict[str, list[list[Ranking]]] = {}
         width = int(records.candidates.lengths.max())
         for block, systems in rules.item_scores(records):
@@ -68,9 +63,7 @@ class ListKind(Kind[Ranking]):
                 else:
                     rankings = [best_items(x.mask(scores, block.history)) for x in self.protocols.values()]
                 blocks.setdefault(name, []).append(rankings)
-        return {
-            name: list(map(Ranking.stack, zip(*rankings, strict=True))) for name, rankings in blocks.items()
-        }
+        return {name: list(map(Ranking.stack, zip(*each, strict=True))) for name, each in blocks.items()}
 
     def popular(self, records: RecordBatch, filters: Filters) -> Ranking:
         """For people of whom nothing is known: by the log of each item's share of training rows."""
@@ -86,23 +79,15 @@ class ListKind(Kind[Ranking]):
     def _matches_words(self, answerer: Answerer) -> bool:
         return bool(self.template.request_field and answerer.calibration)
 
-    def _served(
-        self,
-        answerer: Answerer,
-        records: RecordBatch,
-        alone: Ranking,
-        pool: CandidatePool | None,
-        mode: str,
-        count: int | None,
-    ) -> Answers[Ranking]:
+    def _served(self, answerer: Answerer, records: RecordBatch, filters: Filters, own: Lists) -> Lists:
         """With the prior if it is on, and with the items that have a request's words first."""
-        served, added = alone, ""
-        if pool and (weights := answerer.prior(mode)):
-            served, added = pool.predictions(pool.scores(weights)), "prior"
+        served, added = own.alone, ""
+        if isinstance(own.terms, CandidatePool) and (weights := answerer.prior(own.mode)):
+            served, added = own.terms.predictions(own.terms.scores(weights)), "prior"
         if self._matches_words(answerer):
             missing = self.builder.sampler.keywords.missing(records.keywords, served.items)
             served, added = Ranking.of(served.items, served.scores - _MISSING_WORD * missing), "words"
-        return Answers(alone, served.head(count), added, mode, pool)
+        return dataclasses.replace(own, served=served.head(filters.count), added=added)
 
 
 class Listed(ListKind):
@@ -110,18 +95,14 @@ class Listed(ListKind):
 
     is_listed, title, metric, most_users = True, "ranking listed candidates", "HR@10", 5_000
 
-    def answer(self, answerer: Answerer, query: Query) -> list[Answers[Ranking]]:
+    def answer(self, answerer: Answerer, query: Query) -> list[Lists]:
         records, items = query.records, _candidates(query)
         mode = LISTED if "history" in self.template.fields else BLIND
         scores = answerer.predictor.score(self.prompts(query), answerer.trie(self.field), items)
-        pool = (
-            HistoryFeatures(answerer.neighbours(), records.history).pool(items, scores)
-            if answerer.prior(mode)
-            else None
-        )
-        return [
-            self._served(answerer, records, Ranking.of(items, scores), pool, mode, query.filters[0].count)
-        ]
+        alone, pool = Ranking.of(items, scores), None
+        if answerer.prior(mode):
+            pool = HistoryFeatures(answerer.neighbours(), records.history).pool(items, scores)
+        return [self._served(answerer, records, query.filters[0], Answers(alone, alone, "", mode, pool))]
 
 
 class YesNoRanked(ListKind):
@@ -132,11 +113,10 @@ class YesNoRanked(ListKind):
 
     def held_out(self, rows: np.ndarray, split: str) -> RecordBatch:
         records = self.builder.sampler.plain(rows)
-        return dataclasses.replace(
-            records, candidates=self.builder.sampler.candidates(records, SPLITS.index(split))
-        )
+        candidates = self.builder.sampler.candidates(records, split)
+        return dataclasses.replace(records, candidates=candidates)
 
-    def answer(self, answerer: Answerer, query: Query) -> list[Answers[Ranking]]:
+    def answer(self, answerer: Answerer, query: Query) -> list[Lists]:
         items = _candidates(query)
         scores, (record, place) = np.full(items.shape, -np.inf), np.nonzero(items >= 0)
         for start in range(0, len(record), _YES_NO_PROMPTS):

@@ -14,8 +14,10 @@ from p5_jax.answers.kind import SAMPLES, Answers, Kind, Line, Query
 from p5_jax.answers.metrics import Columns, as_number, rating_errors
 from p5_jax.answers.prior import RatingTerms
 from p5_jax.prompts.sampling import RecordBatch
-from p5_jax.prompts.templates import ITEM_FIELDS, TEXT_FIELDS, Template
+from p5_jax.prompts.templates import ITEM_FIELDS, TEXT_FIELDS
 
+_Features = Callable[[np.ndarray], sp.csr_array]  # of rows
+_WORDS_AND_PAIRS = {"token_pattern": r"\w+|[^\w\s]", "ngram_range": (1, 2)}
 _PENALTIES = (0.3, 0.5, 1, 2, 3, 5, 10, 20, 50)
 
 
@@ -32,26 +34,19 @@ class Rating(Kind[np.ndarray]):
     @property
     def takes_prior(self) -> bool:
         shown = self.template.input_fields
-        return bool(shown & {"user", "name"} and shown.intersection(ITEM_FIELDS)) and shown.isdisjoint(
-            TEXT_FIELDS
-        )
+        names_both = not shown.isdisjoint(("user", "name")) and not shown.isdisjoint(ITEM_FIELDS)
+        return names_both and shown.isdisjoint(TEXT_FIELDS)
 
     def answer(self, answerer: Answerer, query: Query) -> list[Answers[np.ndarray]]:
-        records, scale, biases = (
-            query.records,
-            self.builder.vocabulary.scale,
-            self.builder.fields.rating_biases,
-        )
+        records, scale = query.records, self.builder.vocabulary.scale
+        biases, trie = self.builder.fields.rating_biases, answerer.trie(self.field)
         values, _ = scale.answers(self.builder.fields.is_noisy(self.field))
-        alone = (
-            np.exp(answerer.predictor.distribution(self.prompts(query), answerer.trie(self.field))) @ values
-        )
+        alone = np.exp(answerer.predictor.distribution(self.prompts(query), trie)) @ values
         if not (self.takes_prior and (weights := answerer.prior(RATING))):
             return [Answers(alone, alone)]
         counted = biases.deviation * biases.terms(self.builder.data, records.user, records.item, records.row)
-        terms = RatingTerms(
-            alone, np.column_stack([np.ones(len(alone)), alone - biases.mean, counted]), scale.levels
-        )
+        columns = [np.ones(len(alone)), alone - biases.mean, counted]
+        terms = RatingTerms(alone, np.column_stack(columns), scale.levels)
         return [Answers(alone, terms.predictions(terms.scores(weights)), "prior", RATING, terms)]
 
     def lines(self, predictions: np.ndarray) -> list[Line]:
@@ -67,9 +62,7 @@ class Rating(Kind[np.ndarray]):
         ratings, levels = np.array(list(map(as_number, answers))), self.builder.vocabulary.scale.levels
         return {"error": rating_errors(ratings, np.array(targets, float), levels)}
 
-    def baselines(
-        self, rules: Baselines, records: RecordBatch, table: Sequence[Template]
-    ) -> dict[str, list[np.ndarray]]:
+    def baselines(self, rules: Baselines, records: RecordBatch) -> dict[str, list[np.ndarray]]:
         data, train = rules.data, rules.rows(self.template)
         systems = {"mean": [np.full(len(records), data.rating[train].mean())]}
         if rules.own_user is not None:
@@ -80,27 +73,19 @@ class Rating(Kind[np.ndarray]):
             places = np.arange(len(rows), dtype=np.int32).repeat(2), columns
             return sp.csr_array((np.ones(len(columns)), places), (len(rows), data.num_users + data.num_items))
 
-        systems["user and item biases"] = [self._ridge(rules, one_hot, train, records)]
+        systems["user and item biases"] = [self._ridge(rules, one_hot, train, records.row)]
         if "review" in self.template.fields:
             from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
 
             reviews, train = data.column("review"), train[:MOST_TEXTS]
-            words = TfidfVectorizer(
-                token_pattern=r"\w+|[^\w\s]", ngram_range=(1, 2), sublinear_tf=True, max_features=100_000
-            ).fit(reviews.take(train).to_pylist())
-            systems["ridge on TF-IDF"] = [
-                self._ridge(
-                    rules, lambda rows: words.transform(reviews.take(rows).to_pylist()), train, records
-                )
-            ]
+            vectorizer = TfidfVectorizer(**_WORDS_AND_PAIRS, sublinear_tf=True, max_features=100_000)
+            words = vectorizer.fit(reviews.take(train).to_pylist()).transform
+            tfidf = self._ridge(rules, lambda x: words(reviews.take(x).to_pylist()), train, records.row)
+            systems["ridge on TF-IDF"] = [tfidf]
         return systems
 
     def _ridge(
-        self,
-        rules: Baselines,
-        features: Callable[[np.ndarray], sp.csr_array],
-        train: np.ndarray,
-        records: RecordBatch,
+        self, rules: Baselines, features: _Features, train: np.ndarray, rows: np.ndarray
     ) -> np.ndarray:
         from sklearn.linear_model import Ridge
 
@@ -111,4 +96,4 @@ class Rating(Kind[np.ndarray]):
         if len(valid):
             held_out = features(valid)
             best = min(models, key=lambda model: np.square(model.predict(held_out) - rating[valid]).sum())
-        return np.clip(best.predict(features(records.row)), levels[0], levels[-1])
+        return np.clip(best.predict(features(rows)), levels[0], levels[-1])

@@ -38,7 +38,7 @@ def to_run(
     The recipe says how prompts were written for it; by default, as in the paper. If it was trained on the
     SeqIO mixture of a run, name that as `initial_run_dir`, for its vocabulary, IDs and prompts.
     """
-    parent = None if initial_run_dir is None else Parent(initial_run_dir)
+    parent = None if initial_run_dir is None else Parent.at(initial_run_dir)
     recipe = (recipe or (parent.recipe if parent else Recipe())).with_templates(template_files)
     data, pretrained, path = Dataset(data_dir), Pretrained(str(source)), as_path(model_dir)
     check_free(path)
@@ -65,9 +65,8 @@ def to_run(
     config = T5Config(dtype=recipe.model.dtype, word_embeddings=words)
     spec = ModelSpec.of(pretrained.spec(config), vocab_size=builder.vocabulary.tokenizer.size)
     weights = pretrained.weights(spec)
-    recipe = recipe.changed(
-        **{name: getattr(spec, name) for name in vars(config)}, pretrained=str(source), prior=False
-    )
+    settings = {name: getattr(spec, name) for name in vars(config)}
+    recipe = recipe.changed(**settings, pretrained=str(source), prior=False)
     with full_disk_explained(path, "Make room, and convert again."), new_folder(path) as folder:
         run = Run.create(folder, recipe, spec, builder, "")
         with Checkpoints(run.checkpoint_folder, writing=True) as checkpoints:
@@ -92,11 +91,8 @@ def to_hf(loaded: LoadedRun, folder: str | Path, with_users: bool = False) -> li
             "the model's alone, which did worse on validation."
         )
     mixture = loaded.builder.mixture
-    sample = (
-        mixture.ranking_prompt(named=False)
-        or mixture.ranking_prompt()
-        or next(iter(mixture.trained.values()))
-    )
+    ranking = mixture.ranking_prompt(named=False) or mixture.ranking_prompt()
+    sample = ranking or next(iter(mixture.trained.values()))
     with new_folder(as_path(folder)) as partial:
         hf_folder.write(partial, loaded.model(), loaded.builder, sample, loaded.step, left_out, with_users)
     return left_out

@@ -68,13 +68,11 @@ def evaluate(
     for one in sets:
         _log.info(f"Evaluating {one.name} on {len(one.records):,} of {one.population:,} records.")
         model: Systems = {}
-        for template in one.templates:
+        for template in one.kind.table:
             systems, samples[template.id] = grade(answerer, one, template)
             model |= systems
         made = tables_of(one, model, one.baselines(baselines) | filtered_next_item(answerer, one))
-        tables += (
-            made if loaded.hide_seen else made[::-1]
-        )  # the protocol that the run serves under comes first
+        tables += made if loaded.hide_seen else made[::-1]  # the one that is served comes first
 
     def label(system: str) -> str:
         return "seen prompt" if system.partition(" + ")[0] in source.mixture.trained else "unseen prompt"
@@ -114,12 +112,8 @@ def _headline(tables: Sequence[Json]) -> Json:
     headlines: Json = {}
     for table in tables:
         row, rival, metric = table["rows"][0], best_baseline(table), table["main_metric"]
-        headline = {
-            "table": table["name"],
-            "prompt": row["system"],
-            "metric": metric,
-            **row["metrics"][metric],
-        }
+        headline = {"table": table["name"], "prompt": row["system"], "metric": metric}
+        headline |= row["metrics"][metric]
         baseline = rival and {"system": rival["system"], **rival["metrics"][metric]}
         headlines.setdefault(table["family"], headline | {"best_baseline": baseline})
     return headlines

@@ -17,6 +17,7 @@ from p5_jax.paths import as_path
 from p5_jax.runs.loaded import LoadedRun
 from p5_jax.runs.remap import check_unseen
 from p5_jax.serving import inputs
+from p5_jax.serving.responses import ServingOptions
 from p5_jax.serving.shards import MOST_SHARDS, Format, Shards
 
 TOP_K = 10
@@ -60,17 +61,10 @@ def infer(
     template = loaded.template(prompt) if prompt else None
     kind = kind_of(builder, template) if template else None
 
-    of_lists = {
-        "TOP_K": count,
-        "HIDE_SEEN": hide_seen,
-        "ALLOWED_ITEMS_FILE": allowed_file,
-        "EXCLUDED_ITEMS_FILE": excluded_file,
-    }
+    files = {"ALLOWED_ITEMS_FILE": allowed_file, "EXCLUDED_ITEMS_FILE": excluded_file}
+    of_lists = {"TOP_K": count, "HIDE_SEEN": hide_seen, **files}
     if task:
-        _refuse(
-            {**of_lists, "PROMPT": prompt, "PRIOR": prior or None},
-            "for a SeqIO task, which is decoded as free text",
-        )
+        _refuse({**of_lists, "PROMPT": prompt, "PRIOR": prior or None}, "for a SeqIO task's free text")
     elif scoring:
         _refuse({**of_lists, "PRIOR": prior or None}, "under MODE=score")
     elif kind and not isinstance(kind, ListKind):
@@ -78,26 +72,20 @@ def infer(
     elif kind and kind.is_listed:
         _refuse({"HIDE_SEEN": hide_seen or None}, f"for prompt {prompt}, which ranks candidates, seen or not")
     hide_seen = loaded.hide_seen if hide_seen is None else hide_seen
-    filters = Filters.of(
-        data,
-        hide_seen,
-        TOP_K if count is None else count,
-        _read_list(allowed_file, data),
-        _read_list(excluded_file, data),
-    )
+    allowed, excluded = _read_list(allowed_file, data), _read_list(excluded_file, data)
+    filters = Filters.of(data, hide_seen, TOP_K if count is None else count, allowed, excluded)
 
     answerer = loaded.answerer(prior)
     if task:
         from p5_jax.tasks.decoding import from_task  # loads TensorFlow
 
         source = from_task(answerer, task, task_module, scoring, split or "test")
-    elif input_file:
-        source = inputs.from_file(answerer, template, filters, scoring, as_path(input_file))
-    elif template := template or builder.mixture.ranking_prompt():
-        source = inputs.from_records(answerer, template, filters, scoring, split)
     else:
-        raise P5Error(
-            "This run was trained on no prompt that ranks all items. Name another with --gin.PROMPT."
+        options = ServingOptions(answerer, template, filters, scoring)
+        source = (
+            inputs.from_file(options, as_path(input_file))
+            if input_file
+            else inputs.from_records(options, split)
         )
     identity = {
         "checkpoint": loaded.identity,

@@ -21,21 +21,17 @@ def describe(builder: ExampleBuilder, samples: int = 2) -> str:
         if not (sizes := mixture.splits(family)):
             continue
         split, size = next(iter(sizes.items()))
-        records = keyed_random.generator(0, "inspect", family).choice(
-            size, min(size, _MEASURED), replace=False
-        )
+        generator = keyed_random.generator(0, "inspect", family)
+        records = generator.choice(size, min(size, _MEASURED), replace=False)
         filled = builder.fill(family, records, 0, 0, split)
         lengths = [filled.examples[side].lengths for side in ("inputs", "targets")]
-        table.append(
-            [
-                task_name(family),
-                *(f"{sizes.get(name, 0):,}" for name in ("train", "valid", "test")),
-                f"{mixture.rates.get(family, 0) / sum(mixture.rates.values()):.1%}",
-                str(len(mixture.prompts(family))),
-                *(f"{np.median(x):.0f} / {x.max()}" for x in lengths),
-                f"{filled.truncated.mean():.1%}",
-            ]
-        )
+        row = [task_name(family), *(f"{sizes.get(name, 0):,}" for name in ("train", "valid", "test"))]
+        row += [
+            f"{mixture.rates.get(family, 0) / sum(mixture.rates.values()):.1%}",
+            str(len(mixture.prompts(family))),
+        ]
+        row += [f"{np.median(x):.0f} / {x.max()}" for x in lengths]
+        table.append([*row, f"{filled.truncated.mean():.1%}"])
         shown += [_sample(builder, filled, index) for index in range(min(samples, len(records)))]
     heading = "Samples, with | between the words that share a word id"
     if builder.config.word_dropout or builder.config.word_noise:
@@ -52,13 +48,10 @@ def describe(builder: ExampleBuilder, samples: int = 2) -> str:
 
 
 def _sample(builder: ExampleBuilder, filled: Filled, index: int) -> str:
-    tokens, word_ids, target = (
-        filled.examples[name].row(index)[:-1] for name in ("inputs", "inputs_word_ids", "targets")
-    )
-    words = [
-        builder.vocabulary.decode(word.tolist())
-        for word in np.split(tokens, np.flatnonzero(np.diff(word_ids)) + 1)
-    ]
+    tokens, word_ids = (filled.examples[name].row(index)[:-1] for name in ("inputs", "inputs_word_ids"))
+    target = filled.examples["targets"].row(index)[:-1]
+    starts = np.flatnonzero(np.diff(word_ids)) + 1
+    words = [builder.vocabulary.decode(word.tolist()) for word in np.split(tokens, starts)]
     text = "|".join(words[:_SHOWN_WORDS])
     if len(words) > _SHOWN_WORDS:
         text += f" ... {len(words) - _SHOWN_WORDS} more"

@@ -17,9 +17,11 @@ from p5_jax.paths import as_path, resolved
 from p5_jax.prompts.templates import Template
 from p5_jax.runs.loaded import LoadedRun
 from p5_jax.serving.requests import checked_id
-from p5_jax.serving.responses import respond
+from p5_jax.serving.responses import ServingOptions, respond
 
 Id = str | int
+Ids = Id | Sequence[Id]  # one, or one for each input
+Lists = Sequence[Id] | Sequence[Sequence[Id]]  # likewise
 _BLOCK = 4096
 
 
@@ -59,9 +61,9 @@ class Recommender:
 
     def recommend(
         self,
-        user: Id | Sequence[Id] | None = None,
+        user: Ids | None = None,
         *,
-        history: Sequence[Id] | Sequence[Sequence[Id]] | None = None,
+        history: Lists | None = None,
         k: int = 10,
         allowed: Iterable[Id] | None = None,
         excluded: Iterable[Id] | None = None,
@@ -76,35 +78,33 @@ class Recommender:
 
     def rank(
         self,
-        user: Id | Sequence[Id] | None = None,
-        candidates: Sequence[Id] | Sequence[Sequence[Id]] = (),
+        user: Ids | None = None,
+        candidates: Lists = (),
         *,
-        history: Sequence[Id] | Sequence[Sequence[Id]] | None = None,
+        history: Lists | None = None,
         prior: bool | None = None,
     ) -> Any:
         """All of the candidates, best first."""
-        return self._call(
-            None, Filters(), prior, _recommendation, user_id=user, history=history, candidates=candidates
-        )
+        given = {"user_id": user, "history": history, "candidates": candidates}
+        return self._call(None, Filters(), prior, _recommendation, **given)
 
-    def rate(self, user: Id | Sequence[Id] | None, item: Id | Sequence[Id]) -> Any:
+    def rate(self, user: Ids | None, item: Ids) -> Any:
         """The expected rating."""
         return self._predict(Rating.fields, itemgetter("prediction"), user_id=user, item_id=item)
 
     def explain(
         self,
-        user: Id | Sequence[Id] | None,
-        item: Id | Sequence[Id],
+        user: Ids | None,
+        item: Ids,
         *,
         rating: float | Sequence[float] | None = None,
         feature: str | Sequence[str] | None = None,
     ) -> Any:
         """A `Sentence` on what the user would think of the item, drawn from its training reviews."""
-        return self._predict(
-            ["explanation"], Sentence.of, user_id=user, item_id=item, rating=rating, feature=feature
-        )
+        given = {"user_id": user, "item_id": item, "rating": rating, "feature": feature}
+        return self._predict(["explanation"], Sentence.of, **given)
 
-    def summarize(self, review: str | Sequence[str], user: Id | Sequence[Id] | None = None) -> Any:
+    def summarize(self, review: str | Sequence[str], user: Ids | None = None) -> Any:
         return self._predict(["summary"], Sentence.of, user_id=user, review=review)
 
     def ask(self, question: str | Sequence[str], *, prompt: str | None = None, k: int = 10) -> Any:
@@ -148,12 +148,10 @@ class Recommender:
         many = {name: list(value) for name, value in given.items() if _is_many(name, value)}
         if len(sizes := {len(values) for values in many.values()}) > 1:
             raise P5Error(f"{' and '.join(many)} must be equally long.")
-        requests = [
-            given | {name: values[i] for name, values in many.items()} for i in range(max(sizes, default=1))
-        ]
-        answerer, lines = self.loaded.answerer(prior), []
+        requests = [given | {name: x[i] for name, x in many.items()} for i in range(max(sizes, default=1))]
+        options, lines = ServingOptions(self.loaded.answerer(prior), template, filters), []
         for start in range(0, len(requests), _BLOCK):
-            lines += respond(answerer, requests[start : start + _BLOCK], template, filters)
+            lines += respond(options, requests[start : start + _BLOCK])
         for number, line in enumerate(lines):
             if "error" in line:
                 raise P5Error(f"Input {number}: {line['error']}" if many else line["error"])
@@ -170,13 +168,9 @@ def _plain(name: str, value: Any) -> Any:
 def _rows(items: Any) -> list[Mapping[str, Any]]:
     if isinstance(items, Mapping):
         return [items]
-    if (
-        isinstance(items, Iterable)
-        and not isinstance(items, str)
-        and not hasattr(items, "__arrow_c_stream__")
-    ):
-        return list(items)
-    return as_arrow(items, "the new items").to_pylist()
+    if isinstance(items, str) or hasattr(items, "__arrow_c_stream__") or not isinstance(items, Iterable):
+        return as_arrow(items, "the new items").to_pylist()
+    return list(items)
 
 
 def _is_list(value: object) -> bool:

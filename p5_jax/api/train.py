@@ -45,14 +45,8 @@ def train(
     recipe = (recipe or (parent.recipe if parent else recipes.recipe())).with_templates(template_files)
     recipe = Recipe().changed(**recipe.settings)  # which checks one that was put together by hand
     mesh = make_mesh(recipe.training.mesh)
-    job = TrainingJob(
-        Dataset(data_dir),
-        as_path(model_dir),
-        recipe,
-        parent,
-        mesh,
-        functools.partial(_sources, recipe.training, cache_dirs),
-    )
+    sources = functools.partial(_sources, recipe.training, cache_dirs)
+    job = TrainingJob(Dataset(data_dir), as_path(model_dir), recipe, parent, mesh, sources)
     with contextlib.ExitStack() as stack:
         checks = []
         hosts.on_lead(lambda: job.create_or_check(gin_text))

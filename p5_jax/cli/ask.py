@@ -57,9 +57,8 @@ def as_text(loaded: "LoadedRun", answer: dict[str, Any]) -> str:
         lines = [f"{answer['prediction']} (probability {answer['probability']})"]
     else:
         lines = [f'"{answer["prediction"]}" (quoted)' if answer.get("quoted") else str(answer["prediction"])]
-    lines += [
-        f'  from a review of item_{one["item_id"]}: "{one["text"]}"' for one in answer.get("evidence", ())
-    ]
+    for one in answer.get("evidence", ()):
+        lines.append(f'  from a review of item_{one["item_id"]}: "{one["text"]}"')
     notes = [f"decoded as prompt {answer['prompt']}, of the {answer['family']} family"]
     notes += [f"{name}: {' '.join(answer[name])}" for name in ("keywords", "without") if name in answer]
     if ids := answer.get("titled_items"):

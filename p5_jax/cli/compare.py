@@ -6,12 +6,9 @@ from p5_jax.paths import as_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "runs", nargs="+", type=as_path, metavar="RUN", help="a run, or an evaluation's folder"
-    )
-    parser.add_argument(
-        "--format", choices=("text", "csv", "latex"), default="text", help="csv has every metric"
-    )
+    add = parser.add_argument
+    add("runs", nargs="+", type=as_path, metavar="RUN", help="a run, or an evaluation's folder")
+    add("--format", choices=("text", "csv", "latex"), default="text", help="csv has every metric")
 
 
 def run(args: argparse.Namespace) -> None:

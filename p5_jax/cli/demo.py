@@ -15,9 +15,7 @@ _PROMPTS = ("1-6", "2-3", "2-13", "3-9", "4-1", "4-2", "5-5", "5-9")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--out", metavar="FOLDER", help="keep the data and the run here; default: keep nothing"
-    )
+    parser.add_argument("--out", metavar="FOLDER", help="keep the data and the run here; default: nowhere")
     settings.add_gin_flags(parser)
 
 
@@ -58,9 +56,8 @@ def _demo(args: argparse.Namespace, folder: Path) -> None:
 
     data = loaded.builder.data
     row = int(data.rows("test")[0])
-    user, item, feature, review = (
-        data.column(name)[row].as_py() for name in ("user_id", "item_id", "feature", "review")
-    )
+    names = ("user_id", "item_id", "feature", "review")
+    user, item, feature, review = (data.column(name)[row].as_py() for name in names)
     for question in (
         f"Which item comes next for user_{user}?",
         f"How many stars will user_{user} give item_{item}?",

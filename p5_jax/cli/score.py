@@ -18,8 +18,5 @@ def run(args: argparse.Namespace) -> None:
     from p5_jax.evaluation.tables import in_full
 
     results = score(args.data, args.predictions, args.split, args.field)
-    print(
-        json.dumps(results, indent=1)
-        if args.json
-        else "\n\n".join([*map(in_full, results["tables"]), *results["notes"]])
-    )
+    text = "\n\n".join([*map(in_full, results["tables"]), *results["notes"]])
+    print(json.dumps(results, indent=1) if args.json else text)

@@ -22,9 +22,10 @@ from p5_jax.gin_files import SHIPPED, Bindings, recipe_names
 if TYPE_CHECKING:
     from p5_jax.runs.run import Run
 
+Target = Callable[..., Any]  # a function or a dataclass that gin configures
 _PATHS = re.compile(r"(_DIR|_PATH|_FILE|_dir|_file)$")
 _NAMES = re.compile(r"(PROMPTS?|prompts?|families)$")
-_registered: set[Callable[..., Any]] = set()
+_registered: set[Target] = set()
 
 
 def add_gin_flags(parser: argparse.ArgumentParser) -> None:
@@ -36,10 +37,7 @@ def add_gin_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def configure(
-    args: argparse.Namespace,
-    base: str,
-    *targets: Callable[..., Any],
-    inherited: Mapping[str, Any] | None = None,
+    args: argparse.Namespace, base: str, *targets: Target, inherited: Mapping[str, Any] | None = None
 ) -> list[dict[str, Any]]:
     """Each target's arguments: its defaults, then `inherited` values by their gin names, then the user's gin.
 
@@ -78,7 +76,7 @@ def text() -> str:
     return gin.config_str()
 
 
-def _defaults(targets: Sequence[Callable[..., Any]]) -> dict[str, Any]:
+def _defaults(targets: Sequence[Target]) -> dict[str, Any]:
     """By gin name. A required argument's is None."""
     defaults = {}
     for target in targets:
@@ -109,7 +107,7 @@ def run_of(file: str) -> "Run | None":
     return Run(path.parent) if path.name == GIN_FILE and path.with_name(RUN_FILE).is_file() else None
 
 
-def _binding(flag: str, targets: Sequence[Callable[..., Any]]) -> str:
+def _binding(flag: str, targets: Sequence[Target]) -> str:
     """A path or a word needs no quotes of its own, and stays text whatever it holds."""
     name, equals, value = flag.partition("=")
     if not equals:
@@ -149,7 +147,7 @@ def _check_macros(macros: Mapping[str, str], bound: Bindings, flags: set[str]) -
         raise unknown("gin macro", name, sorted(used & defined))
 
 
-def _checked(target: Callable[..., Any], arguments: dict[str, Any], bound: Bindings) -> dict[str, Any]:
+def _checked(target: Target, arguments: dict[str, Any], bound: Bindings) -> dict[str, Any]:
     checked = {}
     for name, value in arguments.items():
         field, parameter = f"{target.__name__}.{name}", inspect.signature(target).parameters[name]

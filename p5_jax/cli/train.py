@@ -14,12 +14,9 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     settings.add_gin_flags(parser)
-    parser.add_argument(
-        "--tfds_data_dir", metavar="FOLDER", help="for SeqIO tasks of your own that read TFDS"
-    )
-    parser.add_argument(
-        "--seqio_additional_cache_dirs", default="", metavar="A,B", help="where USE_CACHED_TASKS looks"
-    )
+    add = parser.add_argument
+    add("--tfds_data_dir", metavar="FOLDER", help="for SeqIO tasks of your own that read TFDS")
+    add("--seqio_additional_cache_dirs", default="", metavar="A,B", help="where USE_CACHED_TASKS looks")
     parser.add_argument("--profile", action="store_true", help="trace five steps into MODEL_DIR/profile")
     cluster.add_flags(parser)
 
@@ -32,9 +29,8 @@ def read_recipe(args: argparse.Namespace) -> tuple["Recipe", dict[str, Any]]:
     from p5_jax.runs.config import Recipe, TrainConfig
     from p5_jax.training.inherit import parent_of
 
-    read = functools.partial(
-        settings.configure, args, "train.gin", train, T5Config, PromptConfig, TrainConfig
-    )
+    targets = train, T5Config, PromptConfig, TrainConfig
+    read = functools.partial(settings.configure, args, "train.gin", *targets)
     rest, model, prompts, training = read()
     # A run's own config.gin names only some settings, and the defaults of the others may have changed since.
     earlier = next((run.recipe for file in args.gin_file if (run := settings.run_of(file))), None)

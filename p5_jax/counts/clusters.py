@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import scipy.sparse as sp
 
-from p5_jax.counts.item_text import item_tfidf
+from p5_jax.counts.item_text import ItemWords
 from p5_jax.counts.neighbours import Neighbours, heaviest, neighbours_of
 from p5_jax.data.dataset import Dataset
 
@@ -59,11 +59,10 @@ def _points(data: Dataset, neighbours: Neighbours) -> np.ndarray:
     from sklearn.preprocessing import normalize  # slow to import
     from sklearn.utils.extmath import randomized_svd
 
-    links = normalize(
-        heaviest(neighbours.transitions, 30) + 1e-3 * sp.eye_array(data.num_items, dtype=np.float32)
-    )
+    itself = 1e-3 * sp.eye_array(data.num_items, dtype=np.float32)
+    links = normalize(heaviest(neighbours.transitions, 30) + itself)
     parts = []
-    for matrix in (item_tfidf(data, min_items=2), links):
+    for matrix in (ItemWords(data, min_items=2).rows, links):
         if matrix.nnz:
             axes = randomized_svd(matrix[:_FITTED_ITEMS], _DIMENSIONS, n_iter=3, random_state=0)[2]
             parts.append(normalize(matrix @ axes.T))

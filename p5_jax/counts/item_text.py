@@ -9,7 +9,7 @@ TEXT_COLUMNS = ("title", "brand", "categories")
 
 
 class ItemWords:
-    """The words, if any, that `min_items` of a catalogue's items share."""
+    """The words that `min_items` of a catalogue's items share, and their unit-length TF-IDF `rows`."""
 
     def __init__(self, data: Dataset, min_items: int = 1) -> None:
         from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
@@ -29,8 +29,3 @@ class ItemWords:
     def _texts(self, data: Dataset) -> list[str]:
         columns = [data.items[name].to_pylist() for name in self._columns]
         return [" ".join(filter(None, x)) for x in zip(*columns, strict=True)] or [""] * data.num_items
-
-
-def item_tfidf(data: Dataset, min_items: int = 1) -> sp.csr_array:
-    """Unit-length TF-IDF rows, [items, words]."""
-    return ItemWords(data, min_items).rows

@@ -34,10 +34,8 @@ class Neighbours:
     def load(file: IO[bytes]) -> "Neighbours":
         with np.load(file) as arrays:
             popularity = arrays["popularity"]
-            transitions, text, reverse = (
-                sp.csr_array(tuple(arrays[f"{name}.{part}"] for part in _PARTS), popularity.shape * 2)
-                for name in _TABLES
-            )
+            parts = (tuple(arrays[f"{name}.{part}"] for part in _PARTS) for name in _TABLES)
+            transitions, text, reverse = (sp.csr_array(x, popularity.shape * 2) for x in parts)
         return Neighbours(transitions, text, reverse, popularity)
 
 
@@ -51,10 +49,8 @@ def neighbours_of(data: Dataset) -> Neighbours:
         transitions = sp.vstack([heaviest(block, length) for block in rules.transition_blocks()], "csr")
         # A common word leads only to the items in which it weighs most, or the search would be quadratic.
         postings = heaviest(rules.text.T.tocsr(), max(length, _MOST_PRODUCTS // max(rules.text.nnz, 1)))
-        text, reverse = (
-            heaviest_product(rules.text, postings, length),
-            heaviest(transitions.T.tocsr(), length),
-        )
+        text = heaviest_product(rules.text, postings, length)
+        reverse = heaviest(transitions.T.tocsr(), length)
         _found[data] = Neighbours(transitions, text, reverse, rules.popularity)
     return _found[data]
 

@@ -20,11 +20,10 @@ class RatingBias:
     sums: np.ndarray
     counts: np.ndarray  # with the shrinkage
 
-    def of(self, owners: np.ndarray, own: np.ndarray) -> np.ndarray:
+    def of(self, owners: np.ndarray, own: np.ndarray | float = np.nan) -> np.ndarray:
         """`own` is the rating to leave out of each mean, or NaN. An owner of -1 has no bias."""
-        return (
-            (owners >= 0) * (self.sums[owners] - np.nan_to_num(own)) / (self.counts[owners] - ~np.isnan(own))
-        )
+        means = (self.sums[owners] - np.nan_to_num(own)) / (self.counts[owners] - np.isfinite(own))
+        return np.where(owners >= 0, means, 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,9 +44,8 @@ class RatingBiases:
         standardised = np.where(known, (data.rating - mean) / deviation, np.nan)
 
         def bias(owners: np.ndarray, size: int, shrinkage: int) -> RatingBias:
-            return RatingBias(
-                np.bincount(owners, standardised[known], size), np.bincount(owners, None, size) + shrinkage
-            )
+            sums, counts = (np.bincount(owners, x, size) for x in (standardised[known], None))
+            return RatingBias(sums, counts + shrinkage)
 
         users = bias(data.user[known], data.num_users, _USER_SHRINKAGE)
         items = bias(data.item[known], data.num_items, _ITEM_SHRINKAGE)
@@ -61,36 +59,26 @@ class RatingBiases:
 
     def expected(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The mean rating, moved by both biases."""
-        nothing = np.array([np.nan])
-        return self.mean + self.deviation * (self.users.of(users, nothing) + self.items.of(items, nothing))
+        return self.mean + self.deviation * (self.users.of(users) + self.items.of(items))
 
     def terms(self, data: Dataset, users: np.ndarray, items: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """[records, 3]: the user's bias, the item's, and how generous the user has lately been.
 
         "Lately" is before the row, or with a row of -1, at the end of the user's history.
         """
-        ends, nothing = (
-            np.where(rows >= 0, data.history_end[rows], data.offsets[users + 1]),
-            np.array([np.nan]),
-        )
+        ends = np.where(rows >= 0, data.history_end[rows], data.offsets[users + 1])
         earlier = np.maximum(ends[:, None] - 1 - np.arange(HISTORY), 0)
-        above = (data.rating[earlier] - self.mean) / self.deviation - self.items.of(
-            data.item[earlier], self.standardised[earlier]
-        )
-        counted = (
-            (np.arange(HISTORY) < (ends - data.offsets[users])[:, None])
-            & (users >= 0)[:, None]
-            & ~np.isnan(above)
-        )
-        weights = counted * DECAY ** np.arange(HISTORY)
+        expected = self.items.of(data.item[earlier], self.standardised[earlier])
+        above = (data.rating[earlier] - self.mean) / self.deviation - expected
+        lengths = np.where(users >= 0, ends - data.offsets[users], 0)
+        counted = (np.arange(HISTORY) < lengths[:, None]) & ~np.isnan(above)
+        weights = np.where(counted, DECAY ** np.arange(HISTORY), 0)
         lately = (weights * np.nan_to_num(above)).sum(1) / (weights.sum(1) + 1)
-        return np.column_stack([self.users.of(users, nothing), self.items.of(items, nothing), lately])
+        return np.column_stack([self.users.of(users), self.items.of(items), lately])
 
-    def levels(
-        self, users: np.ndarray | None, items: np.ndarray | None, rows: np.ndarray | None = None
-    ) -> np.ndarray:
+    def levels(self, users: np.ndarray | None, items: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
         """The two biases' sum, from 0 to LEVELS - 1. A training row's own rating is left out."""
-        own = np.array([np.nan]) if rows is None else np.where(rows >= 0, self.standardised[rows], np.nan)
+        own = np.where(rows >= 0, self.standardised[rows], np.nan)
         total = np.zeros(len(own))
         for bias, owners in ((self.users, users), (self.items, items)):
             if owners is not None:

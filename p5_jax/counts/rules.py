@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from p5_jax.counts.item_text import item_tfidf
+from p5_jax.counts.item_text import ItemWords
 from p5_jax.data.dataset import TRAIN, Dataset
 from p5_jax.ragged import Ragged
 
@@ -29,10 +29,8 @@ class Rules:
         Pairs are weighted 1/distance, or half that in reverse, and damped by both items' counts.
         """
         data, counts = self.data, np.maximum(self.popularity, 1)
-        user, item = (
-            np.pad(data.user[data.split == TRAIN], REACH, constant_values=-1),
-            data.item[data.split == TRAIN],
-        )
+        user = np.pad(data.user[data.split == TRAIN], REACH, constant_values=-1)
+        item = data.item[data.split == TRAIN]
         by_item, ends = np.argsort(item, kind="stable"), np.cumsum(self.popularity, dtype=np.int64)
         steps = np.array([step for step in range(-REACH, REACH + 1) if step])
         weights = (np.where(steps > 0, 1, 0.5) / np.abs(steps)).astype(np.float32)
@@ -41,9 +39,8 @@ class Rules:
             row, step = np.nonzero(user[REACH + rows[:, None] + steps] == user[REACH + rows, None])
             source, target = item[rows[row]], item[rows[row] + steps[step]]
             values = weights[step] * counts[source] ** -0.5 * counts[target] ** -0.2
-            yield sp.csr_array(
-                (values, (source - np.int32(sources[0]), target)), (len(sources), data.num_items)
-            )
+            places = source - np.int32(sources[0]), target
+            yield sp.csr_array((values, places), (len(sources), data.num_items))
 
     @cached_property
     def transitions(self) -> sp.csr_array:
@@ -51,7 +48,7 @@ class Rules:
 
     @cached_property
     def text(self) -> sp.csr_array:
-        return item_tfidf(self.data)
+        return ItemWords(self.data).rows
 
     def by_transitions(self, recent: sp.csr_array) -> np.ndarray:
         return (recent @ self.transitions).toarray()

@@ -106,10 +106,8 @@ def extract(review: str, features: Set[str]) -> tuple[str, str] | None:
             # "for the price is great" judges something else.
             if _is_subject(words, at) and words[max(at - 2, 0)] not in WORD_LISTS["prepositions"]:
                 return word, clause
-            ends_phrase = (
-                at + 1 == len(words)
-                or words[at + 1] in WORD_LISTS["after_nouns"] | WORD_LISTS["prepositions"]
-            )
+            endings = WORD_LISTS["after_nouns"] | WORD_LISTS["prepositions"]
+            ends_phrase = at + 1 == len(words) or words[at + 1] in endings
             if fallback is None and at and words[at - 1] in OPINIONS and ends_phrase:
                 fallback = word, clause
     return fallback

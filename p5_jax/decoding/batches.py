@@ -44,13 +44,10 @@ def map_batches(
     start = 0
     while start < len(order):
         # A few prompts cost little at any length, so they share fewer shapes.
-        length = max(
-            _bucket(int(lengths[order[start]]), fine and len(order) > 2 * _FEW_TOKENS),
-            _FEW_TOKENS // round_up(len(order)),
-        )
-        rows = min(
-            round_up(tokens // length + 1) // 2 or 1, round_up(most_rows + 1) // 2, round_up(len(order))
-        )
+        length = _bucket(int(lengths[order[start]]), fine and len(order) > 2 * _FEW_TOKENS)
+        length = max(length, _FEW_TOKENS // round_up(len(order)))
+        fitting = round_up(min(tokens // length, most_rows) + 1) // 2  # the power of two below
+        rows = min(fitting or 1, round_up(len(order)))
         if short_last:
             rows = min(rows, max(round_up(len(order) - start), rows // 4))
         planned.append((order.take(np.arange(start, start + rows), mode="clip"), length))

@@ -64,17 +64,15 @@ def _write_until(state: DecoderState, step: Array, rows: _Rows, left: int) -> tu
 
     def write(loop: tuple[Array, _Rows]) -> tuple[Array, _Rows]:
         step, (tokens, done, caches) = loop
-        hidden, caches = state.step(
-            tokens[:, step, None], Step(caches, step, places, (places <= step)[None, None])
-        )
+        visible = (places <= step)[None, None]
+        hidden, caches = state.step(tokens[:, step, None], Step(caches, step, places, visible))
         token = _argmax(model.t5.logits(hidden[:, 0]))
         if model.item_head is not None:
             wanted = token == model.item_marker
             item = jax.lax.cond(wanted.any(), lambda: state.likeliest_item(hidden)[:, 0], lambda: token)
             token = jnp.where(wanted, model.spec.vocab_size + item, token)
-        return step + 1, _Rows(
-            tokens.at[:, step + 1].set(jnp.where(done, PAD, token)), done | (token == EOS), caches
-        )
+        tokens = tokens.at[:, step + 1].set(jnp.where(done, PAD, token))
+        return step + 1, _Rows(tokens, done | (token == EOS), caches)
 
     return jax.lax.while_loop(
         lambda loop: (loop[0] < len(places)) & ((~loop[1].done).sum() > left), write, (step, rows)

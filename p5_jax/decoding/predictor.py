@@ -72,21 +72,18 @@ class Predictor:
     ) -> tuple[list[Ranking], np.ndarray]:
         """A beam search without each set of `exclusions`, and the `score` of any candidates."""
         widths = [round_up(int(excluded.lengths.max()), 64) for excluded in exclusions]
-        sizes = trie.sizes(allowed)
-        open_nodes = None if allowed is None else jax.device_put([size > 0 for size in sizes])
+        model, items, sizes = self.model, self._items, trie.sizes(allowed)
+        is_open = None if allowed is None else jax.device_put([size > 0 for size in sizes])
         listed = np.zeros((len(prompts["inputs"]), 0), int) if candidates is None else candidates
 
         def run(batch: Batch, index: np.ndarray) -> list[Any]:
             closed = [trie.closed(x.take(index), w, sizes) for x, w in zip(exclusions, widths, strict=True)]
             paths = trie.paths(listed[index]) if listed.size else None
-            leaves, scores = search(
-                self.model, self._items, batch, trie.levels, closed, open_nodes, paths, width=beams
-            )
+            leaves, scores = search(model, items, batch, trie.levels, closed, is_open, paths, beams)
             return [*jax.tree.leaves(leaves), listed[index] if scores is None else scores]
 
-        *tops, scores = map_batches(
-            run, prompts, self._tokens, self._most_rows(trie, beams + listed.shape[1]), self._fine
-        )
+        most_rows = self._most_rows(trie, beams + listed.shape[1])
+        *tops, scores = map_batches(run, prompts, self._tokens, most_rows, self._fine)
         rankings = [
             Ranking(np.where(np.isfinite(best), trie.answer_of_leaf[leaves], -1), best)
             for leaves, best in zip(tops[::2], tops[1::2], strict=True)
@@ -136,8 +133,7 @@ class Predictor:
         first, *deeper = trie.levels
         if first.of_items:
             width = self.model.spec.width
-            return max(
-                1, _MOST_SCORES // max([first.widest, *(beams * x.widest * width // 2 for x in deeper)])
-            )
+            widest = max([first.widest, *(beams * level.widest * width // 2 for level in deeper)])
+            return max(1, _MOST_SCORES // widest)
         widest = max([len(first.vocabulary), *(len(level.vocabulary) * beams for level in deeper)])
         return max(1, min(_MOST_SCORES // widest, self._tokens // (beams if deeper else 1)))

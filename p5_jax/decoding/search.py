@@ -20,6 +20,7 @@ from p5_jax.model.layers import Features
 from p5_jax.model.p5 import P5
 from p5_jax.model.t5 import Step
 
+Allowed = Sequence[Bool[Array, "nodes"]] | None  # at each level, the nodes that lead to an allowed answer
 Leaves = tuple[Int[Array, "B N"], Float[Array, "B N"]]  # and their scores, best first; -inf marks no leaf
 
 
@@ -74,28 +75,23 @@ def search(
     batch: Features,
     levels: Sequence[Level],
     closed: Sequence[Int[Array, "L 2 B X"]],
-    allowed: Sequence[Bool[Array, "nodes"]] | None,
+    allowed: Allowed,
     paths: Int[Array, "L B C"] | None,
     width: int,
 ) -> tuple[list[Leaves], Float[Array, "B C"] | None]:
     """From one pass of the encoder: a beam search for each of `closed`, and the scores of `paths`.
 
-    The arguments come from `Trie.closed` and `Trie.paths`. `allowed` marks the nodes that lead to an answer.
+    The arguments come from `Trie.closed` and `Trie.paths`.
     """
     beams = width * len(closed) + (0 if paths is None else paths.shape[2])
-    state = DecoderState.encode(
-        model, items, batch, 1 if levels[0].of_items else 1 + beams * (len(levels) - 1)
-    )
+    queries = 1 if levels[0].of_items else 1 + beams * (len(levels) - 1)
+    state = DecoderState.encode(model, items, batch, queries)
     leaves = [_beam_search(state, levels, one, allowed, width) for one in closed]
     return leaves, None if paths is None else _score_paths(state, levels, paths)
 
 
 def _beam_search(
-    state: DecoderState,
-    levels: Sequence[Level],
-    closed: Array,
-    allowed: Sequence[Array] | None,
-    width: int,
+    state: DecoderState, levels: Sequence[Level], closed: Array, allowed: Allowed, width: int
 ) -> Leaves:
     beams = [1] + [min(width, len(level.token)) for level in levels]
     walk = _Walk(state, beams[:-1])

@@ -45,9 +45,8 @@ class DecoderState:
         return DecoderState(model, items, batch, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), memory))
 
     def take(self, rows: Array) -> "DecoderState":
-        return DecoderState(
-            self.model, self._items, *jax.tree.map(lambda x: x[rows], (self._batch, self._memory))
-        )
+        batch, memory = jax.tree.map(lambda x: x[rows], (self._batch, self._memory))
+        return DecoderState(self.model, self._items, batch, memory)
 
     def empty_caches(self, slots: int) -> list[KeysValues]:
         return self.model.t5.empty_caches(self.rows, slots)
@@ -76,9 +75,8 @@ class DecoderState:
 
         def one_row(row: tuple[Query, Array]) -> Array:
             query, nodes = row
-            return head.child_logits(
-                Query(*(x[None] for x in query)), vectors, level, nodes.reshape(1, 1, -1)
-            )
+            batch_of_one = Query(*(x[None] for x in query))
+            return head.child_logits(batch_of_one, vectors, level, nodes.reshape(1, 1, -1))
 
         together = None if tuning().scores_codes_by_row else self.rows
         return jax.lax.map(one_row, (self._query, nodes), batch_size=together).reshape(nodes.shape)

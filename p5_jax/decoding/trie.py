@@ -50,15 +50,8 @@ class Trie:
             count = np.bincount(parent)
             first = np.cumsum(count) - count
             vocabulary, column = np.unique(token, return_inverse=True)
-            tables = {
-                "first_child": first,
-                "child_count": count,
-                "token": token,
-                "column": column,
-                "vocabulary": vocabulary,
-            }
-            arrays = jax.device_put({name: table.astype(np.int32) for name, table in tables.items()})
-            levels.append(Level(**arrays, widest=int(count.max()), of_items=of_items))
+            tables = [x.astype(np.int32) for x in (first, count, token, column, vocabulary)]
+            levels.append(Level(*jax.device_put(tables), widest=int(count.max()), of_items=of_items))  # type: ignore[misc]
             self._sizes.append(np.bincount(node))
             self._nodes.append(node)
             self._parents.append(parent)

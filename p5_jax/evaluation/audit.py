@@ -25,13 +25,10 @@ def audit(builder: ExampleBuilder) -> dict[str, Any]:
     findings["tied_in_time"] = float(tied.mean()) if "timestamp" in data.columns else None
     pairs = data.user.astype(np.int64) * data.num_items + data.item
     held_out = np.sort(pairs[data.split != TRAIN])
-    findings["held_out_pairs_in_training"] = {
-        family: _count_in(held_out, np.sort(pairs[_training_rows(builder, family)]))
-        for family in builder.mixture.rates
-    }
-    rows = builder.sampler.some_users(
-        test[data.history_end[test] > data.offsets[data.user[test]]], _MOST_USERS
-    )
+    trained = {family: np.sort(pairs[_training_rows(builder, family)]) for family in builder.mixture.rates}
+    findings["held_out_pairs_in_training"] = {name: _count_in(held_out, x) for name, x in trained.items()}
+    has_history = data.history_end[test] > data.offsets[data.user[test]]
+    rows = builder.sampler.some_users(test[has_history], _MOST_USERS)
     if not ids.is_token and len(rows):
         findings["number_arithmetic"] = _arithmetic(data, ids.numbers, rows)
     return findings
@@ -46,9 +43,8 @@ def _training_rows(builder: ExampleBuilder, family: str) -> np.ndarray:
     """Every row that a family's training examples can show: its records and the histories before them."""
     data, mixture = builder.data, builder.mixture
     rows = mixture.records(family, "train")
-    if not mixture.draws_per_user(family, "train") and not any(
-        "history" in t.fields for t in mixture.prompts(family)
-    ):
+    shows_history = any("history" in template.fields for template in mixture.prompts(family))
+    if not (shows_history or mixture.draws_per_user(family, "train")):
         return rows
     end = data.offsets[:-1].copy()
     np.maximum.at(end, data.user[rows], rows + 1)
@@ -66,10 +62,8 @@ def _arithmetic(data: Dataset, numbers: np.ndarray, rows: np.ndarray) -> dict[st
         gap = numbers[data.item[rows]] - numbers[data.item[data.history_end[rows] - 1]]
         return Outcomes(data.user[rows], {"rank": np.where((gap > 0) & (gap <= CUTOFFS[-1]), gap, 0)})
 
-    orders = (
-        keyed_random.generator(0, "control", number).permutation(data.num_users)
-        for number in range(_CONTROLS)
-    )
+    generators = (keyed_random.generator(0, "control", number) for number in range(_CONTROLS))
+    orders = (generator.permutation(data.num_users) for generator in generators)
     own, controls = guess(numbers), [guess(first_seen_numbers(data, order)) for order in orders]
 
     def measure(weights: np.ndarray) -> dict[str, float]:
@@ -86,9 +80,7 @@ def describe(findings: dict[str, Any]) -> list[str]:
     if findings["leaking"]:
         lines.append("LEAKING: `given` item numbers were assigned with the test items in view.")
     if findings["split"] == "random":
-        lines.append(
-            "RANDOM SPLIT, as the paper has for reviews: training sees records later than the test records."
-        )
+        lines.append("RANDOM SPLIT, as in the paper: training sees records later than the test records.")
     if "held_out_pairs_in_training" not in findings:
         return [*lines, "The data has no test records to audit."]
     if arithmetic := findings.get("number_arithmetic"):

@@ -39,9 +39,8 @@ class Comparison:
 
 def compare(folders: Sequence[Path]) -> list[Comparison]:
     """Each folder is a run or an evaluation's folder. Only what all of them evaluated is compared."""
-    results, columns = zip(
-        *(report.read(x if (x / report.METRICS_FILE).exists() else x / "eval") for x in folders), strict=True
-    )
+    paths = [path if (path / report.METRICS_FILE).exists() else path / "eval" for path in folders]
+    results, columns = zip(*map(report.read, paths), strict=True)
     groups: dict[str, list[int]] = {}
     for index, own in enumerate(results):
         if any(own[name] != results[0][name] for name in ("data_fingerprint", "split")):
@@ -53,32 +52,25 @@ def compare(folders: Sequence[Path]) -> list[Comparison]:
         if _seed(own) in (_seed(results[other]) for other in group):
             group = groups[f"again {index}"] = []  # the same seed is another checkpoint, not another sample
         group.append(index)
-    labels = [
-        f"{x} (leaking)" if own["audit"]["leaking"] else str(x)
-        for x, own in zip(folders, results, strict=True)
-    ]
+    notes = [" (leaking)" if own["audit"]["leaking"] else "" for own in results]
+    labels = [f"{folder}{note}" for folder, note in zip(folders, notes, strict=True)]
     names = [" + ".join(labels[index] for index in group) for group in groups.values()]
     main = {table["name"]: table["main_metric"] for table in results[0]["tables"]}
     comparisons = []
     for key in (key for key in columns[0] if all(key in own for own in columns)):
         rows = [own[key].pop("rows") for own in columns]
         if not all(np.array_equal(own, rows[0]) for own in rows):
-            raise P5Error(
-                f"The runs were evaluated on different records in {key[0]!r}. Use the same EVAL_USERS."
-            )
+            raise P5Error(f"The runs have different records in {key[0]!r}. Use the same EVAL_USERS.")
         outcomes = [Outcomes(own[key].pop("users"), own[key]) for own in columns]
         systems = [[outcomes[index] for index in group] for group in groups.values()]
         for name, runs in zip(names, systems, strict=True):
             means, differences = _figures(runs, []), {} if runs is systems[0] else _figures(runs, systems[0])
             singles = [run.measure() for run in runs]
             for metric, mean in means.items():
-                deviation = (
-                    float(np.std([single[metric] for single in singles], ddof=1)) if len(runs) > 1 else None
-                )
+                spread = float(np.std([x[metric] for x in singles], ddof=1)) if len(runs) > 1 else None
                 is_main, difference = metric == main[key[0]], differences.get(metric)
-                comparisons.append(
-                    Comparison(key[0], key[1], metric, is_main, name, len(runs), mean, deviation, difference)
-                )
+                row = Comparison(key[0], key[1], metric, is_main, name, len(runs), mean, spread, difference)
+                comparisons.append(row)
     if not comparisons:
         raise P5Error("These evaluations have no prompt in common.")
     return comparisons
@@ -88,9 +80,8 @@ def _figures(runs: Sequence[Outcomes], less: Sequence[Outcomes]) -> dict[str, Fi
     """The mean over `runs` less the mean over `less`, with all of them on the same resampled users."""
 
     def measure(weights: np.ndarray) -> dict[str, float]:
-        terms = [
-            (sign / len(side), run.measure(weights)) for sign, side in ((1, runs), (-1, less)) for run in side
-        ]
+        terms = [(1 / len(runs), run.measure(weights)) for run in runs]
+        terms += [(-1 / len(less), run.measure(weights)) for run in less]
         return {metric: sum(share * values[metric] for share, values in terms) for metric in terms[0][1]}
 
     return bootstrap(measure, runs[0].users)
@@ -104,10 +95,8 @@ def _settings_but_seed(results: Json) -> str:
     recipe = upgraded_run(results["settings"])["recipe"]
     del recipe["training"]["seed"]
     # Through JSON as floats, so that 4 epochs are the same setting as 4.0.
-    return json.dumps(
-        [json.loads(json.dumps(recipe), parse_int=float), results["settings"]["data_fingerprint"]],
-        sort_keys=True,
-    )
+    as_floats = json.loads(json.dumps(recipe), parse_int=float)
+    return json.dumps([as_floats, results["settings"]["data_fingerprint"]], sort_keys=True)
 
 
 def _cells(comparisons: Sequence[Comparison]) -> list[list[str]]:
@@ -118,9 +107,8 @@ def _cells(comparisons: Sequence[Comparison]) -> list[list[str]]:
         difference = with_margin(c.difference, c.metric) if c.difference else ""
         if c.difference and c.difference["value"] >= 0:
             difference = f"+{difference}"
-        lines.append(
-            [c.table, c.prompt, c.metric, c.system, with_margin(c.mean, c.metric), deviation, difference]
-        )
+        mean = with_margin(c.mean, c.metric)
+        lines.append([c.table, c.prompt, c.metric, c.system, mean, deviation, difference])
     return lines
 
 
@@ -129,13 +117,10 @@ def as_text(comparisons: Sequence[Comparison]) -> str:
 
 
 def as_latex(comparisons: Sequence[Comparison]) -> str:
-    header, *rows = (
-        " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in line) + r" \\"
-        for line in _cells(comparisons)
-    )
-    return "\n".join(
-        [r"\begin{tabular}{llllrrr}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
-    )
+    escaped = ([cell.translate(str.maketrans(_LATEX)) for cell in line] for line in _cells(comparisons))
+    header, *rows = (" & ".join(line) + r" \\" for line in escaped)
+    table = [r"\hline", header, r"\hline", *rows, r"\hline"]
+    return "\n".join([r"\begin{tabular}{llllrrr}", *table, r"\end{tabular}"])
 
 
 def as_csv(comparisons: Sequence[Comparison]) -> str:

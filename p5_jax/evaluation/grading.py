@@ -27,9 +27,7 @@ def grade(answerer: Answerer, eval_set: EvalSet, template: Template) -> tuple[Sy
     first = eval_set.records.take(slice(SAMPLES))
     inputs = map(builder.vocabulary.decode, builder.inputs(template, first)[0]["inputs"].tolist())
     samples = zip(inputs, builder.references(template, first), kind.samples(answers[0].served), strict=False)
-    return eval_set.graded(systems), [
-        dict(zip(("input", "target", "answer"), x, strict=True)) for x in samples
-    ]
+    return eval_set.graded(systems), [{"input": x, "target": y, "answer": z} for x, y, z in samples]
 
 
 def filtered_next_item(answerer: Answerer, eval_set: EvalSet) -> Systems:
@@ -37,11 +35,8 @@ def filtered_next_item(answerer: Answerer, eval_set: EvalSet) -> Systems:
     builder, records, template = answerer.builder, eval_set.records, answerer.builder.mixture.ranking_prompt()
     if not (template and isinstance(eval_set.kind, AllItems) and eval_set.kind.template.request_field):
         return {}
-    kind, prompts, alike = (
-        AllItems(builder, template),
-        builder.inputs(template, records)[0],
-        collections.defaultdict(list),
-    )
+    kind, prompts = AllItems(builder, template), builder.inputs(template, records)[0]
+    alike = collections.defaultdict(list)
     for record, words in enumerate(records.keywords.tolist()):
         alike[frozenset(words)].append(record)
     shape = len(kind.protocols), len(records), min(BEAMS, builder.data.num_items)
@@ -52,8 +47,6 @@ def filtered_next_item(answerer: Answerer, eval_set: EvalSet) -> Systems:
         for start in range(0, len(members), _FILTERED_ROWS):
             part = np.resize(members[start : start + _FILTERED_ROWS], _FILTERED_ROWS)
             answers = kind.answer(answerer, Query(records.take(part), filters, examples.take(prompts, part)))
-            items[:, part], scores[:, part] = (
-                [x.served.items for x in answers],
-                [x.served.scores for x in answers],
-            )
+            for protocol, one in enumerate(answers):
+                items[protocol, part], scores[protocol, part] = one.served.items, one.served.scores
     return eval_set.graded({f"{template.id}, filtered": list(map(Ranking, items, scores))})

@@ -38,10 +38,7 @@ class Predictions:
             for number, text in jsonl.numbered_lines(file):
                 try:
                     line = jsonl.parse_object(text)
-                    self._add(
-                        {known: x for name, x in line.items() if (known := _NAMES.get(columns.key(name)))},
-                        field,
-                    )
+                    self._add({_NAMES.get(columns.key(name), ""): x for name, x in line.items()}, field)
                 except P5Error as error:
                     raise P5Error(f"{file}, line {number}: {error}") from None
         if not self.given:
@@ -72,18 +69,14 @@ class Predictions:
         keys = [(user, None if name == "items" else item) for user, item in zip(users, items, strict=True)]
         answers = [self.given[name].get(key) for key in keys]
         if (missing := answers.count(None)) == len(answers):
-            raise P5Error(
-                f"No line with {name} matches a held-out record. Use the data's own user_id and item_id."
-            )
+            raise P5Error(f"No line with {name} matches a held-out record. Use the data's own IDs.")
         if missing:
             self.notes.append(
                 f"{missing:,} of {len(answers):,} records have no usable {name} and count as wrong."
             )
         if name == "items":
             return self._rankings(answers, eval_set)
-        return [
-            np.array(answers, float) if name == "rating" else Written.of([answer or "" for answer in answers])
-        ]
+        return [np.array(answers, float) if name == "rating" else Written.of([x or "" for x in answers])]
 
     def _rankings(self, answers: list[Any], eval_set: EvalSet) -> list[Ranking]:
         """An unknown or repeated item keeps its place, and misses."""
@@ -101,9 +94,8 @@ class Predictions:
         for filters in eval_set.kind.protocols.values():
             items, scores = np.full(shape, -1), np.full(shape, -np.inf)
             for row, hidden in enumerate(map(set, filters.hidden(eval_set.records.history).tolist())):
-                for place, entry in enumerate(
-                    [entry for entry in lists[row] if entry[0] not in hidden][: shape[1]]
-                ):
+                shown = [entry for entry in lists[row] if entry[0] not in hidden]
+                for place, entry in enumerate(shown[: shape[1]]):
                     items[row, place], scores[row, place] = entry
             rankings.append(Ranking(items, scores))
         return rankings
@@ -119,9 +111,8 @@ def _answer(name: str, value: object) -> float | str | None:
 def _ranking(line: dict[str, Any]) -> list[tuple[str, float]]:
     """Best first. With no scores, the order given stands."""
     items, scores = line["items"], line.get("scores")
-    if not isinstance(items, list) or not (
-        scores is None or (isinstance(scores, list) and len(scores) == len(items))
-    ):
+    has_fitting_scores = isinstance(items, list) and isinstance(scores, list) and len(scores) == len(items)
+    if not isinstance(items, list) or not (scores is None or has_fitting_scores):
         raise P5Error("items must be a list, and scores, if given, a list as long.")
     numbers = [-float(rank) for rank in range(len(items))] if scores is None else list(map(as_number, scores))
     if any(map(math.isnan, numbers)):

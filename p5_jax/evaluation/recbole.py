@@ -29,9 +29,8 @@ def export(data: Dataset, out: Path) -> None:
             columns = {"user_id:token": data.user[rows], "item_id:token": data.item[rows]}
             _write(folder / f"{name}.{split}.inter", pa.table(columns))
             history = Ragged(data.item, starts, data.history_end[rows] - starts).tail(HISTORY)
-            items = pa.LargeListArray.from_arrays(
-                np.pad(history.lengths.cumsum(), (1, 0)), history.flat().astype(str)
-            )
+            offsets = np.pad(history.lengths.cumsum(), (1, 0))
+            items = pa.LargeListArray.from_arrays(offsets, history.flat().astype(str))
             table = pa.table({**columns, "item_id_list:token_seq": pc.binary_join(items, " ")})
             _write(folder / f"{name}.sequence-{split}.inter", table.filter(history.lengths > 0))
         ids = {"users": data.users["user_id"].to_pylist(), "items": data.items["item_id"].to_pylist()}

@@ -22,18 +22,12 @@ _CURVES = {
 
 
 def write(folder: Path, results: Json, graded: Sequence[ResultTable], log: Sequence[Json]) -> None:
-    page = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
-    ).from_string(Path(__file__).with_name(REPORT_FILE).read_text("utf-8"))
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    page = environment.from_string(Path(__file__).with_name(REPORT_FILE).read_text("utf-8"))
     charts = [chart for title, prefixes in _CURVES.items() if (chart := _chart(title, prefixes, log))]
     settings = json.dumps(results["settings"], indent=2, ensure_ascii=False)
-    html = page.render(
-        r=results,
-        charts=charts,
-        audit=audit.describe(results["audit"]),
-        settings=settings,
-        number=tables.number,
-    )
+    findings = audit.describe(results["audit"])
+    html = page.render(r=results, charts=charts, audit=findings, settings=settings, number=tables.number)
     with replacing(folder / REPORT_FILE) as file:
         file.write(html.encode())
     arrays: Columns = {}
@@ -71,11 +65,8 @@ def _chart(title: str, prefixes: tuple[str, ...], log: Sequence[Json]) -> Json |
         return None
     values = [value for points in series.values() for _, value in points]
     low, high, steps = min(values), max(values), log[-1]["step"]
-    lines = {
-        name: [
-            (step / steps, (value - low) / (high - low or 1))
-            for step, value in points[:: -(-len(points) // 400)]
-        ]
-        for name, points in series.items()
-    }
+    lines = {}
+    for name, points in series.items():
+        thinned = points[:: -(-len(points) // 400)]
+        lines[name] = [(step / steps, (value - low) / (high - low or 1)) for step, value in thinned]
     return {"title": title, "low": low, "high": high, "steps": steps, "lines": lines}

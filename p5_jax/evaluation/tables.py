@@ -31,12 +31,9 @@ class ResultTable:
     def to_json(self, kind: Callable[[str], str]) -> Json:
         """`kind` labels each of the model's rows."""
         eval_set = self.eval_set
-        rows: list[Json] = [
-            {"system": name, "kind": kind(name), "metrics": x.figures()} for name, x in self.model.items()
-        ]
-        rows += [
-            {"system": name, "kind": "baseline", "metrics": x.figures()} for name, x in self.baselines.items()
-        ]
+        systems = [(name, kind(name), x) for name, x in self.model.items()]
+        systems += [(name, "baseline", x) for name, x in self.baselines.items()]
+        rows: list[Json] = [{"system": name, "kind": k, "metrics": x.figures()} for name, k, x in systems]
         if "distinct" in rows[0]["metrics"]:
             shares = [row["metrics"]["distinct"]["value"] for row in rows]
             # Among many records, or few possible answers, every system's share is small.
@@ -46,7 +43,7 @@ class ResultTable:
                     row["stock"] = True
         return {
             "name": self.name,
-            "family": eval_set.templates[0].family,
+            "family": eval_set.kind.template.family,
             "variant": self.protocol,
             "main_metric": eval_set.kind.metric,
             "records": len(eval_set.records),
@@ -68,10 +65,8 @@ class ResultTable:
             groups = []
             for inside in (bins == number for number in np.unique(bins)):
                 low, high = sizes[inside].min(), sizes[inside].max()
-                values = {
-                    name: x.measure(inside.astype(float))[metric]
-                    for name, x in {**self.model, **self.baselines}.items()
-                }
+                systems = {**self.model, **self.baselines}
+                values = {name: x.measure(inside.astype(float))[metric] for name, x in systems.items()}
                 label = f"{low}" if low == high else f"{low} to {high}"
                 groups.append({"range": label, "records": int(inside.sum()), "values": values})
             breakdowns.append({"by": title, "table": self.name, "metric": metric, "groups": groups})
@@ -107,9 +102,7 @@ def summary(tables: Iterable[Json]) -> str:
     for table in tables:
         metric = table["main_metric"]
         simplest = next((row for row in table["rows"] if row["kind"] == "baseline"), None)
-        beside = {
-            row["system"]: row["metrics"][metric]["value"] for row in (simplest, best_baseline(table)) if row
-        }
+        beside = {x["system"]: x["metrics"][metric]["value"] for x in (simplest, best_baseline(table)) if x}
         name = table["name"]
         rivals = ", ".join(f"{system} {number(x, metric)}" for system, x in beside.items())
         for row in table["rows"]:
@@ -134,10 +127,8 @@ def _result(row: Json, metric: str) -> str:
 
 def in_full(table: Json) -> str:
     lines = [["", *table["rows"][0]["metrics"]]]
-    lines += [
-        [row["system"], *(with_margin(x, name) for name, x in row["metrics"].items())]
-        for row in table["rows"]
-    ]
+    for row in table["rows"]:
+        lines.append([row["system"], *(with_margin(x, name) for name, x in row["metrics"].items())])
     return f"{table['name']}, {table['records']:,} records\n{aligned(lines)}"
 
 

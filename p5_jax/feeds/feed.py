@@ -44,10 +44,8 @@ class Feed:
     ) -> None:
         """By default, the sources are the builder's trained families."""
         sources = sources or family_sources(builder, seed)
-        self._seed, self._shares = (
-            seed,
-            {source: rate / sum(sources.values()) for source, rate in sources.items()},
-        )
+        self._seed = seed
+        self._shares = {source: rate / sum(sources.values()) for source, rate in sources.items()}
         sample, lengths = self.examples(0, _SAMPLE), builder.config.lengths
         if all(isinstance(source, FamilySource) for source in sources):
             self.shape = _tight_shape(builder, sample)
@@ -74,19 +72,17 @@ class Feed:
         chunks, places = np.divmod(step * (rows // lanes) + offset, _CHUNK_ROWS)
         numbers = chunks * lanes + lane
         breaks = np.flatnonzero((np.diff(numbers) != 0) | (np.diff(places) != 1)) + 1
-        return packing.stack_rows(
-            [
-                packing.take_rows(self._chunks[lane[a]](int(numbers[a])), slice(places[a], places[a] + b - a))
-                for a, b in itertools.pairwise([0, *breaks, len(places)])
-            ]
-        )
+        parts = []
+        for start, stop in itertools.pairwise([0, *breaks, len(places)]):
+            chunk = self._chunks[lane[start]](int(numbers[start]))
+            parts.append(packing.take_rows(chunk, slice(places[start], places[stop - 1] + 1)))
+        return packing.stack_rows(parts)
 
     def _pack_chunk(self, number: int) -> Batch:
         size = int(self.examples_per_row * _CHUNK_ROWS)
         block = self.examples(number * size, (number + 1) * size)
-        return packing.pack_exactly(
-            block, self.shape, _CHUNK_ROWS, keyed_random.generator(self._seed, "rows", number)
-        )
+        generator = keyed_random.generator(self._seed, "rows", number)
+        return packing.pack_exactly(block, self.shape, _CHUNK_ROWS, generator)
 
 
 def _tight_shape(builder: ExampleBuilder, sample: Examples) -> RowShape:

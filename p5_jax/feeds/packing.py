@@ -93,9 +93,8 @@ def fit_shape(sample: Examples, inputs: int, targets: int) -> RowShape:
     counts = {math.ceil(usual * x) for x in (1, 1.15, 1.3, 1.5, 2, 3)}
     widths = {max(targets, math.ceil(count * sizes[1].mean())) for count in counts}
     widths |= {math.ceil(targets * x) for x in (1, 1.25, 1.5)}
-    return min(
-        (RowShape(inputs, -(-w // 2) * 2, n) for w in sorted(widths) for n in sorted(counts)), key=cost
-    )
+    shapes = (RowShape(inputs, -(-w // 2) * 2, n) for w in sorted(widths) for n in sorted(counts))
+    return min(shapes, key=cost)
 
 
 def take_rows(batch: Batch, rows: np.ndarray | slice) -> Batch:

@@ -49,9 +49,8 @@ def _mixed_forward(x: jax.Array, weight: jax.Array) -> tuple[jax.Array, Saved]:
 def _mixed_backward(saved: Saved, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
     x, weight = saved
     rounded = gradient.astype(weight.dtype).reshape(len(x), -1)
-    to_weight = (
-        _wide_product(x.T, rounded) if x.shape[1] <= rounded.shape[1] else _wide_product(rounded.T, x).T
-    )
+    is_narrower = x.shape[1] <= rounded.shape[1]
+    to_weight = _wide_product(x.T, rounded) if is_narrower else _wide_product(rounded.T, x).T
     return _wide_product(rounded, weight.T).reshape(*gradient.shape[:-1], -1), to_weight.astype(weight.dtype)
 
 

@@ -34,9 +34,8 @@ def logits(queries: Float[Array, "... D"], table: Float[Array, "V D"]) -> Float3
     if cpu.suits(queries) and table.dtype == jnp.bfloat16:
         return _by_rows(cpu.mixed_logits(flat, table).reshape(*queries.shape[:-1], -1))
     if cpu.suits(queries) and len(flat) <= _FEW_QUERIES:  # XLA would first copy a table on the right
-        return _by_rows(
-            jax.lax.optimization_barrier(cpu.matmul(table, flat.T)).T.reshape(*queries.shape[:-1], -1)
-        )
+        transposed = jax.lax.optimization_barrier(cpu.matmul(table, flat.T))
+        return _by_rows(transposed.T.reshape(*queries.shape[:-1], -1))
     return matmul(queries, table.T, jnp.dtype(jnp.float32))
 
 
@@ -58,23 +57,16 @@ def _by_rows(x: Array) -> Array:
     """Keeps a batch split by rows. Left free, XLA may split it by width to suit the weights instead."""
     if jax.sharding.get_abstract_mesh().empty:
         return x
-    return jax.lax.with_sharding_constraint(
-        x, PartitionSpec(ROWS, *[PartitionSpec.UNCONSTRAINED] * (x.ndim - 1))
-    )
+    others = [PartitionSpec.UNCONSTRAINED] * (x.ndim - 1)
+    return jax.lax.with_sharding_constraint(x, PartitionSpec(ROWS, *others))
 
 
 def fused_attention(queries: Array, keys: Array, values: Array, bias: Array) -> Array:
     """[B, H, Q or S, K] -> [B, Q, H, K], by cuDNN's kernel on a GPU in bfloat16, and by XLA's elsewhere."""
     bias = jnp.broadcast_to(bias.astype(queries.dtype), (*queries.shape[:3], keys.shape[2]))
     cudnn = jax.default_backend() == "gpu" and queries.dtype == jnp.bfloat16
-    return jax.nn.dot_product_attention(
-        queries.swapaxes(1, 2),
-        keys.swapaxes(1, 2),
-        values.swapaxes(1, 2),
-        bias,
-        scale=1,
-        implementation="cudnn" if cudnn else "xla",
-    )
+    q, k, v = (x.swapaxes(1, 2) for x in (queries, keys, values))
+    return jax.nn.dot_product_attention(q, k, v, bias, scale=1, implementation="cudnn" if cudnn else "xla")
 
 
 def top_k(

@@ -4,6 +4,7 @@ Axes: B batch, Q queries, S keys, D width, H heads, K head size. A parameter's `
 the logical names that sharding.py maps onto the mesh.
 """
 
+import functools
 import math
 from collections.abc import Mapping
 
@@ -20,6 +21,7 @@ from p5_jax.model.kernels import attend, attention_scores, fused_attention, matm
 Features = Mapping[str, Array]  # a batch, as feeds/packing.py names its arrays
 KeysValues = tuple[Array, Array]  # each [B, H, S, K]
 Memory = KeysValues | Array  # what a decoder layer reads of the prompt: these, or its states [B, S, D]
+Cache = tuple[KeysValues, Array | int]  # and the slot that new ones are written from
 MASKED = -1e9
 
 
@@ -80,10 +82,8 @@ class PositionBias(nnx.Module):
         distance = jnp.abs(ahead) if self.bidirectional else jnp.maximum(-ahead, 0)
         # Where each bucket begins is worked out on the host, so that no device's logarithm moves an edge.
         exact, far = buckets // 2, buckets - buckets // 2
-        edges = [
-            *range(1, exact),
-            *(math.ceil(exact * (self.max_distance / exact) ** (i / far) - 1e-6) for i in range(far)),
-        ]
+        edges = list(range(1, exact))
+        edges += [math.ceil(exact * (self.max_distance / exact) ** (i / far) - 1e-6) for i in range(far)]
         bucket = (distance[..., None] >= jnp.array(edges)).sum(-1)
         if self.bidirectional:
             bucket += jnp.where(ahead > 0, buckets, 0)
@@ -96,9 +96,8 @@ class Attention(nnx.Module):
 
     def __init__(self, spec: ModelSpec, rngs: nnx.Rngs) -> None:
         width, inner = spec.width, spec.heads * spec.head_size
-        self.query = normal(
-            rngs, (width * spec.head_size) ** -0.5 / spec.query_gain, embed=width, heads=inner
-        )
+        deviation = (width * spec.head_size) ** -0.5 / spec.query_gain
+        self.query = normal(rngs, deviation, embed=width, heads=inner)
         self.key = normal(rngs, width**-0.5, embed=width, heads=inner)
         self.value = normal(rngs, width**-0.5, embed=width, heads=inner)
         self.out = normal(rngs, inner**-0.5, heads=inner, embed=width)
@@ -183,23 +182,14 @@ class DecoderLayer(nnx.Module):
         self.cross_attention.out[...] = self.cross_attention.value[...].T
 
     def __call__(
-        self,
-        x: Array,
-        bias: Array,
-        memory: Memory,
-        memory_bias: Array,
-        drop: Dropout,
-        cache: KeysValues | None = None,
-        slot: Array | int = 0,
+        self, x: Array, bias: Array, memory: Memory, memory_bias: Array, drop: Dropout, cache: Cache | None
     ) -> tuple[Array, KeysValues]:
-        """With a cache, writes these tokens' keys and values from `slot` on and attends to all of it."""
+        """With a cache, writes these tokens' keys and values into it and attends to all of it."""
         normed = self.self_norm(x)
         own = self.self_attention.keys_values(normed)
         if cache is not None:
-            keys, values = (
-                jax.lax.dynamic_update_slice_in_dim(c, o, slot, 2) for c, o in zip(cache, own, strict=True)
-            )
-            own = keys, values
+            write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=cache[1], axis=2)
+            own = jax.tree.map(write, cache[0], own)
         x += drop(self.self_attention(normed, own, bias, drop))
         x += drop(self.cross_attention(self.cross_norm(x), memory, memory_bias, drop))
         return x + drop(self.mlp(self.mlp_norm(x), drop)), own

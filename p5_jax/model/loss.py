@@ -31,9 +31,8 @@ def row_losses(model: P5, batch: Features, item_slots: int, seed: Array | None =
         vectors = head.vectors_for(batch, items, seed)
     hidden = model(batch, vectors, drop)
     with jax.named_scope("loss"):
-        total = (
-            weights * cross_entropy(model.t5.logits(hidden), jnp.minimum(targets, model.item_marker))
-        ).sum(1)
+        tokens = jnp.minimum(targets, model.item_marker)
+        total = (weights * cross_entropy(model.t5.logits(hidden), tokens)).sum(1)
     if head is not None and vectors is not None and item_slots:
         with jax.named_scope("item_head"):
             query = head.ask(jnp.take_along_axis(hidden, slots[..., None], 1), vectors, batch, owners, drop)

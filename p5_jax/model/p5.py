@@ -31,9 +31,8 @@ class P5(nnx.Module):
         self.item_marker = spec.vocab_size - 1
         self.item_head = head_class(spec)(spec, rngs) if spec.num_items else None
         deviation = {"normal": 1, "zeros": 0}.get(spec.word_embeddings)
-        self.word_embedding = (
-            None if deviation is None else normal(rngs, deviation, word=_WORD_POSITIONS, embed=spec.width)
-        )
+        sizes = {"word": _WORD_POSITIONS, "embed": spec.width}
+        self.word_embedding = None if deviation is None else normal(rngs, deviation, **sizes)
         self.feature_embeddings: nnx.Dict[nnx.Param] = nnx.Dict()
         for name, feature in TOKEN_FEATURES.items():
             if getattr(spec, feature.setting):
@@ -69,9 +68,8 @@ class P5(nnx.Module):
             x += self.word_gain * self.word_embedding[...].at[word_ids].get(mode="clip")
         for name in TOKEN_FEATURES:
             if name in self.feature_embeddings:
-                x += self.feature_gain * embed_feature(
-                    self.feature_embeddings[name][...], batch[f"inputs_{name}"]
-                )
+                table = self.feature_embeddings[name][...]
+                x += self.feature_gain * embed_feature(table, batch[f"inputs_{name}"])
         return self.t5.encode(x, batch["inputs_segments"], drop)
 
     def __call__(self, batch: Features, items: ItemVectors | None, drop: Dropout) -> Float[Array, "B T D"]:

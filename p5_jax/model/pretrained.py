@@ -133,11 +133,11 @@ def _from_hub(model: str, name: str) -> Path | None:
     from huggingface_hub import errors
 
     try:
-        found = hub.try_to_load_from_cache(model, name)
-        if not found and name == _SAFETENSORS and isinstance(hub.try_to_load_from_cache(model, _TORCH), str):
+        path = hub.try_to_load_from_cache(model, name)
+        if not path and name == _SAFETENSORS and isinstance(hub.try_to_load_from_cache(model, _TORCH), str):
             return None  # the same weights are here already
-        found = found or hub.hf_hub_download(model, name)
-        return Path(found) if isinstance(found, str) else None
+        path = path or hub.hf_hub_download(model, name)
+        return Path(path) if isinstance(path, str) else None
     except errors.RemoteEntryNotFoundError:
         return None
     except errors.HFValidationError:

@@ -20,9 +20,7 @@ def make_mesh(sizes: Sequence[int]) -> Mesh:
     valid = isinstance(sizes, Sequence) and len(sizes) == 3 and all(size == -1 or size > 0 for size in sizes)
     shape = [devices // -math.prod(sizes) if size == -1 else size for size in sizes] if valid else []
     if not valid or list(sizes).count(-1) > 1 or not 0 < math.prod(shape) <= devices:
-        raise P5Error(
-            f"MESH={sizes} must be (data, fsdp, tensor) sizes that fit the {devices} device(s) here."
-        )
+        raise P5Error(f"MESH={sizes} must be (data, fsdp, tensor) sizes that fit {devices} device(s).")
     return jax.make_mesh(shape, MESH_AXES, (AxisType.Auto,) * 3, devices=jax.devices()[: math.prod(shape)])
 
 
@@ -30,13 +28,11 @@ def row_shards(mesh: Mesh) -> int:
     return math.prod(mesh.shape[axis] for axis in ROWS)
 
 
-def weight_shardings(abstract_model: AbstractModel, mesh: Mesh) -> dict[str, NamedSharding]:
+def weight_shardings(model: AbstractModel, mesh: Mesh) -> dict[str, NamedSharding]:
     """An axis whose size the devices do not divide is replicated."""
     shardings = {}
-    for name, logical in abstract_model.axes.items():
-        axes = zip(
-            (RULES.get(axis or "") for axis in logical), abstract_model.shapes[name].shape, strict=True
-        )
+    for name, logical in model.axes.items():
+        axes = zip([RULES.get(axis or "") for axis in logical], model.shapes[name].shape, strict=True)
         spec = [axis if axis and size % mesh.shape[axis] == 0 else None for axis, size in axes]
         shardings[name] = NamedSharding(mesh, PartitionSpec(*spec))
     return shardings

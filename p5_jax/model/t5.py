@@ -13,19 +13,11 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from p5_jax.device import tuning
+from p5_jax.model import layers
 from p5_jax.model.config import ModelSpec
 from p5_jax.model.dropout import Dropout
 from p5_jax.model.kernels import logits
-from p5_jax.model.layers import (
-    DecoderLayer,
-    EncoderLayer,
-    KeysValues,
-    Memory,
-    Norm,
-    PositionBias,
-    additive,
-    normal,
-)
+from p5_jax.model.layers import KeysValues, Memory, Norm, PositionBias, additive, normal
 
 
 class Step(NamedTuple):
@@ -45,10 +37,10 @@ class T5(nnx.Module):
         self.embedding = normal(rngs, 1 / spec.embedding_gain, **sizes)
         self.lm_head = None if spec.tied_head else normal(rngs, spec.width**-0.5, **sizes)
         self.encoder_bias = PositionBias(spec, rngs, bidirectional=True)
-        self.encoder_layers = nnx.List([EncoderLayer(spec, rngs) for _ in range(spec.encoder_layers)])
+        self.encoder_layers = nnx.List([layers.EncoderLayer(spec, rngs) for _ in range(spec.encoder_layers)])
         self.encoder_norm = Norm(spec)
         self.decoder_bias = PositionBias(spec, rngs, bidirectional=False)
-        self.decoder_layers = nnx.List([DecoderLayer(spec, rngs) for _ in range(spec.decoder_layers)])
+        self.decoder_layers = nnx.List([layers.DecoderLayer(spec, rngs) for _ in range(spec.decoder_layers)])
         self.decoder_norm = Norm(spec)
 
     @property
@@ -86,7 +78,7 @@ class T5(nnx.Module):
         visible = (segments[:, :, None] == segments[:, None, :]) & (places[:, None] >= places)
         bias = self.decoder_bias(places, places) + additive(visible)
         memory_bias = additive(segments[:, :, None] == input_segments[:, None, :])
-        return self._decode(x, bias, self.memory(encoded, len(places)), memory_bias, drop)[0]
+        return self._decode(x, bias, self.memory(encoded, len(places)), memory_bias, drop, None)[0]
 
     def empty_caches(self, rows: int, slots: int) -> list[KeysValues]:
         zeros = jnp.zeros((rows, self.spec.heads, slots, self.spec.head_size), self.dtype)
@@ -116,11 +108,11 @@ class T5(nnx.Module):
         memory: Sequence[Memory],
         memory_bias: Array,
         drop: Dropout,
-        step: Step | None = None,
+        step: Step | None,
     ) -> tuple[Array, list[KeysValues]]:
         x, caches = drop(x.astype(self.dtype)), []
         for index, layer in enumerate(self.decoder_layers):
-            cached = (step.caches[index], step.slot) if step else ()
-            x, cache = layer(x, bias, memory[index], memory_bias, drop, *cached)
+            cached = (step.caches[index], step.slot) if step else None
+            x, cache = layer(x, bias, memory[index], memory_bias, drop, cached)
             caches.append(cache)
         return drop(self.decoder_norm(x)), caches

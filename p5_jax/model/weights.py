@@ -36,10 +36,8 @@ def rounded(weights: Weights, spec: ModelSpec) -> Weights:
     """The weights to compute with. Under the dtype "mixed", the layers' matrices become bfloat16."""
     if not _rounds(spec):
         return weights
-    return {
-        name: x.astype(jnp.bfloat16) if name == "t5.lm_head" or ("_layers." in name and x.ndim == 2) else x
-        for name, x in weights.items()
-    }
+    matrices = [k for k, x in weights.items() if k == "t5.lm_head" or ("_layers." in k and x.ndim == 2)]
+    return weights | {name: weights[name].astype(jnp.bfloat16) for name in matrices}
 
 
 def rounded_model(model: P5) -> P5:

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from p5_jax import keyed_random
-from p5_jax.data.dataset import SPLITS, TRAIN, Dataset
+from p5_jax.data.dataset import Dataset
 from p5_jax.errors import P5Error, unknown
 from p5_jax.prompts import examples
 from p5_jax.prompts.config import PromptConfig, Side
@@ -73,9 +73,8 @@ class ExampleBuilder:
 
         Where a question or its candidates do not fit, they lose their end, with a warning.
         """
-        other = ExampleBuilder(
-            self.data, self.vocabulary, self.templates, dataclasses.replace(self.config, lengths=lengths)
-        )
+        config = dataclasses.replace(self.config, lengths=lengths)
+        other = ExampleBuilder(self.data, self.vocabulary, self.templates, config)
         other.longest_prompt, other._strict = lengths["inputs"], False
         return other
 
@@ -97,7 +96,7 @@ class ExampleBuilder:
 
         Held-out records get evaluation's 100 candidates, or with `short_lists` as many as training has.
         """
-        training = SPLITS.index(split) == TRAIN
+        training = split == "train"
         rows = self.mixture.records(family, split)[numbers]
         keys = keyed_random.fold(seed, family, epoch, numbers)
         if self.mixture.draws_per_user(family, split):
@@ -105,26 +104,22 @@ class ExampleBuilder:
         else:
             records = self.sampler.plain(rows, keys if training else None)
         templates = self.mixture.prompts(family)
-        weights = np.cumsum(
-            [self.mixture.weight(t) * self.mixture.suits(t, records.row, split) for t in templates], axis=0
-        )
+        mixture = self.mixture
+        weights = np.cumsum([mixture.weight(t) * mixture.suits(t, records.row, split) for t in templates], 0)
         chosen = (weights <= keyed_random.uniform(keys, "prompt") * weights[-1]).sum(0) % len(templates)
         count = self.config.train_candidates if training or short_lists else EVAL_CANDIDATES
         blocks, cuts = [], []
         for number in np.unique(chosen):
             template = templates[number]
-            part = self.sampler.for_template(
-                records.take(chosen == number), template, SPLITS.index(split), count
-            )
+            part = self.sampler.for_template(records.take(chosen == number), template, split, count)
             inputs, cut = self.inputs(template, part, training)
             targets, target_cut = self.targets(template, part, training)
             blocks.append({**inputs, "targets": targets})
             cuts.append(cut | target_cut)
         back = np.argsort(np.argsort(chosen, kind="stable"))
         prompts = np.array([template.id for template in templates])[chosen]
-        return Filled(
-            examples.take(examples.stack(blocks), back), prompts, records.row, np.concatenate(cuts)[back]
-        )
+        in_order = examples.take(examples.stack(blocks), back)
+        return Filled(in_order, prompts, records.row, np.concatenate(cuts)[back])
 
     def inputs(
         self, template: Template, records: RecordBatch, training: bool = False
@@ -173,13 +168,11 @@ class ExampleBuilder:
             aged = [ages.get(index, none).head(piece.lengths) for index, piece in enumerate(pieces)]
             features["recency"] = 1 + Ragged.join([*aged, none.head(1)]).values
         if not set(RATING_FIELDS).isdisjoint(template.target_fields):
-            users = (
-                records.user if self.config.user_ids and template.input_fields & {"user", "name"} else None
-            )
+            names_user = self.config.user_ids and template.input_fields & {"user", "name"}
             items = records.item if template.input_fields.intersection(ITEM_FIELDS) else None
-            features["leaning"] = inputs.spread(
-                2 + self.fields.rating_biases.levels(users, items, records.row)
-            )
+            users = records.user if names_user else None
+            levels = self.fields.rating_biases.levels(users, items, records.row)
+            features["leaning"] = inputs.spread(2 + levels)
         return examples.encoder_features(self.vocabulary, inputs, **features)
 
     def targets(
@@ -198,9 +191,8 @@ class ExampleBuilder:
             elif part.name in TEXT_FIELDS or "." in part.name:
                 columns.append(self.fields.texts(part.name, records))
             else:
-                columns.append(
-                    list(map(self.vocabulary.decode, self.fields.tokens(part.name, records, False).tolist()))
-                )
+                tokens = self.fields.tokens(part.name, records, False)
+                columns.append(list(map(self.vocabulary.decode, tokens.tolist())))
         return [" ".join(words) for words in zip(*columns, strict=True)]
 
     def _pieces(
@@ -231,9 +223,8 @@ class ExampleBuilder:
             draw = keyed_random.uniform(keyed_random.fold(keys, "noise"), np.arange(tokens.shape[1]))
             others = UNK + 1 + (draw / noise * (self.vocabulary.tokenizer.pieces - UNK - 1)).astype(np.int32)
             tokens = np.where(draw < noise, others, tokens)
-        return Ragged.from_matrix(
-            tokens, keyed_random.uniform(keys, words.row_numbers()) >= self.config.word_dropout
-        )
+        kept = keyed_random.uniform(keys, words.row_numbers()) >= self.config.word_dropout
+        return Ragged.from_matrix(tokens, kept)
 
     def longest(self, template: Template, side: Side) -> int:
         """A bound on the tokens of a training example's "inputs" or "targets", with their end mark."""
@@ -242,9 +233,8 @@ class ExampleBuilder:
             if isinstance(part, str):
                 total += len(self._words(part).values)
             elif part.name in ("history", "candidates"):
-                total += self.fields.longest_list(
-                    config.max_history if part.name == "history" else config.train_candidates
-                )
+                items = config.max_history if part.name == "history" else config.train_candidates
+                total += self.fields.longest_list(items)
             elif part.name in EVIDENCE_FIELDS:
                 total += self.evidence.longest(part.name)
             else:

@@ -32,25 +32,23 @@ BEFORE_TITLES = _words("""
 """)
 NUMBER_WORDS = {"zero": "0", "one": "1", "two": "2", "three": "3", "four": "4", "five": "5"}
 # Words that the shipped prompts have in place of others.
-SYNONYMS = {
-    **dict.fromkeys(
-        ("suggest", "suggestion", "suggestions", "buy", "watch", "play", "see", "try"), "recommend"
-    ),
-    **dict.fromkeys(("recommendation", "recommendations", "idea", "ideas", "picks"), "recommend"),
-    **dict.fromkeys(("need", "mood", "feel", "search", "searching", "browse"), "want"),
-    **dict.fromkeys(("top", "better"), "best"),
-    **{"similar": "next", "much": "many", "title": "summary"},
-    **dict.fromkeys(("enjoy", "love"), "like"),
-    **dict.fromkeys(("hate", "hated"), "dislike"),
-    **dict.fromkeys(("why", "reason", "reasons", "explanation"), "explain"),
-    **dict.fromkeys(("sum", "headline", "shorten"), "summary"),
-    **dict.fromkeys(("opinions", "thought", "say"), "thinks"),
-    **dict.fromkeys(("star", "score"), "stars"),
-    **dict.fromkeys(("rate", "rated", "rates"), "rating"),
-    **dict.fromkeys(
-        ("purchased", "ordered", "owns", "played", "saw", "watched", "bought", "liked"), "history"
-    ),
+_MEANINGS = {
+    "recommend": "suggest suggestion suggestions recommendation recommendations idea ideas picks buy watch "
+    "play see try",
+    "want": "need mood feel search searching browse",
+    "best": "top better",
+    "next": "similar",
+    "many": "much",
+    "like": "enjoy love",
+    "dislike": "hate hated",
+    "explain": "why reason reasons explanation",
+    "summary": "sum headline shorten title",
+    "thinks": "opinions thought say",
+    "stars": "star score",
+    "rating": "rate rated rates",
+    "history": "purchased ordered owns played saw watched bought liked",
 }
+SYNONYMS = {word: meaning for meaning, words in _MEANINGS.items() for word in words.split()}
 
 
 def plain_words(text: str) -> list[str]:

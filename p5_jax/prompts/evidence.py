@@ -1,7 +1,7 @@
 """What training reviews say of an item: the sentences that an explanation draws on, or quotes.
 
 A sentence is a training record's explanation. It has that record's item, user and feature, and a sentiment.
-No case is ever given a sentence of its own user's, so none sees its own review or a copy of it.
+No record is ever given a sentence by its own user, so none sees its own review or a copy of it.
 """
 
 import dataclasses
@@ -30,7 +30,7 @@ _BLOCK = 1024
 
 @dataclasses.dataclass(frozen=True)
 class Evidence:
-    """For each case, what its explanation is to say, and the sentences that say so."""
+    """For each record, what its explanation is to say, and the sentences that say so."""
 
     feature: np.ndarray  # a place in `Sentences.features`, or below 0
     sentiment: np.ndarray
@@ -71,10 +71,8 @@ class Sentences:
 
         For ANY_FEATURE or a NEUTRAL sentiment, the item's reviews settle it.
         """
-        parts = [
-            self._retrieve(*(x[start : start + _BLOCK] for x in (users, items, features, sentiments)))
-            for start in range(0, max(len(users), 1), _BLOCK)
-        ]
+        blocks = (slice(start, start + _BLOCK) for start in range(0, max(len(users), 1), _BLOCK))
+        parts = [self._retrieve(users[x], items[x], features[x], sentiments[x]) for x in blocks]
         return Evidence(
             np.concatenate([part.feature for part in parts]),
             np.concatenate([part.sentiment for part in parts]),
@@ -92,34 +90,31 @@ class Sentences:
     @cached_property
     def has_paraphrase(self) -> np.ndarray:
         """For each row of the data."""
-        found = np.zeros(len(self._data.user), bool)
-        found[self.row] = self._paraphrases.lengths > 0
-        return found
+        has = np.zeros(len(self._data.user), bool)
+        has[self.row] = self._paraphrases.lengths > 0
+        return has
 
     def interests(self, users: np.ndarray, rows: np.ndarray) -> Ragged:
         """The features that each user has written about most, leaving out the review in `rows`."""
         own = self._by_user.take(users)
         own = own.where(self.row[own.flat()] != own.spread(rows))
-        pairs, counts = np.unique(
-            own.row_numbers() * len(self.features) + self.feature[own.flat()], return_counts=True
-        )
-        case, feature = np.divmod(pairs, len(self.features))
-        return Ragged.grouped(feature, case, len(users), -counts).head(MOST_SENTENCES)
+        keys = own.row_numbers() * len(self.features) + self.feature[own.flat()]
+        pairs, counts = np.unique(keys, return_counts=True)
+        record, feature = np.divmod(pairs, len(self.features))
+        return Ragged.grouped(feature, record, len(users), -counts).head(MOST_SENTENCES)
 
     def judged(self, items: np.ndarray) -> list[set[str]]:
         """The features that each item's training reviews judge."""
-        return [
-            {self.features[x] for x in self.feature[own]} - {""} for own in self._by_item.take(items).tolist()
-        ]
+        own = self._by_item.take(items).tolist()
+        return [{self.features[x] for x in self.feature[sentences]} - {""} for sentences in own]
 
     def most_central(self, groups: np.ndarray, wanted: np.ndarray) -> list[str]:
         """Of the sentences in each wanted group, or of all where it has none, the one likest the rest."""
-        best = Ragged.grouped(
-            np.arange(len(groups)), groups, max(groups.max(), wanted.max()) + 1, -self.centrality(groups)
-        )
-        found = best.take(np.maximum(wanted, 0)).head(1).padded(1, fill=-1)[:, 0]
+        count = max(groups.max(), wanted.max()) + 1
+        best = Ragged.grouped(np.arange(len(groups)), groups, count, -self.centrality(groups))
+        central = best.take(np.maximum(wanted, 0)).head(1).padded(1, fill=-1)[:, 0]
         usual = self.centrality(np.zeros_like(groups)).argmax()
-        return [self.texts[at] for at in np.where((found >= 0) & (wanted >= 0), found, usual)]
+        return [self.texts[at] for at in np.where((central >= 0) & (wanted >= 0), central, usual)]
 
     def centrality(self, groups: np.ndarray) -> np.ndarray:
         """Nearly each sentence's mean F1 with those of its group, by shared words, in linear time."""
@@ -135,11 +130,11 @@ class Sentences:
         asked = own.spread(features)
         own = own.where((asked == ANY_FEATURE) | (asked == self.feature[own.flat()]))
         best = own.sorted_by(-self._suitability(own, users, sentiments)).head(1).padded(1, fill=-1)[:, 0]
-        features, sentiments, found = features.copy(), sentiments.copy(), best >= 0
-        features[found] = self.feature[best[found]]
-        undecided = found & (sentiments == NEUTRAL)
+        features, sentiments, is_judged = features.copy(), sentiments.copy(), best >= 0
+        features[is_judged] = self.feature[best[is_judged]]
+        undecided = is_judged & (sentiments == NEUTRAL)
         sentiments[undecided] = self.sentiment[best[undecided]]
-        sentiments[~found & (sentiments == NEUTRAL)] = POSITIVE
+        sentiments[~is_judged & (sentiments == NEUTRAL)] = POSITIVE
         for sentiment in (NEGATIVE, POSITIVE):
             features[(features == ANY_FEATURE) & (sentiments == sentiment)] = self._commonest[sentiment]
 
@@ -176,10 +171,8 @@ class Sentences:
     def _commonest(self) -> dict[int, int]:
         """For each sentiment, the feature that the most items are judged so by, which suits any item."""
         once = np.unique(self._item_opinion, return_index=True)[1]
-        return {
-            sentiment: int(np.bincount(self.feature[once], self.sentiment[once] == sentiment, 1).argmax())
-            for sentiment in (NEGATIVE, POSITIVE)
-        }
+        features, sentiments = self.feature[once], self.sentiment[once]
+        return {x: int(np.bincount(features, sentiments == x, 1).argmax()) for x in (NEGATIVE, POSITIVE)}
 
     # In these three, the last row is empty, and is what a number of -1 takes.
 
@@ -217,9 +210,8 @@ class Sentences:
     @cached_property
     def _word_numbers(self) -> Ragged:
         numbers: dict[str, int] = {}
-        return Ragged.from_lists(
-            [[numbers.setdefault(word, len(numbers)) for word in words] for words in self._words]
-        )
+        rows = [[numbers.setdefault(word, len(numbers)) for word in words] for words in self._words]
+        return Ragged.from_lists(rows)
 
     def _words_by(self, groups: np.ndarray) -> sp.csr_array:
         """[sentences, words], with a column for each word in each group, so that groups share none."""

@@ -32,7 +32,7 @@ class EvidenceFields:
     def sentences(self) -> Sentences:
         if not self.exists:
             raise P5Error(
-                f"{self._fields.data.path} has no training explanations to draw on. Prepare it with reviews."
+                f"{self._fields.data.path} has no explanations to draw on. Prepare it with reviews."
             )
         return Sentences(self._fields.data, self._scale)
 
@@ -44,9 +44,8 @@ class EvidenceFields:
         if "rating" in shown:
             sentiments = self._scale.sentiments(records.rating)
         elif self._scale.levels:
-            sentiments = self._scale.sentiments(
-                self._fields.rating_biases.expected(records.user, records.item)
-            )
+            expected = self._fields.rating_biases.expected(records.user, records.item)
+            sentiments = self._scale.sentiments(expected)
         else:
             sentiments = np.full(len(records), NEUTRAL)
         return self.sentences.retrieve(records.user, records.item, features, sentiments)
@@ -54,15 +53,15 @@ class EvidenceFields:
     def tokens(self, shown: Set[str], records: RecordBatch, training: bool) -> dict[str, Ragged]:
         """All four fields. In training they follow the target, so that the model learns to follow them."""
         if training:
-            found = self.sentences.paraphrases(records.row)
+            evidence = self.sentences.paraphrases(records.row)
             count = 1 + keyed_random.below(MOST_SENTENCES, records.key, "evidence")
-            found = dataclasses.replace(found, sentences=found.sentences.head(count))
+            evidence = dataclasses.replace(evidence, sentences=evidence.sentences.head(count))
         else:
-            found = self.retrieve(shown, records)
+            evidence = self.retrieve(shown, records)
         return {
-            "evidence": found.sentences.expanded(self._sentence_tokens),
-            "topic": self._feature_tokens.take(np.maximum(found.feature, -1)),
-            "stance": self._stance_tokens.take(found.sentiment + 1),
+            "evidence": evidence.sentences.expanded(self._sentence_tokens),
+            "topic": self._feature_tokens.take(np.maximum(evidence.feature, -1)),
+            "stance": self._stance_tokens.take(evidence.sentiment + 1),
             "interests": self.sentences.interests(records.user, records.row).expanded(self._feature_tokens),
         }
 

@@ -80,16 +80,15 @@ class Fields:
             index = (scale.liked(records.rating) if name == "liked" else records.truth).astype(int)
         elif name in ("rating", "noisy_rating"):
             noisy = self.is_noisy(name)
-            index = scale.nearest(
-                scale.with_noise(records.rating, records.key) if noisy and training else records.rating, noisy
-            )
+            ratings = scale.with_noise(records.rating, records.key) if noisy and training else records.rating
+            index = scale.nearest(ratings, noisy)
         else:
             index = getattr(records, _owner(name))
-        found = self.table(name).take(index)
+        tokens = self.table(name).take(index)
         if _owner(name) == "user" and (index < 0).any():  # a stranger is "someone", and has no columns
             stranger = Ragged.repeat([] if "." in name else self._someone, len(index))
-            found = Ragged.join([found.only(index >= 0), stranger.only(index < 0)])
-        return found
+            tokens = Ragged.join([tokens.only(index >= 0), stranger.only(index < 0)])
+        return tokens
 
     @cached_property
     def rating_biases(self) -> RatingBiases:
@@ -110,9 +109,9 @@ class Fields:
             tokens, entries = self._entered(kept, style)
         return tokens, _ages(kept, tokens, entries), kept.lengths < items.lengths
 
-    def listed(self, items: Ragged, style: np.ndarray) -> tuple[Ragged, Ragged]:
-        """Items with separators between them, and each token's item counted from the end, from 1."""
-        tokens, entries = self._entered(items, style)
+    def listed(self, items: Ragged) -> tuple[Ragged, Ragged]:
+        """Items with the first separator between them, and each token's item counted from the end, from 1."""
+        tokens, entries = self._entered(items, np.zeros(len(items), int))
         return tokens, _ages(items, tokens, entries)
 
     def _entered(self, items: Ragged, style: np.ndarray) -> tuple[Ragged, Ragged]:
@@ -224,7 +223,7 @@ def _ages(items: Ragged, tokens: Ragged, entries: Ragged) -> Ragged:
 
 
 def _owner(name: str) -> str:
-    """Which of a case's numbers looks a field up."""
+    """Which of a record's numbers looks a field up."""
     table = name.partition(".")[0]
     if table in ("user", "name"):
         return "user"

@@ -25,13 +25,9 @@ class Keywords:
 
     def __init__(self, data: Dataset) -> None:
         self._data = data
-        absent = pa.array([""] * data.num_items)
-        columns = {
-            name: data.items[name].cast(pa.string()).fill_null("").combine_chunks()
-            if name in data.items.column_names
-            else absent
-            for name in TEXT_COLUMNS
-        }
+        columns = dict.fromkeys(TEXT_COLUMNS, pa.array([""] * data.num_items))
+        for name in columns.keys() & data.items.column_names:
+            columns[name] = data.items[name].cast(pa.string()).fill_null("").combine_chunks()
         listed = pc.split_pattern_regex(columns["categories"], "[|>,;]")
         categories = pc.list_flatten(listed).dictionary_encode()
         texts = pa.concat_arrays([pc.binary_join_element_wise(*columns.values(), " "), categories.dictionary])
@@ -54,11 +50,12 @@ class Keywords:
         if exact or word.isdigit():
             return self._numbers.get(word)
         singular = (word.removesuffix("s"), word.removesuffix("es"), word.removesuffix("ies") + "y")
-        found = [self._numbers[form] for form in (word, *singular, word + "s") if form in self._numbers]
+        numbers = [self._numbers[form] for form in (word, *singular, word + "s") if form in self._numbers]
         if len(word) >= _LONG_WORD:  # "romantic" for "romance"
             stem = word[: max(len(word) - 3, _LONG_WORD - 2)]
-            found += [x for x in np.flatnonzero(self.is_category).tolist() if self.words[x].startswith(stem)]
-        return max(found, key=self.is_category.__getitem__, default=None)
+            categories = np.flatnonzero(self.is_category).tolist()
+            numbers += [number for number in categories if self.words[number].startswith(stem)]
+        return max(numbers, key=self.is_category.__getitem__, default=None)
 
     def draw(self, field: str, items: np.ndarray, keys: np.ndarray) -> Ragged:
         """What someone who wants each item might ask for: a "category" of its, or one or two "keywords"."""
@@ -83,7 +80,7 @@ class Keywords:
         for words in wanted.matrix().T:
             rows = np.maximum(words, 0).repeat(items.shape[1])
             has = self._holders[rows, np.maximum(items, 0).ravel()].reshape(items.shape)
-            lacking += (1 - has) * (self._weights[words] * (words >= 0))[:, None]
+            lacking += (1 - has) * np.where(words >= 0, self._weights[words], 0)[:, None]
         return lacking
 
     def best_matches(self, wanted: Ragged, count: int, allowed: np.ndarray | None) -> Ragged:

@@ -75,7 +75,7 @@ class Mixture:
         """Why the training data cannot fill a prompt, by prompt ID."""
         rows = self.data.rows("train")
         reasons: dict[tuple[object, ...], str] = {}
-        found = {}
+        unsupported = {}
         for template in self.templates.values():
             needs = template.needs
             kind = (*needs, "history" in template.fields)
@@ -91,8 +91,8 @@ class Mixture:
                 else:
                     reasons[kind] = ""
             if reasons[kind]:
-                found[template.id] = reasons[kind]
-        return found
+                unsupported[template.id] = reasons[kind]
+        return unsupported
 
     def left_out(self) -> list[str]:
         """A line for each family, or group of prompts, that the data cannot support."""
@@ -179,21 +179,14 @@ class Mixture:
         known = {*given, "user", "name", *CONSTANTS}
         if "item" in given:
             known |= {*ITEM_FIELDS, *EVIDENCE_FIELDS}
-        able = [
-            template
-            for template in self.trained.values()
-            if template.answer_field in wanted
-            and {name.split(".")[0] for name in template.input_fields} <= known
-        ]
-        return max(
-            able, key=lambda t: (len(t.input_fields & given - {"item"}), t.reads_evidence), default=None
-        )
+        able = [template for template in self.trained.values() if template.answer_field in wanted]
+        able = [t for t in able if {name.split(".")[0] for name in t.input_fields} <= known]
+        optional = given - {"item"}
+        return max(able, key=lambda t: (len(t.input_fields & optional), t.reads_evidence), default=None)
 
     def most_target_items(self) -> int:
         """The most item tokens in one trained answer. A title can be one, since it falls back to the ID."""
-        return max(
-            sum(name in ITEM_FIELDS for name in template.target_fields) for template in self.trained.values()
-        )
+        return max(sum(name in ITEM_FIELDS for name in t.target_fields) for t in self.trained.values())
 
     def require(self, template: Template) -> None:
         if template.id in self.unsupported:

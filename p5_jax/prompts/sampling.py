@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from p5_jax import keyed_random
-from p5_jax.data.dataset import TEST, TRAIN, Dataset
+from p5_jax.data.dataset import SPLITS, Dataset
 from p5_jax.prompts.keywords import Keywords
 from p5_jax.prompts.scale import Scale
 from p5_jax.prompts.templates import Template
@@ -30,7 +30,7 @@ class RecordBatch:
     history: Ragged  # items, oldest first
     candidates: Ragged
     keywords: Ragged  # what a request in words asks for
-    key: np.ndarray  # for the case's own random draws
+    key: np.ndarray  # for the record's own random draws
     # Strings, by field, in place of the row's.
     texts: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
@@ -41,17 +41,11 @@ class RecordBatch:
     def of(user: np.ndarray, item: np.ndarray, rating: Any, history: Ragged, **others: Any) -> "RecordBatch":
         """With defaults that suit a request, which is no row of the data."""
         count, none = len(user), Ragged.repeat([], len(user))
-        defaults: dict[str, Any] = {
-            "row": np.full(count, -1),
-            "truth": np.ones(count, bool),
-            "candidates": none,
-            "keywords": none,
-        }
+        defaults: dict[str, Any] = {"row": np.full(count, -1), "truth": np.ones(count, bool)}
+        defaults |= {"candidates": none, "keywords": none, "rating": np.asarray(rating, float)}
         if "key" not in others:
             others["key"] = keyed_random.fold(0, np.zeros(count, int))
-        return RecordBatch(
-            user=user, item=item, rating=np.asarray(rating, float), history=history, **defaults | others
-        )
+        return RecordBatch(user=user, item=item, history=history, **defaults | others)
 
     def take(self, index: np.ndarray | slice) -> "RecordBatch":
         arrays = {name: x for name, x in vars(self).items() if name != "texts"}
@@ -74,7 +68,7 @@ class Sampler:
     def __init__(self, data: Dataset, scale: Scale) -> None:
         self.data = data
         self.scale = scale
-        self._known: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._known: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     @cached_property
     def keywords(self) -> Keywords:
@@ -83,7 +77,7 @@ class Sampler:
     def plain(
         self, rows: np.ndarray, keys: np.ndarray | None = None, end: np.ndarray | None = None
     ) -> RecordBatch:
-        """The rows as they are. By default a case's draws depend on its row alone, as evaluation needs."""
+        """The rows as they are. By default a record's draws depend on its row alone, as evaluation needs."""
         data = self.data
         user = data.user[rows]
         start, end = data.offsets[user], data.history_end[rows] if end is None else end
@@ -104,7 +98,7 @@ class Sampler:
 
     def users_repeat(self) -> bool:
         """Whether over one training row in twenty is an item that its user had already."""
-        return len(self._known_pairs(TRAIN)[0]) < 0.95 * self.data.manifest.counts["train"]
+        return len(self._known_pairs("train")[0]) < 0.95 * self.data.manifest.counts["train"]
 
     def paper_draw(self, family: str, last_rows: np.ndarray, keys: np.ndarray) -> RecordBatch:
         """The paper's training draw for the users whose last training rows are given.
@@ -120,13 +114,12 @@ class Sampler:
         return dataclasses.replace(records, history=records.history.tail(lengths - skipped))
 
     def for_template(
-        self, records: RecordBatch, template: Template, split: int, candidates: int
+        self, records: RecordBatch, template: Template, split: str, candidates: int
     ) -> RecordBatch:
         """Adds what the template asks about: keywords, candidates, or at times a wrong item or rating."""
         if field := template.request_field:
-            records = dataclasses.replace(
-                records, keywords=self.keywords.draw(field, records.item, records.key)
-            )
+            keywords = self.keywords.draw(field, records.item, records.key)
+            records = dataclasses.replace(records, keywords=keywords)
         if "candidates" in template.fields:
             records = dataclasses.replace(records, candidates=self.candidates(records, split, candidates))
         if "is_item" in template.fields:
@@ -135,19 +128,17 @@ class Sampler:
             records = dataclasses.replace(records, item=np.where(truth, records.item, wrong), truth=truth)
         elif "is_rating" in template.fields and (count := len(self.scale.levels)) > 1:
             truth = keyed_random.below(2, records.key, "truth") == 1
-            level = (
-                self.scale.nearest(records.rating) + 1 + keyed_random.below(count - 1, records.key, "wrong")
-            ) % count
+            shift = 1 + keyed_random.below(count - 1, records.key, "wrong")
+            level = (self.scale.nearest(records.rating) + shift) % count
             rating = np.where(truth, records.rating, np.array(self.scale.levels)[level])
             records = dataclasses.replace(records, rating=rating, truth=truth)
         return records
 
-    def candidates(self, records: RecordBatch, split: int, count: int = EVAL_CANDIDATES) -> Ragged:
-        """The case's item at a random place among negatives; fewer where the catalogue runs out."""
-        if split == TEST and "negatives" in self.data.users.column_names:
-            negatives = Ragged.from_lists(self.data.users["negatives"].take(records.user).to_pylist()).padded(
-                fill=-1
-            )
+    def candidates(self, records: RecordBatch, split: str, count: int = EVAL_CANDIDATES) -> Ragged:
+        """The record's item at a random place among negatives; fewer where the catalogue runs out."""
+        if split == "test" and "negatives" in self.data.users.column_names:
+            given = self.data.users["negatives"].take(records.user).to_pylist()
+            negatives = Ragged.from_lists(given).padded(fill=-1)
         else:
             negatives = self._negatives(records.user, records.key, split, count - 1)
         items = np.column_stack([records.item, negatives]).astype(np.int32)
@@ -156,7 +147,7 @@ class Sampler:
         items[index, place] = records.item
         return Ragged.from_matrix(items, items >= 0)
 
-    def _negatives(self, users: np.ndarray, keys: np.ndarray, split: int, count: int) -> np.ndarray:
+    def _negatives(self, users: np.ndarray, keys: np.ndarray, split: str, count: int) -> np.ndarray:
         """Distinct items, uniform among those that the user has not met up to this split; -1 pads.
 
         The paper also avoids the user's test item in training, which tells the model what it is.
@@ -167,9 +158,8 @@ class Sampler:
         result = np.full((len(users), count), -1)
         todo, tries = np.arange(len(users)), count + count // 8 + 2
         while len(todo):
-            drawn = keyed_random.below(
-                total, keyed_random.fold(keys[todo], "negative")[:, None], np.arange(tries)
-            )
+            own = keyed_random.fold(keys[todo], "negative")
+            drawn = keyed_random.below(total, own[:, None], np.arange(tries))
             ranked = np.sort(drawn * tries + np.arange(tries), axis=1)  # by item, then by when it was drawn
             pair = users[todo, None].astype(np.int64) * total + ranked // tries
             fresh = pairs.take(np.searchsorted(pairs, pair), mode="clip") != pair
@@ -181,11 +171,11 @@ class Sampler:
             todo, tries = todo[usable.sum(1) < wanted[todo]], tries * 3
         return result
 
-    def _known_pairs(self, split: int) -> tuple[np.ndarray, np.ndarray]:
+    def _known_pairs(self, split: str) -> tuple[np.ndarray, np.ndarray]:
         """The sorted, distinct (user, item) pairs up to a split, and how many each user has."""
         if split not in self._known:
             data = self.data
-            rows = data.split <= split
+            rows = data.split <= SPLITS.index(split)
             pairs = np.sort(data.user[rows].astype(np.int64) * data.num_items + data.item[rows])
             pairs = pairs[np.diff(pairs, prepend=-1) > 0]
             self._known[split] = pairs, np.bincount(pairs // data.num_items, minlength=data.num_users)

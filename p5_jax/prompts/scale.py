@@ -25,10 +25,9 @@ class Scale:
         return Scale(tuple(levels.tolist()))
 
     def check(self, rating: float) -> None:
-        if not self.levels[0] <= rating <= self.levels[-1]:
-            raise P5Error(
-                f"The rating {rating:g} is off the scale, {self.levels[0]:g} to {self.levels[-1]:g}."
-            )
+        low, high = self.levels[0], self.levels[-1]
+        if not low <= rating <= high:
+            raise P5Error(f"The rating {rating:g} is off the scale, {low:g} to {high:g}.")
 
     def liked(self, ratings: np.ndarray) -> np.ndarray:
         """At least three quarters of the way up the scale: 4 of 1 to 5."""

@@ -23,14 +23,8 @@ ID_FIELDS = ("item", "item_number")
 ITEM_FIELDS = (*ID_FIELDS, "title", "details")
 EVIDENCE_FIELDS = ("evidence", "topic", "stance", "interests")  # from the training explanations
 REQUEST_FIELDS = ("category", "keywords")  # drawn from the target item's text
-FIELDS = (
-    *EVIDENCE_FIELDS,
-    *REQUEST_FIELDS,
-    *("user", "name", "history", "candidates", "is_item"),
-    *ITEM_FIELDS,
-    *RATING_FIELDS,
-    *TEXT_FIELDS,
-)
+FIELDS = ["user", "name", "history", "candidates", "is_item", *ITEM_FIELDS, *RATING_FIELDS, *TEXT_FIELDS]
+FIELDS += [*EVIDENCE_FIELDS, *REQUEST_FIELDS]
 TABLES = ("user", "item", "event")  # {user.age} is the column `age` of the user table
 _COLUMNS = ("id", "family", "input", "target", "held_out", "weight")
 
@@ -108,9 +102,7 @@ class Template:
     def asks_next_item(self) -> bool:
         """Whether it asks for an item knowing only the user and their history."""
         shown = self.input_fields - {*CONSTANTS, "history"}
-        return self.answer_field in ID_FIELDS and all(
-            name.split(".")[0] in ("user", "name") for name in shown
-        )
+        return self.answer_field in ID_FIELDS and {name.split(".")[0] for name in shown} <= {"user", "name"}
 
 
 def needs_item(fields: Iterable[str]) -> bool:
@@ -138,10 +130,8 @@ def load_templates(files: Iterable[str]) -> dict[str, Template]:
     for name in files:
         path = SHIPPED / name if not Path(name).is_file() and (SHIPPED / name).is_file() else Path(name)
         for template in _read(path):
-            if template.id in templates:
-                raise P5Error(
-                    f"{template.origin}: {templates[template.id].origin} has prompt {template.id} too."
-                )
+            if other := templates.get(template.id):
+                raise P5Error(f"{template.origin}: {other.origin} has prompt {template.id} too.")
             templates[template.id] = template
     return templates
 
@@ -186,21 +176,17 @@ def _cells(line: str, separator: str) -> list[str]:
 def _template(header: list[str], cells: list[str], origin: str) -> Template:
     row = dict(zip(header, cells, strict=False))
     if any(cells[len(header) :]) or not all(row.get(name) for name in _COLUMNS[:4]):
-        raise P5Error(
-            "a row needs an id, a family, an input and a target, and no more cells than the header."
-        )
+        raise P5Error("a row needs an id, a family, an input and a target, and a header for each cell.")
     if not re.fullmatch(r"\w+", row["family"], re.ASCII):
         raise P5Error("a family's name may hold letters, digits and underscores only.")
     flags = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False, "": False}
     held_out = row.get("held_out", "").lower()
-    if held_out not in flags:
+    if (is_held_out := flags.get(held_out)) is None:
         raise P5Error(f"held_out is {held_out!r}; write yes or no.")
     weight = float(row.get("weight", "").replace(",", ".") or 1)
     if not 0 <= weight < math.inf:
         raise P5Error("a weight must be 0 or more.")
-    template = Template(
-        row["id"], row["family"], row["input"], row["target"], flags[held_out], weight, origin
-    )
+    template = Template(row["id"], row["family"], row["input"], row["target"], is_held_out, weight, origin)
     for name in sorted(template.fields):
         if name not in (*FIELDS, *CONSTANTS) and not ("." in name and name.split(".")[0] in TABLES):
             raise unknown("field", name, (*FIELDS, *CONSTANTS))

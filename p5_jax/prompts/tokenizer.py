@@ -49,9 +49,7 @@ class Tokenizer:
         except RuntimeError as error:
             if "smaller than required_chars" not in str(error):  # it has no error types
                 raise
-            raise P5Error(
-                f"{size} pieces cannot spell this data. Raise PromptConfig.vocabulary_size."
-            ) from None
+            raise P5Error(f"{size} pieces are too few. Raise PromptConfig.vocabulary_size.") from None
         return Tokenizer(model.getvalue())
 
     def encode(self, texts: Sequence[str]) -> Ragged:

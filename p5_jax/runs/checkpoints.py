@@ -53,7 +53,9 @@ class Checkpoints:
     def __init__(self, folder: Path, writing: bool = False) -> None:
         keep = ocp.training.preservation_policies
         best = keep.BestN(
-            get_metric_fn=lambda x: Checkpoint.of(x).merit(), n=1, keep_checkpoints_without_metrics=False
+            get_metric_fn=lambda stored: Checkpoint.of(stored).merit(),
+            n=1,
+            keep_checkpoints_without_metrics=False,
         )
         self._orbax = ocp.training.Checkpointer(
             resolved(folder),
@@ -118,7 +120,5 @@ def _renamed(state: State, names: dict[str, str]) -> State:
     def rename(node: Any) -> Any:
         return {names[name]: x for name, x in node.items()} if isinstance(node, dict) else node
 
-    return {
-        part: jax.tree.map(rename, tree, is_leaf=lambda x: isinstance(x, dict))
-        for part, tree in state.items()
-    }
+    parts = jax.tree.map(rename, list(state.values()), is_leaf=lambda node: isinstance(node, dict))
+    return dict(zip(state, parts, strict=True))

@@ -66,9 +66,7 @@ class Recipe:
 
     def full_name(self, setting: str) -> str:
         """As gin binds it."""
-        return next(
-            f"{type(config).__name__}.{setting}" for config in vars(self).values() if setting in vars(config)
-        )
+        return next(f"{type(x).__name__}.{setting}" for x in vars(self).values() if setting in vars(x))
 
     def changed(self, **settings: Any) -> "Recipe":
         """A copy in which each setting is checked, and goes to the config that has such a field."""

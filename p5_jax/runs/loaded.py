@@ -5,14 +5,13 @@ import dataclasses
 import hashlib
 import json
 import logging
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import jax
 
 from p5_jax.answers.answerer import Answerer
 from p5_jax.answers.quotes import QUOTABLE
-from p5_jax.counts.neighbours import neighbours_of
 from p5_jax.data.dataset import Dataset
 from p5_jax.decoding.predictor import Predictor
 from p5_jax.errors import P5Error
@@ -49,9 +48,8 @@ class LoadedRun:
 
         # Where validation decided nothing, the data and the recipe do.
         decided = (chosen if chosen.is_validated else best).calibration
-        self.hide_seen = (
-            not self.builder.sampler.users_repeat() if decided.hide_seen is None else decided.hide_seen
-        )
+        hide_seen = decided.hide_seen
+        self.hide_seen = not self.builder.sampler.users_repeat() if hide_seen is None else hide_seen
         own_text = {**dict.fromkeys(QUOTABLE, self.run.recipe.training.starts_pretrained), **decided.own_text}
         self.calibration = dataclasses.replace(decided, own_text=own_text)
 
@@ -59,17 +57,14 @@ class LoadedRun:
         config, length = self.run.recipe.training, self.run.length
         may_have_stalled = config.patience and not config.steps and latest is not best and latest.is_validated
         if length and not may_have_stalled and latest.step < (steps := config.steps or length.steps):
-            _log.warning(
-                f"{self.run.path} is unfinished, at step {latest.step:,} of {steps:,}. "
-                f"Using step {self.step:,}."
-            )
+            where = f"at step {latest.step:,} of {steps:,}"
+            _log.warning(f"{self.run.path} is unfinished, {where}. Using step {self.step:,}.")
 
     @property
     def identity(self) -> str:
         """Differs for any other checkpoint, since its progress holds the time that training took."""
-        return hashlib.sha256(
-            json.dumps([self.run.stored, self.checkpoint.progress], sort_keys=True).encode()
-        ).hexdigest()
+        described = json.dumps([self.run.stored, self.checkpoint.progress], sort_keys=True)
+        return hashlib.sha256(described.encode()).hexdigest()
 
     @cached_property
     def _abstract(self) -> AbstractModel:
@@ -88,10 +83,7 @@ class LoadedRun:
     def model(self) -> P5:
         if self.builder is self.run.builder:
             return self._abstract.model(self.weights)
-        old, new = self.run.builder, self.builder
-        spec, weights = remapped_head(
-            self.run.spec, self.weights, old.data, new.data, new.vocabulary.item_ids
-        )
+        spec, weights = remapped_head(self.run.spec, self.weights, self.run.builder.data, self.builder)
         return AbstractModel(spec).model(jax.device_put(weights))
 
     def on(self, data: Dataset) -> "LoadedRun":
@@ -112,13 +104,8 @@ class LoadedRun:
         run, builder, calibration = self.run, self.builder, self.calibration
         if prior:
             if not calibration.prior_weights:
-                raise P5Error(
-                    f"{run.path} has no prior: it was trained without one, or without validation data."
-                )
+                raise P5Error(f"{run.path} has no prior: it was trained without one, or without validation.")
             calibration = dataclasses.replace(calibration, prior_modes=list(calibration.prior_weights))
-        self._alone = self._alone or Answerer(
-            builder,
-            Predictor(self.model()),
-            lambda: run.neighbours if builder is run.builder else neighbours_of(builder.data),
-        )
+        if self._alone is None:
+            self._alone = Answerer(builder, Predictor(self.model()), partial(run.neighbours, builder.data))
         return self._alone if prior is False else dataclasses.replace(self._alone, calibration=calibration)

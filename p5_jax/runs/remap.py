@@ -15,13 +15,9 @@ _log = logging.getLogger(__name__)
 
 def remapped_builder(old: ExampleBuilder, data: Dataset) -> ExampleBuilder:
     if lost := [
-        name
-        for name in TEXT_COLUMNS
-        if name in old.data.items.column_names and name not in data.items.column_names
+        x for x in TEXT_COLUMNS if x in set(old.data.items.column_names) - set(data.items.column_names)
     ]:
-        raise P5Error(
-            f"{data.path} lacks the items' {' and '.join(lost)}. Prepare it with --items, as the run's was."
-        )
+        raise P5Error(f"{data.path} lacks the items' {' and '.join(lost)}. Prepare it with --items.")
     items, users = (matches(data, old.data, kind) < 0 for kind in ("item", "user"))
     if items.all():
         raise P5Error(f"{data.path} has none of the run's items. IDs must be spelt as they were in its data.")
@@ -34,15 +30,11 @@ def remapped_builder(old: ExampleBuilder, data: Dataset) -> ExampleBuilder:
 def check_unseen(old: Dataset, new: Dataset) -> None:
     """Refuses held-out rows that weights trained on `old` have seen: a user's same visit to an item."""
     users, items = (matches(new, old, kind) for kind in ("user", "item"))
-    pairs, visits = np.unique(
-        old.user[old.split == TRAIN].astype(np.int64) * old.num_items + old.item[old.split == TRAIN],
-        return_counts=True,
-    )
+    trained = (old.user.astype(np.int64) * old.num_items + old.item)[old.split == TRAIN]
+    pairs, visits = np.unique(trained, return_counts=True)
     known = (users[new.user] >= 0) & (items[new.item] >= 0)
-    now, held_out = (
-        (users[new.user].astype(np.int64) * old.num_items + items[new.item])[known],
-        new.split[known] != TRAIN,
-    )
+    now = (users[new.user].astype(np.int64) * old.num_items + items[new.item])[known]
+    held_out = new.split[known] != TRAIN
     place = np.searchsorted(pairs, now).clip(max=len(pairs) - 1)
     seen = pairs[place] == now
     still_trained = np.bincount(place[seen & ~held_out], minlength=len(pairs))

@@ -21,16 +21,8 @@ from p5_jax.runs.upgrade import FORMAT_VERSION, upgraded_gin, upgraded_run
 
 RUN_FILE, GIN_FILE, _NEIGHBOURS_FILE = "run.json", "config.gin", "neighbours.npz"
 # Settings that may differ when a run is resumed.
-_FREE = (
-    "steps",
-    "microbatches",
-    "mesh",
-    "eval_period",
-    "log_period",
-    "patience",
-    "validations",
-    "use_cached",
-)
+_FREE = {"steps", "microbatches", "mesh", "use_cached"}
+_FREE |= {"eval_period", "log_period", "patience", "validations"}
 
 
 class Run:
@@ -41,10 +33,8 @@ class Run:
         if not (self.path / RUN_FILE).is_file():
             raise P5Error(f"{self.path} is not a run's folder. Make one with `p5 train`.")
         stored = json.loads((self.path / RUN_FILE).read_text("utf-8"))
-        if stored["format_version"] > FORMAT_VERSION:
-            raise P5Error(
-                f"{self.path} has run format {stored['format_version']}. Upgrade p5-jax to read it."
-            )
+        if (version := stored["format_version"]) > FORMAT_VERSION:
+            raise P5Error(f"{self.path} has run format {version}. Upgrade p5-jax to read it.")
         self.stored = upgraded_run(stored)
         model, prompts, training = (self.stored["recipe"][part] for part in ("model", "prompts", "training"))
         self.recipe = Recipe(T5Config(**model), PromptConfig(**prompts), TrainConfig(**training))
@@ -89,9 +79,7 @@ class Run:
     def record(self, config: TrainConfig, gin_text: str) -> None:
         """Stores the settings that it now goes on with, such as more steps, in today's format."""
         stored = self.stored["recipe"]["training"]
-        changed = {
-            name: getattr(config, name) for name in _FREE if _differ(getattr(config, name), stored[name])
-        }
+        changed = {name: x for name, x in vars(config).items() if name in _FREE and _differ(x, stored[name])}
         if changed or self.stored["format_version"] < FORMAT_VERSION:
             stored |= changed
             self.stored["format_version"] = FORMAT_VERSION
@@ -107,33 +95,32 @@ class Run:
 
     @cached_property
     def builder(self) -> ExampleBuilder:
-        templates, data = (
-            {row["id"]: Template(**row) for row in self.stored["templates"]},
-            Dataset(self.path / "data"),
-        )
+        templates = {row["id"]: Template(**row) for row in self.stored["templates"]}
+        data = Dataset(self.path / "data")
         return ExampleBuilder(data, Vocabulary.load(self.path, data), templates, self.recipe.prompts)
 
+    def neighbours(self, data: Dataset) -> Neighbours:
+        """The stored ones for the run's own data, and otherwise that data's."""
+        return self._neighbours if data is self.builder.data else neighbours_of(data)
+
     @cached_property
-    def neighbours(self) -> Neighbours:
+    def _neighbours(self) -> Neighbours:
         with (self.path / _NEIGHBOURS_FILE).open("rb") as file:
             return Neighbours.load(file)
 
     def check_data(self, data: Dataset) -> None:
         if data.manifest.fingerprint != self.stored["data_fingerprint"]:
-            raise P5Error(
-                f"{self.path} was trained on other data than {data.path}: their fingerprints differ."
-            )
+            raise P5Error(f"{self.path} was trained on other data than {data.path}.")
 
     def check_resumable(self, recipe: Recipe, templates: Mapping[str, Template]) -> None:
         """Refuses to go on with settings that would make this another run."""
+        other = f"{self.path} holds another run"
         advice = "Repeat its settings to resume it, or choose another MODEL_DIR."
         for name, value in recipe.settings.items():
             if name not in (*_FREE, "templates") and _differ(value, old := self.recipe.settings[name]):
-                raise P5Error(
-                    f"{self.path} holds another run: its {name} is {old!r}, not {value!r}. {advice}"
-                )
+                raise P5Error(f"{other}: its {name} is {old!r}, not {value!r}. {advice}")
         if list(templates.values()) != list(self.builder.templates.values()):
-            raise P5Error(f"{self.path} holds another run: its templates differ. {advice}")
+            raise P5Error(f"{other}: its templates differ. {advice}")
 
 
 def _differ(value: object, stored: object) -> bool:

@@ -18,18 +18,14 @@ Json = dict[str, Any]
 _ADDED: dict[str, Json] = {
     "model": {"fused_attention": False, "item_leads": False, "item_samples": None},
     "prompts": {"word_noise": 0.0},
-    "training": {
-        **{"item_learning_rate": None, "frozen_vocabulary": False, "use_cached": False},
-        **{"validations": 10, "patience": None, "prior": False},
-    },
+    "training": {"item_learning_rate": None, "frozen_vocabulary": False, "use_cached": False}
+    | {"validations": 10, "patience": None, "prior": False},
 }
 _ADDED_TO_SPEC = {
     **{"item_groups": 0, "cluster_size": 0, "item_rows": 0},
     **{"item_word_gain": 1.0, "item_bias_gain": 10.0, "end_is_word": True},
 }
-_DERIVED = (
-    vars(ModelSpec()).keys() - vars(T5Config()).keys()
-)  # which stood among the settings before format 4
+_DERIVED = vars(ModelSpec()).keys() - vars(T5Config()).keys()  # among the settings before format 4
 # How weights' names begin today, and how they did before format 4. The first that matches counts.
 _RENAMED = {
     "t5.lm_head": "head",
@@ -86,9 +82,7 @@ def _calibration(line: Mapping[str, float]) -> Calibration:
     weights, merit = figures.get("prior", {}), figures.get("merit", {})
     modes, hide_seen = [mode for mode in weights if merit[f"{mode}+prior"] > merit[mode]], None
     if "hidden" in merit:
-        hidden, kept = (
-            merit.get(f"{mode}+prior" if mode in modes else mode, 0) for mode in ("hidden", "kept")
-        )
+        hidden, kept = (merit.get(f"{x}+prior" if x in modes else x, 0) for x in ("hidden", "kept"))
         hide_seen = line.get("valid/repeats", line.get("inherited/repeats", 1)) < 0.01 or hidden >= kept
     own_text = {
         field: x["rouge"] > x["rule_rouge"] and x["distinct"] >= 0.6 * x["rule_distinct"]

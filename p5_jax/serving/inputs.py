@@ -8,16 +8,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from p5_jax.answers.answerer import Answerer
-from p5_jax.answers.filters import Filters
 from p5_jax.answers.kind import Line
 from p5_jax.answers.kinds import kind_of
 from p5_jax.answers.ranking import ListKind
 from p5_jax.errors import P5Error
 from p5_jax.prompts.mixture import task_name
-from p5_jax.prompts.templates import Template
 from p5_jax.serving.request_file import RequestFile
-from p5_jax.serving.responses import COLUMNS, SCORE_COLUMNS, respond, score_records
+from p5_jax.serving.responses import COLUMNS, SCORE_COLUMNS, ServingOptions, respond, score_records
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,11 +28,12 @@ class JobInput:
     blocks: Callable[[int, int, int], Iterator[list[Line]]]  # from a start, a stop and a block's size
 
 
-def from_records(
-    answerer: Answerer, template: Template, filters: Filters, scoring: bool, split: str | None
-) -> JobInput:
+def from_records(options: ServingOptions, split: str | None) -> JobInput:
     """A split's records or, with none, every user after their whole history."""
-    builder, data, kind = answerer.builder, answerer.builder.data, kind_of(answerer.builder, template)
+    answerer, builder, scoring = options.answerer, options.answerer.builder, options.scoring
+    if not (template := options.template or builder.mixture.ranking_prompt()):
+        raise P5Error("This run learnt no prompt that ranks all items. Name another with --gin.PROMPT.")
+    data, kind, filters = builder.data, kind_of(builder, template), options.filters
     by_user, asked = template.asks_next_item and not scoring, np.arange(data.num_users)
     if split is not None:
         asked = data.held_out(split)
@@ -52,35 +50,28 @@ def from_records(
     def blocks(start: int, stop: int, size: int) -> Iterator[list[Line]]:
         for block in (asked[first : first + size] for first in range(start, stop, size)):
             records = builder.sampler.futures(block) if split is None else kind.held_out(block, split)
-            ids = {
-                "user_id": data.users["user_id"].take(records.user),
-                "item_id": data.items["item_id"].take(records.item),
-            }
+            users, items = data.users.select(["user_id"]), data.items["item_id"].take(records.item)
+            ids = users.take(records.user).append_column("item_id", items).select(keys).to_pylist()
             lines = (
                 score_records(answerer, template, records)
                 if scoring
                 else kind.serve(answerer, records, filters)
             )
-            yield [
-                key | line for key, line in zip(pa.table(ids).select(keys).to_pylist(), lines, strict=True)
-            ]
+            yield [key | line for key, line in zip(ids, lines, strict=True)]
 
     columns = {**dict.fromkeys(keys, pa.string()), **(SCORE_COLUMNS if scoring else kind.columns)}
     return JobInput(task_name(template.family), len(asked), split, columns, blocks)
 
 
-def from_file(
-    answerer: Answerer, template: Template | None, filters: Filters, scoring: bool, path: Path
-) -> JobInput:
-    file = RequestFile(path)
+def from_file(options: ServingOptions, path: Path) -> JobInput:
+    file, template = RequestFile(path), options.template
 
     def blocks(start: int, stop: int, size: int) -> Iterator[list[Line]]:
         entries = file.entries(start, stop)
         while block := list(itertools.islice(entries, size)):
-            lines = respond(answerer, [request for _, request in block], template, filters, scoring)
+            lines = respond(options, [request for _, request in block])
             yield [{"line": number, **line} for (number, _), line in zip(block, lines, strict=True)]
 
-    columns = {**COLUMNS, **(kind_of(answerer.builder, template).columns if template else {})}
-    return JobInput(
-        task_name(template.family if template else "requests"), file.size, file.digest, columns, blocks
-    )
+    columns = {**COLUMNS, **(kind_of(options.answerer.builder, template).columns if template else {})}
+    name = task_name(template.family if template else "requests")
+    return JobInput(name, file.size, file.digest, columns, blocks)

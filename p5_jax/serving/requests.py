@@ -44,11 +44,8 @@ class Request:
             if value is None:
                 continue
             if name in _LISTS:
-                if (
-                    isinstance(value, str | Mapping)
-                    or not hasattr(value, "__len__")
-                    or len(value) > MOST_LISTED
-                ):
+                is_list = hasattr(value, "__len__") and not isinstance(value, str | Mapping)
+                if not is_list or len(value) > MOST_LISTED:
                     raise P5Error(f"{name} must be a list of at most {MOST_LISTED:,} item IDs.")
                 values[name] = [checked_id(name, entry) for entry in value]
             elif name in _TEXTS:
@@ -94,19 +91,11 @@ class ResolvedRequests:
 
     def records(self, template: Template, index: np.ndarray) -> RecordBatch:
         requests = [self._requests[i] for i in index]
-        texts = {
-            name: np.array([request.texts.get(name, "") for request in requests], object)
-            for name in template.fields.intersection(TEXT_FIELDS)
-        }
+        names = template.fields.intersection(TEXT_FIELDS)
+        texts = {name: np.array([x.texts.get(name, "") for x in requests], object) for name in names}
         ratings, history = [request.rating for request in requests], self.history.take(index)
-        return RecordBatch.of(
-            self.user[index],
-            self.item[index],
-            ratings,
-            history,
-            candidates=self.candidates.take(index),
-            texts=texts,
-        )
+        others = {"candidates": self.candidates.take(index), "texts": texts}
+        return RecordBatch.of(self.user[index], self.item[index], ratings, history, **others)
 
 
 def checked_id(name: str, value: object) -> str:

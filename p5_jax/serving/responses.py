@@ -39,20 +39,20 @@ COLUMNS = {
 _Route = tuple[Callable[[Template, bool, np.ndarray], list[Line]], Template, bool]  # and whether it is listed
 
 
-def respond(
-    answerer: Answerer,
-    given: Sequence[Mapping[str, Any] | P5Error],
-    template: Template | None,
-    filters: Filters,
-    scoring: bool = False,
-) -> list[Line]:
-    """A line for each request, with "error" for one that cannot be answered.
+@dataclasses.dataclass(frozen=True)
+class ServingOptions:
+    """What is asked of every input of a call or a job."""
 
-    With no `template`, a request gets a ranking prompt, or if it is free text, the nearest trained one.
-    If `scoring`, the answer is the log-probability of the request's own target.
-    """
+    answerer: Answerer
+    template: Template | None  # None: a ranking prompt or, for free text, the nearest trained one
+    filters: Filters
+    scoring: bool = False  # the answer is the log-probability of the input's own target
+
+
+def respond(options: ServingOptions, given: Sequence[Mapping[str, Any] | P5Error]) -> list[Line]:
+    """A line for each request, with "error" for one that cannot be answered."""
     requests, lines = zip(*map(_checked, given), strict=True)
-    block = _Block(answerer, requests, template, filters, scoring)
+    block = _Block(options, requests)
     groups: dict[_Route, list[int]] = collections.defaultdict(list)
     for index, line in enumerate(lines):
         try:
@@ -67,16 +67,14 @@ def respond(
 
 
 def score_targets(answerer: Answerer, prompts: Examples, targets: Ragged) -> list[Line]:
-    return [
-        {"score": x} for x in answerer.predictor.likelihoods(prompts, targets).astype(float).round(5).tolist()
-    ]
+    scores = answerer.predictor.likelihoods(prompts, targets)
+    return [{"score": score} for score in scores.astype(float).round(5).tolist()]
 
 
 def score_records(answerer: Answerer, template: Template, records: RecordBatch) -> list[Line]:
     builder = answerer.builder
-    return score_targets(
-        answerer, builder.inputs(template, records)[0], builder.targets(template, records)[0]
-    )
+    prompts, targets = builder.inputs(template, records)[0], builder.targets(template, records)[0]
+    return score_targets(answerer, prompts, targets)
 
 
 def _checked(given: Mapping[str, Any] | P5Error) -> tuple[Request, Line]:
@@ -110,18 +108,15 @@ def _fill(lines: Sequence[Line], route: _Route, members: np.ndarray, most: int) 
 
 
 class _Block:
-    def __init__(
-        self,
-        answerer: Answerer,
-        requests: Sequence[Request],
-        template: Template | None,
-        filters: Filters,
-        scoring: bool,
-    ) -> None:
-        self._answerer, self._builder, self._scoring = answerer, answerer.builder, scoring
-        self._requests, self._template = requests, template
+    def __init__(self, options: ServingOptions, requests: Sequence[Request]) -> None:
+        self._answerer, self._builder, self._scoring = (
+            options.answerer,
+            options.answerer.builder,
+            options.scoring,
+        )
+        self._requests, self._template = requests, options.template
         self._resolved = ResolvedRequests(self._builder, requests)
-        self._filters = dataclasses.replace(filters, excluded=self._resolved.excluded)
+        self._filters = dataclasses.replace(options.filters, excluded=self._resolved.excluded)
         self._ranking = {named: self._builder.mixture.ranking_prompt(named) for named in (False, True)}
         self._readings: dict[int, Reading] = {}
 
@@ -161,9 +156,8 @@ class _Block:
         records = self._resolved.records(template, index)
         if self._scoring:
             return score_records(self._answerer, template, records)
-        return kind_of(self._builder, template, listed).serve(
-            self._answerer, records, self._filters.take(index)
-        )
+        kind = kind_of(self._builder, template, listed)
+        return kind.serve(self._answerer, records, self._filters.take(index))
 
     def _popular(self, template: Template, listed: bool, index: np.ndarray) -> list[Line]:
         kind = (Listed if listed else AllItems)(self._builder, template)
@@ -178,9 +172,8 @@ class _Block:
             raise P5Error("A free prompt needs targets to be scored.")
         question = Question(self._builder, request.texts["inputs"])
         template = self._template or nearest_template(self._builder, question)
-        reading = self._readings[index] = read_as(
-            self._builder, question, template, request.texts.get("targets")
-        )
+        reading = read_as(self._builder, question, template, request.texts.get("targets"))
+        self._readings[index] = reading
         user, has_history = reading.record.user[0], reading.record.history.lengths[0]
         is_personal = template.input_fields & {"user", "name", "history"} and "review" not in template.fields
         is_other = user != self._resolved.user[index] if user >= 0 else not has_history
@@ -194,12 +187,9 @@ class _Block:
         if self._scoring:
             return score_targets(self._answerer, prompts, Ragged.from_lists([x.targets for x in readings]))
         unwanted = Ragged.from_lists([reading.unwanted_items for reading in readings])
-        filters = dataclasses.replace(
-            self._filters, excluded=Ragged.join([self._resolved.excluded.take(index), unwanted])
-        )
+        excluded = Ragged.join([self._resolved.excluded.take(index), unwanted])
+        filters = dataclasses.replace(self._filters, excluded=excluded)
         records = RecordBatch.stack([reading.record for reading in readings])
         lines = kind_of(self._builder, template, listed).serve(self._answerer, records, filters, prompts)
-        return [
-            {"prompt": template.id, "family": template.family, **reading.understood, **line}
-            for reading, line in zip(readings, lines, strict=True)
-        ]
+        chosen = {"prompt": template.id, "family": template.family}
+        return [chosen | reading.understood | line for reading, line in zip(readings, lines, strict=True)]

@@ -104,8 +104,5 @@ def _write_parquet(file: IO[bytes], blocks: Iterable[list[Line]], schema: pa.Sch
     with pq.ParquetWriter(file, schema) as writer:
         for block in blocks:
             if "prediction" in schema.names and schema.field("prediction").type == pa.string():
-                block = [
-                    line | {"prediction": str(line["prediction"])} if "prediction" in line else line
-                    for line in block
-                ]
+                block = [x | {"prediction": str(x["prediction"])} if "prediction" in x else x for x in block]
             writer.write_table(pa.Table.from_pylist(block, schema))

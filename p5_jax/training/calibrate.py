@@ -10,7 +10,7 @@ from p5_jax.answers.calibration import HIDDEN, KEPT, MODES, Calibration
 from p5_jax.answers.kind import Answers, Kind
 from p5_jax.answers.metrics import LOWER_IS_BETTER
 from p5_jax.answers.prior import Weights
-from p5_jax.answers.quotes import EXPLANATION, QUOTABLE, SUMMARY
+from p5_jax.answers.quotes import QUOTABLE
 from p5_jax.answers.ranking import Listed
 from p5_jax.answers.rating import Rating
 from p5_jax.answers.text import Text
@@ -32,12 +32,8 @@ class Calibrator:
     """Measures one checkpoint on validation rows, of which `listed_rows` are given lists of candidates."""
 
     def __init__(self, answerer: Answerer, rows: np.ndarray, listed_rows: np.ndarray) -> None:
-        self._answerer, self._builder, self._rows, self._listed_rows = (
-            answerer,
-            answerer.builder,
-            rows,
-            listed_rows,
-        )
+        self._answerer, self._builder = answerer, answerer.builder
+        self._rows, self._listed_rows = rows, listed_rows
         self.figures: dict[str, float] = {}  # for train.jsonl
         self.alone: dict[str, float] = {}  # the model's own metric, by mode
         self._served: dict[str, float] = {}
@@ -58,38 +54,33 @@ class Calibrator:
                 kind = Listed(builder, template)
                 self._measure(kind, kind.held_out(self._listed_rows, "valid"), "NDCG@10")
             raters = (Rating(builder, t) for t in mixture.trained.values() if Rating.takes(t))
-            if (rater := next((x for x in raters if x.takes_prior), None)) and len(
-                records := self._records(rater)
-            ):
+            rater = next((rater for rater in raters if rater.takes_prior), None)
+            if rater and len(records := self._records(rater)):
                 self._measure(rater, records, "RMSE")
         modes = [mode for mode in self._weights if self._served[mode] != self.alone[mode]]
         return Calibration(hide_seen, self._weights, modes, self._own_text())
 
     def _records(self, kind: Kind[Any]) -> RecordBatch:
-        return self._builder.sampler.plain(
-            self._rows[self._builder.mixture.suits(kind.template, self._rows, "valid")]
-        )
+        suits = self._builder.mixture.suits(kind.template, self._rows, "valid")
+        return self._builder.sampler.plain(self._rows[suits])
 
     def _measure(self, kind: Kind[Any], records: RecordBatch, metric: str) -> None:
         for answers in kind.measure(self._answerer, records):
             mode, tag = answers.mode, f"valid/{metric.partition('@')[0].lower()}/{answers.mode}"
-            self.figures[tag] = self.alone[mode] = self._served[mode] = kind.outcomes(
-                records, answers.alone
-            ).measure()[metric]
+            alone = kind.outcomes(records, answers.alone).measure()[metric]
+            self.figures[tag] = self.alone[mode] = self._served[mode] = alone
             if answers.terms:
-                with_prior = self.figures[f"{tag}+prior"] = kind.outcomes(
-                    records, _cross_fitted(answers, records)
-                ).measure()[metric]
+                with_prior = kind.outcomes(records, _cross_fitted(answers, records)).measure()[metric]
+                self.figures[f"{tag}+prior"] = with_prior
                 self._served[mode] = (min if metric in LOWER_IS_BETTER else max)(self.alone[mode], with_prior)
-                self._weights[mode] = {
-                    term: round(x, 4) for term, x in answers.terms.fit(records, slice(None)).items()
-                }
+                weights = answers.terms.fit(records, slice(None))
+                self._weights[mode] = {term: round(weight, 4) for term, weight in weights.items()}
                 self.figures |= {f"prior/{mode}/{term}": x for term, x in self._weights[mode].items()}
 
     def _own_text(self) -> dict[str, bool]:
         """Whether what would be served of the model's own text beats quoting."""
         decided = {}
-        for field, given in ((EXPLANATION, {"item", "rating"}), (SUMMARY, {"review"})):
+        for field, given in (("explanation", {"item", "rating"}), ("summary", {"review"})):
             if not (template := self._builder.mixture.best_prompt([field], given)):
                 continue
             kind = Text(self._builder, template)
@@ -98,9 +89,8 @@ class Calibrator:
             if len(records) and (quotes := kind.quotes(records)):
                 served = kind.measure(self._answerer, records)[0].served
                 own, rule = (kind.outcomes(records, texts).measure() for texts in (served, quotes.written))
-                decided[field] = (
-                    own["ROUGE-L"] > rule["ROUGE-L"] and own["distinct"] >= _LEAST_VARIETY * rule["distinct"]
-                )
+                is_varied = own["distinct"] >= _LEAST_VARIETY * rule["distinct"]
+                decided[field] = own["ROUGE-L"] > rule["ROUGE-L"] and is_varied
                 for tag, metrics in ((f"valid/text/{field}/", own), (f"valid/text/{field}/rule_", rule)):
                     self.figures |= {f"{tag}rouge": metrics["ROUGE-L"], f"{tag}distinct": metrics["distinct"]}
         return decided
@@ -112,6 +102,7 @@ def _cross_fitted(answers: Answers[Any], records: RecordBatch) -> Any:
     assert terms is not None
     first, second = slice(middle), slice(middle, None)
     scores = [
-        terms.scores(terms.fit(records, other))[half] for half, other in ((first, second), (second, first))
+        terms.scores(terms.fit(records, second))[first],
+        terms.scores(terms.fit(records, first))[second],
     ]
     return terms.predictions(np.concatenate(scores))

@@ -22,9 +22,7 @@ _AHEAD_BYTES, _AHEAD_BATCHES = 1 << 27, 256  # feeds pack in bursts, which the q
 def run_length(config: TrainConfig, rows_per_epoch: float, row_shards: int) -> Length:
     total, unit = config.epochs * rows_per_epoch, row_shards * (config.microbatches or 1)
     if config.batch_size and config.batch_size % unit:
-        raise P5Error(
-            f"BATCH_SIZE must be a multiple of {unit}: the data and fsdp devices times NUM_MICROBATCHES."
-        )
+        raise P5Error(f"BATCH_SIZE must be a multiple of {unit}: data x fsdp devices x NUM_MICROBATCHES.")
     automatic = int(np.clip(2 ** round(math.log2(total / _AIMED_STEPS)), *_AUTOMATIC_ROWS))
     rows = config.batch_size or -(-automatic // unit) * unit
     return Length(rows, max(config.min_steps, math.ceil(total / rows)))

@@ -51,17 +51,15 @@ class TrainingJob:
         recipe, parent = self.recipe, self.parent
         if self.exists():
             self.run.check_data(self.data)
-            self.run.check_resumable(
-                recipe, parent.templates(recipe) if parent else load_templates(recipe.prompts.templates)
-            )
+            templates = parent.templates(recipe) if parent else load_templates(recipe.prompts.templates)
+            self.run.check_resumable(recipe, templates)
         else:
             check_free(self.path)
             spec = self.start[0]
             check_all_used(recipe, spec, parent.recipe if parent else None)
             length, _ = self.length, self.validation  # each may refuse the settings
-            Run.create(
-                self.path, recipe, spec, self.builder, gin_text, length, parent.origin if parent else None
-            )
+            origin = parent.origin if parent else None
+            Run.create(self.path, recipe, spec, self.builder, gin_text, length, origin)
 
     @cached_property
     def run(self) -> Run:
@@ -83,10 +81,8 @@ class TrainingJob:
 
     @cached_property
     def validation(self) -> Validation:
-        config, inherited = (
-            self.recipe.training,
-            self.parent.calibration(self.recipe) if self.parent else Calibration(),
-        )
+        config = self.recipe.training
+        inherited = self.parent.calibration(self.recipe) if self.parent else Calibration()
         return Validation(self.builder, config.validation_users, config.prior, inherited)
 
     @cached_property

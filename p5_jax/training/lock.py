@@ -45,9 +45,7 @@ class Lease:
 
     def __enter__(self) -> "Lease":
         if holder := self._read():
-            _log.info(
-                f"Waiting up to {_MISSED_RENEWALS * RENEWAL_SECONDS:.0f} s for another trainer's lease."
-            )
+            _log.info(f"Waiting up to {_MISSED_RENEWALS * RENEWAL_SECONDS:.0f} s for another's lease.")
             for _ in range(_MISSED_RENEWALS):
                 time.sleep(RENEWAL_SECONDS)
                 if self._read() != holder:

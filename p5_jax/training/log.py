@@ -113,9 +113,8 @@ def _line(progress: Progress) -> bytes:
 
 def _first_events(when: float) -> bytes:
     """The second makes a TensorBoard that is watching drop what it read before."""
-    return _record(wall_time=when, file_version="brain.Event:2") + _record(
-        wall_time=when, session_log={"status": "START"}
-    )
+    version = _record(wall_time=when, file_version="brain.Event:2")
+    return version + _record(wall_time=when, session_log={"status": "START"})
 
 
 def _event(progress: Progress, when: float) -> bytes:

@@ -22,9 +22,8 @@ def new_builder(data: Dataset, recipe: Recipe) -> ExampleBuilder:
 def starting_model(recipe: Recipe, builder: ExampleBuilder) -> tuple[ModelSpec, Arrays]:
     training, vocabulary = recipe.training, builder.vocabulary
     pretrained = Pretrained(training.pretrained) if training.pretrained else None
-    spec = ModelSpec.of(
-        pretrained.spec(recipe.model) if pretrained else recipe.model, vocab_size=vocabulary.tokenizer.size
-    )
+    sized = pretrained.spec(recipe.model) if pretrained else recipe.model
+    spec = ModelSpec.of(sized, vocab_size=vocabulary.tokenizer.size)
     weights: Arrays = {}
     if pretrained and training.pretrained_weights:
         weights = pretrained.weights(spec)
@@ -34,9 +33,8 @@ def starting_model(recipe: Recipe, builder: ExampleBuilder) -> tuple[ModelSpec, 
     else:
         # T5's usual weights suit Adafactor, whose steps follow a weight's size. Under Adam its token rows
         # would barely move and its attention would saturate, so both are stored at the other weights' size.
-        spec = ModelSpec.of(
-            spec, embedding_gain=spec.width**0.5, query_gain=spec.head_size**-0.5, embedding_rms=1.0
-        )
+        gains = {"embedding_gain": spec.width**0.5, "query_gain": spec.head_size**-0.5}
+        spec = ModelSpec.of(spec, **gains, embedding_rms=1.0)
     if not vocabulary.item_ids.is_token:
         return spec, weights
     if spec.item_scale is None:

@@ -30,9 +30,8 @@ _LONG_TARGETS = 24  # a row this long is sized for a rare long answer, so most o
 
 def schedule(config: TrainConfig, steps: int) -> optax.Schedule:
     warmup = max(1, round(config.warmup * steps))
-    return lambda step: (
-        config.learning_rate * jnp.minimum((step + 1) / warmup, (steps - step) / (steps - warmup + 1))
-    )
+    peak, fall = config.learning_rate, steps - warmup + 1
+    return lambda step: peak * jnp.minimum((step + 1) / warmup, (steps - step) / fall)
 
 
 @jax.jit
@@ -73,15 +72,10 @@ class Trainer:
         frozen = TOKEN_TABLES if config.frozen_vocabulary and config.starts_pretrained else ()
         self.trainable = [name for name in abstract_model.trainable if name not in frozen]
         decayed = {name: not name.endswith("bias.table") for name in self.trainable}
-        self._optimizer = optax.chain(
-            optax.clip_by_global_norm(config.clip_norm),
-            optax.adamw(
-                schedule(config, steps),
-                eps=config.adam_epsilon,
-                weight_decay=config.weight_decay,
-                mask=decayed,
-            ),
+        adamw = optax.adamw(
+            schedule(config, steps), eps=config.adam_epsilon, weight_decay=config.weight_decay, mask=decayed
         )
+        self._optimizer = optax.chain(optax.clip_by_global_norm(config.clip_norm), adamw)
         shapes = jax.eval_shape(self._fresh, abstract_model.shapes)
         by_name, everywhere = weight_shardings(abstract_model, mesh), NamedSharding(mesh, PartitionSpec())
         # Adam's moments are dicts with the weights' own names, so they are sharded alike.
@@ -95,10 +89,8 @@ class Trainer:
 
     def lower(self, rows: int, widths: Mapping[str, int]) -> jax.stages.Lowered:
         """The step for batches of `rows` rows, from shapes alone."""
-        batch = {
-            name: jax.ShapeDtypeStruct((*self._split(rows), width), jnp.int32, sharding=self._batch_sharding)
-            for name, width in widths.items()
-        }
+        shape = functools.partial(jax.ShapeDtypeStruct, dtype=jnp.int32, sharding=self._batch_sharding)
+        batch = {name: shape((*self._split(rows), width)) for name, width in widths.items()}
         seeds = jax.ShapeDtypeStruct((self.microbatches,), jnp.uint32)
         return self._update.lower(self.abstract_state, batch, seeds)
 
@@ -123,10 +115,8 @@ class Trainer:
 
     def initial_state(self, given: Mapping[str, np.ndarray]) -> State:
         """Random weights, made in their shards, but for those given."""
-        placed = {
-            name: jax.make_array_from_callback(x.shape, self._shardings["weights"][name], x.__getitem__)
-            for name, x in given.items()
-        }
+        shardings, place = self._shardings["weights"], jax.make_array_from_callback
+        placed = {name: place(x.shape, shardings[name], x.__getitem__) for name, x in given.items()}
         return jax.jit(
             lambda given: self._fresh(self.abstract_model.initial(self.config.seed) | given),
             out_shardings=self._shardings,
@@ -135,12 +125,9 @@ class Trainer:
     def step(self, state: State, batch: Batch, step: int) -> tuple[State, jax.Array]:
         """The next state and the batch's mean loss, from this host's share. The old state is used up."""
         split = {name: x.reshape(self.microbatches, -1, x.shape[1]) for name, x in batch.items()}
-        seeds = keyed_random.fold(self.config.seed, "dropout", step, np.arange(self.microbatches)).astype(
-            np.uint32
-        )
-        return self._compiled(
-            state, jax.make_array_from_process_local_data(self._batch_sharding, split), seeds
-        )
+        seeds = keyed_random.fold(self.config.seed, "dropout", step, np.arange(self.microbatches))
+        placed = jax.make_array_from_process_local_data(self._batch_sharding, split)
+        return self._compiled(state, placed, seeds.astype(np.uint32))
 
     def is_finite(self, state: State) -> bool:
         return bool(_all_finite(state["weights"]))

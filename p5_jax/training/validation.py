@@ -1,6 +1,7 @@
 """Validation during training, on a fixed sample of users and on trained prompts only."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 
@@ -38,9 +39,8 @@ class Validation:
         self._answerer: Answerer | None = None
         self._rows, blocks = builder.sampler.some_users(builder.data.rows("valid"), users), {}
         if len(self._rows) > 2 * users:  # from users with many held-out rows
-            self._rows = np.sort(
-                keyed_random.generator(0, "validation").choice(self._rows, 2 * users, replace=False)
-            )
+            generator = keyed_random.generator(0, "validation")
+            self._rows = np.sort(generator.choice(self._rows, 2 * users, replace=False))
         for family in builder.mixture.rates:
             numbers = np.flatnonzero(np.isin(builder.mixture.records(family, "valid"), self._rows))
             if len(numbers := self._thinned(numbers, _LOSSES)):
@@ -48,9 +48,7 @@ class Validation:
         longest = max((int(block["inputs"].lengths.max()) for block in blocks.values()), default=0)
         targets = builder.config.lengths["targets"]
         self._shape = RowShape(round_up(longest, 128), targets, targets // 2)
-        self._batches = {
-            family: self._split(packing.pack(block, self._shape)) for family, block in blocks.items()
-        }
+        self._batches = {name: self._split(packing.pack(x, self._shape)) for name, x in blocks.items()}
 
     def __call__(self, model: P5, losses_only: bool = False) -> tuple[dict[str, float], Calibration]:
         """The figures for train.jsonl, with the score that picks the best checkpoint, and how to serve it."""
@@ -61,9 +59,8 @@ class Validation:
         if losses_only:
             return figures, self._inherited
         if self._answerer is None:
-            self._answerer = Answerer(
-                self._builder, predictor, lambda: neighbours_of(self._builder.data), trial(self._prior)
-            )
+            neighbours = functools.partial(neighbours_of, self._builder.data)
+            self._answerer = Answerer(self._builder, predictor, neighbours, trial(self._prior))
         self._answerer = dataclasses.replace(self._answerer, predictor=predictor)  # which keeps its tries
         calibrator = Calibrator(self._answerer, self._rows, self._thinned(self._rows, _LISTS))
         calibration = calibrator.calibrate()
@@ -90,6 +87,4 @@ class Validation:
     def _split(self, packed: Batch) -> list[Batch]:
         rows = max(1, _BATCH_TOKENS // self._shape.inputs)
         starts = range(0, len(packed["inputs"]), rows)
-        return [
-            packing.resize(packing.take_rows(packed, slice(start, start + rows)), rows) for start in starts
-        ]
+        return [packing.resize(packing.take_rows(packed, slice(at, at + rows)), rows) for at in starts]

@@ -165,7 +165,7 @@ def test_transfer_asks_about_shared_users_and_new_items_and_reads_none_of_their_
     assert liked["samples"]["Z-1"][0]["input"].startswith(
         "Will user_1 like or dislike this new item ? Kite n"
     )
-    with pytest.raises(P5Error, match="no record of one of this run's users with an item that is new"):
+    with pytest.raises(P5Error, match="no record of this run's users with an item that is new"):
         Transfer(trained.builder, shop, [])
 
 

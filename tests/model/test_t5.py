@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from p5_jax.counts.item_text import item_tfidf
+from p5_jax.counts.item_text import ItemWords
 from p5_jax.feeds import packing
 from p5_jax.feeds.feed import Feed
 from p5_jax.feeds.packing import RowShape, pack
@@ -96,9 +96,9 @@ def test_the_fast_forms_give_the_plain_loss_and_gradients_with_dropout_on(
 
 def test_an_item_vector_is_its_own_plus_its_words(make_builder, make_model, shop):
     items = make_model(make_builder()).item_head
-    total = items.id_embedding[...] + items.spec.item_word_gain * item_tfidf(shop, min_items=2) @ np.asarray(
-        items.word_embedding[...]
-    )
+    total = items.id_embedding[...] + items.spec.item_word_gain * ItemWords(
+        shop, min_items=2
+    ).rows @ np.asarray(items.word_embedding[...])
     np.testing.assert_allclose(
         items.vectors(), total / np.linalg.norm(total, axis=1, keepdims=True), atol=1e-5
     )

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from p5_jax.data.dataset import TEST, TRAIN, Dataset
+from p5_jax.data.dataset import TRAIN, Dataset
 from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.errors import P5Error
 from p5_jax.model.pretrained import T5_SMALL, Pretrained
@@ -54,7 +54,9 @@ def test_filled_tokens_decode_to_the_templates_text(shop, scheme, pretrained):
     config = PromptConfig(("p5.tsv", "additions.tsv"), item_ids=scheme, separators=(",",), rating_noise=False)
     builder = ExampleBuilder.build(shop, config, Pretrained(T5_SMALL).tokenizer() if pretrained else None)
     for template in builder.templates.values():
-        cases = builder.sampler.for_template(builder.sampler.plain(shop.rows("test")[:4]), template, TEST, 7)
+        cases = builder.sampler.for_template(
+            builder.sampler.plain(shop.rows("test")[:4]), template, "test", 7
+        )
         sides = builder.inputs(template, cases)[0]["inputs"], builder.targets(template, cases)[0]
         for index in range(4):
             assert tuple(builder.vocabulary.decode(side.row(index).tolist()) for side in sides) == spelt(
@@ -110,7 +112,7 @@ def test_a_long_prompt_loses_old_history_or_a_reviews_tail_only(make_builder):
     rows = builder.data.rows("test")
     for prompt in ("2-7", "4-1"):
         template = builder.templates[prompt]
-        cases = builder.sampler.for_template(builder.sampler.plain(rows), template, TEST, 5)
+        cases = builder.sampler.for_template(builder.sampler.plain(rows), template, "test", 5)
         whole = builder.inputs(template, cases)[0]
         limit = int(np.median(whole["inputs"].lengths))
         short, cut = builder.within({"inputs": limit, "targets": 24}).inputs(template, cases)
@@ -141,7 +143,7 @@ def test_missing_fields_fall_back_or_drop_their_prompts(tmp_path, make_builder):
     assert text.endswith(
         f"offer user_{cases.user[0] + 1} the item item_{builder.vocabulary.item_ids.numbers[cases.item[0]]} ?"
     )
-    assert builder.sampler.candidates(cases, TEST).lengths.tolist() == [6]  # 10 items, of which 5 are met
+    assert builder.sampler.candidates(cases, "test").lengths.tolist() == [6]  # 10 items, of which 5 are met
 
 
 def test_any_script_and_text_that_looks_like_markup_stays_text(tmp_path, make_builder):

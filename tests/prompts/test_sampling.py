@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import chisquare
 
 from p5_jax import keyed_random
-from p5_jax.data.dataset import TEST, TRAIN
+from p5_jax.data.dataset import TRAIN
 from p5_jax.errors import P5Error
 from p5_jax.prompts.sampling import Sampler
 from p5_jax.prompts.scale import Scale
@@ -15,18 +15,18 @@ def test_candidates_are_the_target_and_distinct_unmet_items(shop):
     sampler = Sampler(shop, STARS)
     cases = sampler.plain(shop.rows("test"))
     for count in (10, 100):
-        lists = sampler.candidates(cases, TEST, count).tolist()
+        lists = sampler.candidates(cases, "test", count).tolist()
         for user, target, listed in zip(cases.user, cases.item, lists, strict=True):
             met = set(shop.item[shop.user == user])
             assert set(listed) & met == {target}
             assert len(set(listed)) == len(listed) == min(count, shop.num_items - len(met) + 1)
-        assert sampler.candidates(cases.take(slice(5, 8)), TEST, count).tolist() == lists[5:8]
+        assert sampler.candidates(cases.take(slice(5, 8)), "test", count).tolist() == lists[5:8]
 
 
 def test_training_negatives_are_uniform_and_include_held_out_items(shop):
     sampler, row = Sampler(shop, STARS), 0
     cases = sampler.plain(np.full(4000, row), keyed_random.fold(0, np.arange(4000)))
-    lists = sampler.candidates(cases, TRAIN, 5).padded()
+    lists = sampler.candidates(cases, "train", 5).padded()
     counts = np.bincount(lists.ravel(), minlength=shop.num_items)
     unmet = np.setdiff1d(np.arange(shop.num_items), shop.item[: shop.train_end[0]])
     assert shop.item[shop.offsets[1] - 1] in unmet
@@ -49,7 +49,7 @@ def test_yes_no_prompts_show_a_wrong_item_or_rating_half_the_time(make_builder):
     builder = make_builder()
     true = builder.sampler.plain(builder.data.rows("train"))
     for prompt, name in (("5-1", "item"), ("1-3", "rating")):
-        shown = builder.sampler.for_template(true, builder.templates[prompt], TRAIN, 5)
+        shown = builder.sampler.for_template(true, builder.templates[prompt], "train", 5)
         assert ((getattr(shown, name) == getattr(true, name)) == shown.truth).all()
         assert shown.truth.mean() == pytest.approx(0.5, abs=0.06)
 

@@ -136,8 +136,8 @@ def test_titles(films, text, history):
     ],
 )
 def test_requests(films, text, keywords, without):
-    (template, reading), words = read(films, text), films.sampler.keywords.words
-    found = [" ".join(words[x] for x in some) for some in (reading.record.keywords.flat(), reading.without)]
+    template, reading = read(films, text)
+    found = [" ".join(reading.understood.get(name, [])) for name in ("keywords", "without")]
     assert found == [keywords, without] and template.family == ("request" if keywords else "sequential")
     assert reading.record.history.lengths[0] == 5 * ("user_7" in text)
 

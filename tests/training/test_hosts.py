@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 
+from p5_jax.answers.calibration import Calibration
 from p5_jax.api.evaluate import evaluate
 from p5_jax.cli.main import main
 from p5_jax.feeds.feed import Feed, HostShare
@@ -46,7 +47,7 @@ def test_two_hosts_lose_one_to_a_kill_and_end_as_an_unbroken_run(shop, start, tm
     # One device agrees with the two hosts: on the examples read, on validation and on every user's rank.
     feed = Feed(broken.builder, 0)
     assert first[-1]["examples"] == sum(feed.batch(8, n)["targets_segments"].max(1).sum() for n in range(12))
-    figures = Validation(broken.builder, 15)(broken.model)
+    figures = Validation(broken.builder, 15, False, Calibration())(broken.model())[0]
     assert figures == pytest.approx({name: first[-1][name] for name in figures}, rel=1e-5)
     together = json.loads((tmp_path / "broken/eval/metrics.json").read_text())
     alone = evaluate(LoadedRun(tmp_path / "broken"), tmp_path / "alone", prompts=["2-3"], users=77)

@@ -122,7 +122,9 @@ def test_a_run_keeps_its_length_on_devices_that_do_not_divide_its_batch(
 
 def test_weights_that_are_not_finite_are_never_saved(shop, recipe, at_step, tmp_path):
     def spoil(state):
-        return state | {"weights": state["weights"] | {"t5.embedding": state["weights"]["t5.embedding"] * np.nan}}
+        return state | {
+            "weights": state["weights"] | {"t5.embedding": state["weights"]["t5.embedding"] * np.nan}
+        }
 
     at_step[8] = spoil
     with pytest.raises(P5Error, match="weights are not finite at step 8"):

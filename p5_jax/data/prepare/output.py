@@ -13,9 +13,7 @@ import pyarrow.parquet as pq
 def write_table(batches: pa.RecordBatchReader, path: Path) -> bytes:
     """Writes a Parquet file and returns a hash of its cells, whatever the batch sizes and encodings."""
     zoned = pa.timestamp("ns", "UTC")
-    schema = pa.schema(
-        field.with_type(zoned) if field.name == "timestamp" else field for field in batches.schema
-    )
+    schema = pa.schema(x.with_type(zoned) if x.name == "timestamp" else x for x in batches.schema)
     hashes = {name: (hashlib.sha256(name.encode()), hashlib.sha256()) for name in schema.names}
     # Dictionaries and statistics cost more time than they save for files that are always read whole.
     settings = {"compression": "zstd", "use_dictionary": ["split", "rating"], "write_statistics": False}

@@ -77,13 +77,10 @@ def _batches(builder: Any, wanted: list[Steps], tfds: Any) -> Iterator[dict[Step
         if builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:  # which tf.data cannot read
             examples = iter(builder.as_data_source(split))
             while block := list(itertools.islice(examples, _BATCH)):
-                yield {
-                    steps: [np.asarray(_pick(e, steps), object).tolist() for e in block] for steps in wanted
-                }
+                yield {path: [np.asarray(_pick(x, path), object).tolist() for x in block] for path in wanted}
             continue
-        rows = builder.as_dataset(
-            split, shuffle_files=False, read_config=tfds.ReadConfig(try_autocache=False)
-        )
+        config = tfds.ReadConfig(try_autocache=False)
+        rows = builder.as_dataset(split, shuffle_files=False, read_config=config)
         for batch in rows.map(lambda e: tuple(_pick(e, steps) for steps in wanted)).ragged_batch(_BATCH):
             lists = (part.to_list() if hasattr(part, "to_list") else part.numpy().tolist() for part in batch)
             yield dict(zip(wanted, lists, strict=True))

@@ -27,21 +27,15 @@ def write(
     with_users: bool,
 ) -> None:
     """`sample` is the prompt that the model card shows."""
-    vocabulary, plain, tensors = (
-        builder.vocabulary,
-        hf_weights.is_plain(model),
-        hf_weights.tensors(model, builder),
-    )
+    vocabulary, plain = builder.vocabulary, hf_weights.is_plain(model)
+    tensors = hf_weights.tensors(model, builder)
     (folder / "model.safetensors").write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
     (folder / TOKENIZER_FILE).write_bytes(vocabulary.tokenizer.model)  # for reading the folder back
     if not plain:
         (folder / MODELLING_FILE).write_bytes((_HERE / MODELLING_FILE).read_bytes())
     prompts = {
-        template.id: {
-            "input": _filled(builder, template.input),
-            "target": _filled(builder, template.target),
-        }
-        for template in builder.mixture.trained.values()
+        prompt: {"input": _filled(builder, template.input), "target": _filled(builder, template.target)}
+        for prompt, template in builder.mixture.trained.items()
     }
     for name, content in (
         ("config", hf_weights.settings(model, builder)),

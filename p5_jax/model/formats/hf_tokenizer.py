@@ -38,10 +38,8 @@ def description(vocabulary: Vocabulary) -> dict[str, Any]:
     charsmap = base64.b64encode(stored.normalizer_spec.precompiled_charsmap).decode()
 
     def ended(*names: str) -> list[dict[str, Any]]:
-        parts = (
-            ({"Sequence": {"id": x, "type_id": 0}}, {"SpecialToken": {"id": end, "type_id": 0}})
-            for x in names
-        )
+        ending = {"SpecialToken": {"id": end, "type_id": 0}}
+        parts = (({"Sequence": {"id": name, "type_id": 0}}, ending) for name in names)
         return [part for pair in parts for part in pair]
 
     return {
@@ -93,11 +91,5 @@ def _model(stored: Any) -> dict[str, Any]:
         if piece[:cut] in scores and piece[cut:] in scores
     ]
     vocabulary = {p.piece: token for token, p in enumerate(pieces)}
-    return {
-        "type": "BPE",
-        "unk_token": pieces[UNK].piece,
-        "fuse_unk": True,
-        "vocab": vocabulary,
-        "merges": merges,
-        **shared,
-    }
+    options = {"type": "BPE", "unk_token": pieces[UNK].piece, "fuse_unk": True, **shared}
+    return options | {"vocab": vocabulary, "merges": merges}

@@ -36,9 +36,8 @@ class P5Encoder(T5Stack):
 
     def __init__(self, config: P5Config) -> None:
         super().__init__(config)
-        self.feature_embeddings = nn.ModuleDict(
-            {name: nn.Embedding(rows, config.d_model) for name, rows in config.feature_rows.items()}
-        )
+        tables = {name: nn.Embedding(rows, config.d_model) for name, rows in config.feature_rows.items()}
+        self.feature_embeddings = nn.ModuleDict(tables)
         if config.word_positions:
             self.whole_word_embeddings = nn.Embedding(config.word_positions, config.d_model)
             self.register_buffer("starts_word", torch.zeros(config.vocab_size, dtype=torch.bool))
@@ -60,18 +59,13 @@ class P5Encoder(T5Stack):
             x = x + _lookup(self.whole_word_embeddings, self._word_ids(input_ids, real))
         for name, table in self.feature_embeddings.items():
             x = x + _lookup(table, features[name])
-        found = super().forward(attention_mask=attention_mask, **kwargs | {"inputs_embeds": x})
-        return P5EncoderOutput(
-            found.last_hidden_state,
-            found.hidden_states,
-            found.attentions,
-            input_ids * real,
-            features["recency"],
-        )
+        output = super().forward(attention_mask=attention_mask, **kwargs | {"inputs_embeds": x})
+        states = output.last_hidden_state, output.hidden_states, output.attentions
+        return P5EncoderOutput(*states, input_ids * real, features["recency"])
 
     def _word_ids(self, tokens: Tensor, real: Tensor) -> Tensor:
         ids = ((self.starts_word[tokens].bool() | (real.cumsum(1) == 1)) * real).cumsum(1)
-        return ids if self.config.end_is_word else ids * (tokens != self.config.eos_token_id)
+        return ids if self.config.end_is_word else ids.masked_fill(tokens == self.config.eos_token_id, 0)
 
 
 class ItemLevel(nn.Module):
@@ -90,9 +84,8 @@ class ItemLevel(nn.Module):
     def forward(self, query: Tensor, items: Tensor, shown: Tensor, is_item: Tensor, ages: Tensor) -> Tensor:
         """For each item, the log-probability of its node among that node's siblings: [B, T, items]."""
         scores = (query @ (items if self.vectors is None else self.vectors).T + self.bias).float()
-        copied = torch.zeros_like(scores[:, 0]).scatter_add(
-            1, self.node[shown], is_item * self.copying[ages].float()
-        )
+        biases = is_item * self.copying[ages].float()
+        copied = torch.zeros_like(scores[:, 0]).scatter_add(1, self.node[shown], biases)
         scores = scores + copied[:, None]
         parent, empty = self.parent.expand_as(scores), scores.new_zeros(*scores.shape[:2], self.parents)
         most = empty.scatter_reduce(2, parent, scores.detach(), "amax", include_self=False)
@@ -137,9 +130,8 @@ class P5ForConditionalGeneration(T5ForConditionalGeneration):
         self.item_head = ItemHead(config) if config.item_levels else None
         if self.item_head is not None:
             self.lm_head = nn.Linear(config.d_model, config.text_vocab_size, bias=False)
-            self._tied_weights_keys = {
-                f"{side}.embed_tokens.weight": "shared.weight" for side in ("encoder", "decoder")
-            }
+            copies = ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight")
+            self._tied_weights_keys = dict.fromkeys(copies, "shared.weight")
         self.post_init()
 
     def forward(
@@ -160,22 +152,17 @@ class P5ForConditionalGeneration(T5ForConditionalGeneration):
         if decoder_input_ids is None and labels is not None:
             decoder_input_ids = self._shift_right(labels)
         kwargs |= {"return_dict": True} | ({} if self.item_head is None else {"output_hidden_states": True})
-        found = super().forward(
-            attention_mask=attention_mask,
-            encoder_outputs=encoder_outputs,
-            decoder_input_ids=decoder_input_ids,
-            **kwargs,
-        )
-        logits = found.logits
+        kwargs |= {"encoder_outputs": encoder_outputs, "decoder_input_ids": decoder_input_ids}
+        output = super().forward(attention_mask=attention_mask, **kwargs)
+        logits = output.logits
         if self.item_head is not None:
             # The last text token stands for "an item comes here", and the items share its probability.
             text, marker = logits[..., :-1].float(), logits[..., -1:].float()
-            items = marker + self.item_head(
-                found.decoder_hidden_states[-1], self.shared.weight, encoder_outputs
-            )
+            hidden = output.decoder_hidden_states[-1]
+            items = marker + self.item_head(hidden, self.shared.weight, encoder_outputs)
             logits = torch.cat([text, torch.full_like(marker, -1e9), items], -1)
         loss = None if labels is None else functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
-        return Seq2SeqLMOutput(**{**found, "logits": logits, "loss": loss})
+        return Seq2SeqLMOutput(**{**output, "logits": logits, "loss": loss})
 
     def encode_prompts(
         self,
@@ -209,9 +196,8 @@ class P5ForConditionalGeneration(T5ForConditionalGeneration):
             level = 1 if leaning is None else 2 + sum(leaning >= edge for edge in config.leaning_edges)
             rows.append(torch.tensor([(*entry, level, 1) for entry in [*row, (config.eos_token_id, 1)]]))
         columns = nn.utils.rnn.pad_sequence(rows, batch_first=True).to(self.device).unbind(-1)
-        return BatchEncoding(
-            dict(zip(("input_ids", "recency", "leaning", "attention_mask"), columns, strict=True))
-        )
+        names = ("input_ids", "recency", "leaning", "attention_mask")
+        return BatchEncoding(dict(zip(names, columns, strict=True)))
 
 
 def _lookup(table: nn.Embedding, rows: Tensor) -> Tensor:

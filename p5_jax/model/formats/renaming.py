@@ -1,6 +1,6 @@
 """Turns another library's tensors into a plain T5's weights, and reads the model's sizes off them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -21,26 +21,22 @@ def from_transformers(stored: Mapping[str, np.ndarray], source: str, scaled: boo
     """`scaled` says whether logits are divided by the root of the width. None: if the head is tied."""
     stored = {name.removeprefix("module."): x for name, x in stored.items()}  # from distributed training
     if any(name.startswith(("item_head.", "encoder.feature_embeddings.")) for name in stored):
-        raise P5Error(
-            f"{source} has item tokens or features that suit only its own data. Use its run instead."
-        )
+        raise P5Error(f"{source} has item tokens or features for its own data only. Use its run instead.")
     names = layer_names(layout(stored)) | {"embedding": "shared.weight"}
     optional = {"lm_head": "lm_head.weight", "words": WORD_TABLE}
-    found = _renamed(stored, names, optional, source, _UNUSED)
-    found |= {name: x.T for name, x in found.items() if "_layers." in name}
-    head = found.pop("lm_head", found["embedding"])
-    tied = np.array_equal(head, found["embedding"])
+    weights = _renamed(stored, names, optional, source)
+    weights |= {name: x.T for name, x in weights.items() if "_layers." in name}
+    head = weights.pop("lm_head", weights["embedding"])
+    tied = np.array_equal(head, weights["embedding"])
     if not tied or scaled is False:
-        found["lm_head"] = head * head.shape[-1] ** -0.5 if scaled else head
-    return found
+        weights["lm_head"] = head * head.shape[-1] ** -0.5 if scaled else head
+    return weights
 
 
 def from_t5x(stored: Mapping[str, np.ndarray], source: str) -> Tensors:
     names = t5x_layer_names(layout(stored)) | {"embedding": "token_embedder.embedding"}
-    found = _renamed(stored, names, {"lm_head": "decoder.logits_dense.kernel"}, source)
-    return found | {
-        name: x.T for name, x in found.items() if name == "lm_head" or name.endswith("bias.table")
-    }
+    weights = _renamed(stored, names, {"lm_head": "decoder.logits_dense.kernel"}, source)
+    return {name: x.T if name.endswith(("lm_head", "bias.table")) else x for name, x in weights.items()}
 
 
 def with_sizes(base: T5Config, weights: Tensors, source: str) -> ModelSpec:
@@ -68,17 +64,13 @@ def with_sizes(base: T5Config, weights: Tensors, source: str) -> ModelSpec:
 
 
 def _renamed(
-    stored: Mapping[str, np.ndarray],
-    names: Mapping[str, str],
-    optional: Mapping[str, str],
-    source: str,
-    unused: Iterable[str] = (),
+    stored: Mapping[str, np.ndarray], names: dict[str, str], optional: dict[str, str], source: str
 ) -> Tensors:
     """A tensor that is left over is refused, since without it we would compute another model."""
     names = {**names, **{ours: theirs for ours, theirs in optional.items() if theirs in stored}}
     for problem, odd in (
         ("lacks", set(names.values()) - set(stored)),
-        ("also holds", set(stored) - {*names.values(), *unused}),
+        ("also holds", set(stored) - {*names.values(), *_UNUSED}),
     ):
         if odd:
             more = f" and {len(odd) - 1} more" if len(odd) > 1 else ""

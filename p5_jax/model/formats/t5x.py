@@ -20,9 +20,8 @@ def find(folder: Path) -> Path | None:
     """The checkpoint that `folder` is, or the latest one in it."""
     if (folder / _INDEX).is_file() or (folder / _STATE).is_dir():
         return folder
-    steps = [
-        int(found[1]) for path in folder.iterdir() if (found := re.fullmatch(r"checkpoint_(\d+)", path.name))
-    ]
+    named = (re.fullmatch(r"checkpoint_(\d+)", path.name) for path in folder.iterdir())
+    steps = [int(match[1]) for match in named if match]
     return folder / f"checkpoint_{max(steps)}" if steps else None
 
 
@@ -49,9 +48,8 @@ def _read_orbax(folder: Path) -> dict[str, np.ndarray]:
 
 def _read_older(folder: Path) -> dict[str, np.ndarray]:
     index: Any = serialization.msgpack_restore((folder / _INDEX).read_bytes())
-    leaves = traverse_util.flatten_dict(
-        index["optimizer"]["target"], sep=".", is_leaf=lambda _, node: "kvstore" in node
-    )
+    weights = index["optimizer"]["target"]
+    leaves = traverse_util.flatten_dict(weights, sep=".", is_leaf=lambda _, node: "kvstore" in node)
     return {name: _stored_array(folder, name) if isinstance(x, Mapping) else x for name, x in leaves.items()}
 
 

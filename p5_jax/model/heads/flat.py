@@ -27,9 +27,8 @@ class FlatHead(ItemHead):
         biases = self._item_biases(query)._replace(static=self.bias[...][sample], shown=places)
         negatives = self._shared_logits(query, vectors[sample], biases)
         negatives = jnp.where(sample == targets[..., None], MASKED, negatives)
-        return jax.nn.softplus(
-            jax.nn.logsumexp(negatives, -1) + math.log(self.count / len(sample)) - positive
-        )
+        estimate = jax.nn.logsumexp(negatives, -1) + math.log(self.count / len(sample))
+        return jax.nn.softplus(estimate - positive)
 
     def _negatives(self, targets: Array, seed: Array | None) -> Array | None:
         """The item table is in hashed order, so a run of it from a random place is a fair sample."""

@@ -113,9 +113,8 @@ class ItemHead(nnx.Module):
             shares = jnp.where(listed, jnp.minimum(1, _POOLED_LIST / listed.sum(-1, keepdims=True)), is_shown)
             weights = shares * self.pooling[...][recency][:, None] * POOLING_GAIN
             query += weights @ drop(shown, self.spec.shortcut_dropout_rate)
-        return Query(
-            ((self.spec.item_scale or 1.0) * unit(query)).astype(hidden.dtype), items, recency, is_shown
-        )
+        scaled = (self.spec.item_scale or 1.0) * unit(query)
+        return Query(scaled.astype(hidden.dtype), items, recency, is_shown)
 
     def root_logits(self, query: Query, vectors: ItemVectors) -> Float[Array, "B M C"]:
         """For every node of the first softmax."""

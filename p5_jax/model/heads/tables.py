@@ -1,6 +1,5 @@
 """The item head's sizes and fixed tables, for a new model or for a newer catalogue."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,8 @@ from p5_jax.data.matching import matches
 from p5_jax.model.config import ModelSpec
 from p5_jax.model.heads.tree import CLUSTERS, GROUPS
 from p5_jax.model.heads.vectors import heaviest_words
+from p5_jax.model.weights import Weights
+from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.item_ids import ItemIds
 
 PREFIX = "item_head."  # of its weights' names
@@ -24,9 +25,8 @@ def new_head(spec: ModelSpec, data: Dataset, ids: ItemIds) -> tuple[ModelSpec, A
     spec, tables = ModelSpec.of(spec, num_items=data.num_items), {}
     if spec.item_text and (words := ItemWords(data, min_items=2)).rows.nnz:
         # Words should outweigh an item's ID embedding only where they tell items apart.
-        is_titled = (
-            "title" in data.items.column_names and 2 * len(data.items["title"].unique()) >= data.num_items
-        )
+        has_titles = "title" in data.items.column_names
+        is_titled = has_titles and 2 * len(data.items["title"].unique()) >= data.num_items
         spec = ModelSpec.of(spec, item_words=len(words.words), item_word_gain=10.0 if is_titled else 1.0)
         tables = heaviest_words(words.rows)
     if ids.paths.shape[1] > 1:
@@ -36,15 +36,11 @@ def new_head(spec: ModelSpec, data: Dataset, ids: ItemIds) -> tuple[ModelSpec, A
 
 
 def remapped_head(
-    spec: ModelSpec,
-    weights: Mapping[str, Any],
-    old: Dataset,
-    new: Dataset,
-    ids: ItemIds,
-    to_train: bool = False,
+    spec: ModelSpec, weights: Weights, old: Dataset, builder: ExampleBuilder, to_train: bool = False
 ) -> tuple[ModelSpec, Arrays]:
-    """All the weights, for `new`. A new item has only its words and the median bias, and noise `to_train`."""
+    """The weights for newer data. A new item has only its words and the median bias, and noise `to_train`."""
     arrays = {name: np.asarray(value) for name, value in weights.items()}
+    new, ids = builder.data, builder.vocabulary.item_ids
     if not spec.num_items:
         return spec, arrays
     head = {name.removeprefix(PREFIX): x for name, x in arrays.items() if name.startswith(PREFIX)}

@@ -38,9 +38,8 @@ class TreeHead(ItemHead):
     def root_logits(self, query: Query, vectors: ItemVectors) -> Array:
         groups = unit(self.node_embeddings[GROUPS][...])
         is_used = (self.members[:, 0] >= 0).reshape(-1, BRANCHES).any(1)
-        return jnp.where(
-            is_used, self._shared_logits(query, groups, self._node_biases(query, GROUPS)), MASKED
-        )
+        logits = self._shared_logits(query, groups, self._node_biases(query, GROUPS))
+        return jnp.where(is_used, logits, MASKED)
 
     def child_logits(self, query: Query, vectors: ItemVectors, level: int, nodes: Array) -> Array:
         if level == ITEMS:

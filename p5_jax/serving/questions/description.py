@@ -24,14 +24,14 @@ class Description:
 
 def describe(builder: ExampleBuilder, question: Question) -> Description:
     """A category's word counts anywhere. Another counts at the start, or after a word such as "a"."""
-    sampler, found = builder.sampler, Description()  # its keywords are found only if a word needs them
+    sampler, description = builder.sampler, Description()  # its keywords are found only if a word needs them
     framing = wording_of(builder).framing
     # "Red polish for user_7" opens with a description, and "Guess what user_7 wants" does not.
     first = next((word for word in question.words if word in framing and word not in FILLERS), "for")
     describing, negated, before_phrase = first in ("for", "with", "without"), False, (0, 0)
     for place, part in enumerate(question.parts):
         if isinstance(part, Mention):
-            found.parts.append(part)
+            description.parts.append(part)
             describing = negated = False
             continue
         spelt, changed, in_name = [], False, describing and _in_name(question.parts, place)
@@ -39,26 +39,26 @@ def describe(builder: ExampleBuilder, question: Question) -> Description:
             frames = (word in framing and not in_name) or (word.isdigit() and len(word) < _YEAR_DIGITS)
             number = None if frames else sampler.keywords.number(word, exact=in_name)
             if number is not None and (describing or negated or sampler.keywords.is_category[number]):
-                (found.without if negated else found.keywords).append(number)
+                (description.without if negated else description.keywords).append(number)
                 spelt += [] if negated else [sampler.keywords.words[number]]
                 changed = True
                 continue
             spelt.append(word)
-            found.other_words.append(word)
+            description.other_words.append(word)
             if word == "who" and describing:  # "a friend who ..."
-                del found.keywords[before_phrase[0] :], found.unknown[before_phrase[1] :]
+                del description.keywords[before_phrase[0] :], description.unknown[before_phrase[1] :]
             if word in NEGATIONS:
                 negated = True
-            elif word in OPENERS or (word == "for" and found.keywords):  # "a cream for dry skin"
-                describing, before_phrase = True, (len(found.keywords), len(found.unknown))
+            elif word in OPENERS or (word == "for" and description.keywords):  # "a cream for dry skin"
+                describing, before_phrase = True, (len(description.keywords), len(description.unknown))
             elif not frames and describing:
-                found.unknown.append(word)
+                description.unknown.append(word)
             elif frames and word not in _WITHIN_PHRASES:
                 describing = negated = False
-        found.parts += spelt if changed else [part]
+        description.parts += spelt if changed else [part]
         if part[-1] in ".,;:?!":
             describing, negated = describing and part[-1] == ",", False
-    return found
+    return description
 
 
 def _in_name(parts: list[str | Mention], place: int) -> bool:

@@ -38,9 +38,8 @@ def nearest_template(builder: ExampleBuilder, question: Question) -> Template:
     if chosen:
         return _best_of_kind(builder, question, chosen)
     if nearest:
-        raise P5Error(
-            f"That is most like prompt {nearest.id}, which needs {_lacks(question, description, nearest)}."
-        )
+        lacking = _lacks(question, description, nearest)
+        raise P5Error(f"That is most like prompt {nearest.id}, which needs {lacking}.")
     if wants_items and not takes_requests:
         raise P5Error("This run cannot find items by a description: it learnt no request prompts.")
     raise P5Error(_REFUSAL.format(families=", ".join(mixture.rates)))
@@ -123,7 +122,6 @@ def _best_of_kind(builder: ExampleBuilder, question: Question, template: Templat
     """However an explanation is asked for, the prompt that reads evidence writes the best one."""
     if template.family != "explanation" and template.answer_field != "explanation":
         return template
-    given = {
-        name for name, x in (("rating", question.rating()), ("feature", question.feature())) if x is not None
-    }
+    stated = {"rating": question.rating(), "feature": question.feature()}
+    given = {name for name, value in stated.items() if value is not None}
     return builder.mixture.best_prompt(["explanation"], {"item", *given}) or template

@@ -64,10 +64,8 @@ class Question:
 
     def rating(self) -> float | None:
         """As in "2 stars", or the end of the scale for a word such as "dislike"."""
-        scale, text = (
-            self._builder.vocabulary.scale,
-            " ".join(x for x in self.parts if isinstance(x, str)).lower(),
-        )
+        scale = self._builder.vocabulary.scale
+        text = " ".join(part for part in self.parts if isinstance(part, str)).lower()
         if not scale.levels:
             return None
         if stars := re.search(rf"\b(\d+(?:\.\d+)?|{'|'.join(NUMBER_WORDS)})[ -]stars?\b", text):
@@ -125,9 +123,9 @@ class Question:
         unmistakable = has_digit and (len(bare) > 5 or not bare.replace(".", "").isdigit())
         for kind, expected in (("user", label == "user"), ("item", item_expected)):
             ids = _after_prefix(kind, word)
-            found = first_known(self._builder, kind, [*ids, bare] if ids or expected or unmistakable else [])
-            if found is not None:
-                return kind, found, not ids
+            number = first_known(self._builder, kind, [*ids, bare] if ids or expected or unmistakable else [])
+            if number is not None:
+                return kind, number, not ids
             if bare.startswith(f"{kind}_") or (has_digit and (ids or label == kind == "user")):
                 raise P5Error(f"The run's data has no {kind} {[*ids, bare][0]!r}.")
         return None
@@ -137,19 +135,15 @@ class Question:
         # "A Western" and "the Comedy" describe an item, though a film may be called so.
         if place and words[place - 1].lower() in ("a", "an", "some", "any", "feature"):
             return None
-        found = wording_of(builder).titles.at(words, place, in_list)
-        if found and words[place][0].isalnum():
-            named = [
-                word for word in plain_words(" ".join(words[place : found[1]])) if word not in FUNCTION_WORDS
-            ]
+        titled = wording_of(builder).titles.at(words, place, in_list)
+        if titled and words[place][0].isalnum():
+            title = plain_words(" ".join(words[place : titled[1]]))
+            named = [word for word in title if word not in FUNCTION_WORDS]
             keywords = builder.sampler.keywords
-            if (
-                len(named) == 1
-                and (number := keywords.number(named[0])) is not None
-                and keywords.is_category[number]
-            ):
+            number = keywords.number(named[0]) if len(named) == 1 else None
+            if number is not None and keywords.is_category[number]:
                 return None
-        return found
+        return titled
 
     def _open(self, kind: str, number: int, spaced: bool) -> None:
         if self.parts and self.parts[-1] == kind:

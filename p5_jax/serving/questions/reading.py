@@ -38,9 +38,8 @@ def read_as(
     If the template needs a history and the question lists none, the user's is added at the end.
     """
     fields, asked = template.input_fields, asked_about(question, template)
-    description = (
-        describe(builder, question) if template.request_field else Description(parts=list(question.parts))
-    )
+    plain = Description(parts=list(question.parts))
+    description = describe(builder, question) if template.request_field else plain
     parts, history = [*description.parts, *filter(None, [question.review])], None
     if "history" in fields and (lists := [one for one in question.lists if one is not asked]):
         history = Mention("item", [item for one in lists for item in one.numbers])
@@ -70,9 +69,7 @@ def read_as(
         prompts = _own_words(builder, template, record, parts, history)
     targets = [] if target is None else _answer(builder, template, target)
     unwanted = builder.sampler.keywords.holders(description.without).tolist() if description.without else []
-    understood = {
-        "titled_items": [builder.data.items["item_id"][item].as_py() for item in question.titled_items]
-    }
+    understood = {"titled_items": [builder.data.items["item_id"][x].as_py() for x in question.titled_items]}
     for name, keywords in (("keywords", record.keywords.row(0).tolist()), ("without", description.without)):
         understood[name] = [builder.sampler.keywords.words[number] for number in keywords]
     return Reading(prompts, record, unwanted, {name: x for name, x in understood.items() if x}, targets)
@@ -85,16 +82,14 @@ def _own_words(
     parts: list[str | Mention],
     history: Mention | None,
 ) -> Examples:
-    pieces, ages, first_separator = [], {}, np.zeros(1, int)
+    pieces, ages = [], {}
     for index, part in enumerate(parts):
         if isinstance(part, str):
             piece = builder.vocabulary.tokenizer.encode([" ".join(part.split())])
         elif part is history:
-            piece, ages[index] = builder.fields.listed(
-                record.history.tail(builder.config.max_history), first_separator
-            )
+            piece, ages[index] = builder.fields.listed(record.history.tail(builder.config.max_history))
         elif len(part.numbers) > 1:
-            piece, _ = builder.fields.listed(Ragged.from_lists([part.numbers]), first_separator)
+            piece, _ = builder.fields.listed(Ragged.from_lists([part.numbers]))
         else:
             piece = builder.fields.table(part.kind).take(np.array(part.numbers))
         pieces.append(piece)

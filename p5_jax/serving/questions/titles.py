@@ -34,7 +34,7 @@ class Titles:
         opens_sentence = start == 0 or words[start - 1][-1] in ".?!"
         if not (expected or words[start][0].isupper()):
             return None
-        found, key, telling = None, "", False
+        longest, key, telling = None, "", False
         for stop in range(start + 1, min(start + _MOST_WORDS, len(words)) + 1):
             plain = plain_words(words[stop - 1])
             if re.match(r"(?i)\W*(user|item)_", words[stop - 1]):
@@ -42,8 +42,8 @@ class Titles:
             key += "".join(plain)
             telling |= any(word not in self._ordinary and not word.isdigit() for word in plain)
             if plain and telling and not (opens_sentence and stop == start + 1) and key in self._by_key:
-                found = self._by_key[key], stop
-        return found and (self._only(found[0], " ".join(words[start : found[1]])), found[1])
+                longest = self._by_key[key], stop
+        return longest and (self._only(longest[0], " ".join(words[start : longest[1]])), longest[1])
 
     def _quoted(
         self, words: Sequence[str], start: int, closing: str, expected: bool
@@ -64,9 +64,8 @@ class Titles:
         if len(items) > 1:
             ids = self._items["item_id"]
             some = "; ".join(f"item_{ids[item]} is {self._titles[item]}" for item in items[:_SHOWN])
-            raise P5Error(
-                f"{len(items):,} items have a title like {written.rstrip(_AFTER_TITLES)}: {some}. Name one."
-            )
+            title = written.rstrip(_AFTER_TITLES)
+            raise P5Error(f"{len(items):,} items have a title like {title}: {some}. Name one.")
         return items[0]
 
     @cached_property
@@ -75,11 +74,11 @@ class Titles:
 
     @cached_property
     def _by_key(self) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
+        items: dict[str, list[int]] = {}
         for item, title in enumerate(self._titles):
             for key in _keys(title):
-                found.setdefault(key, []).append(item)
-        return found
+                items.setdefault(key, []).append(item)
+        return items
 
 
 def _keys(title: str) -> set[str]:

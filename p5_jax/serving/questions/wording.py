@@ -20,13 +20,7 @@ class Wording:
 
     def __init__(self, builder: ExampleBuilder) -> None:
         mixture, constants = builder.mixture, builder.constants
-        words = {
-            template: [
-                w for x in parse(template.input, constants) if isinstance(x, str) for w in plain_words(x)
-            ]
-            for template in builder.templates.values()
-            if not template.held_out
-        }
+        words = {t: _own_words(t, constants) for t in builder.templates.values() if not t.held_out}
         # Words that frame a question, and so are not taken for an item's title or description.
         self.framing = FUNCTION_WORDS.union(FILLERS, SYNONYMS, constants.values(), *words.values())
         self._empty = FUNCTION_WORDS | FILLERS | {constants["noun"], constants["nouns"]}
@@ -34,11 +28,8 @@ class Wording:
 
         self.unlearnt = [t for t in words if t.id in mixture.unsupported and t.family not in mixture.rates]
         # "Rate and then explain" would draw questions about ratings.
-        templates = [
-            t
-            for t in (*mixture.trained.values(), *self.unlearnt)
-            if t.answer_field or t.family != "explanation"
-        ]
+        templates = [*mixture.trained.values(), *self.unlearnt]
+        templates = [t for t in templates if t.answer_field or t.family != "explanation"]
         self.own = {template: stems(words[template]) for template in templates}
         self.of_kin = {
             template: {stem for other in templates if _are_kin(template, other) for stem in self.own[other]}
@@ -71,6 +62,10 @@ def stems(words: Iterable[str]) -> set[str]:
     """A word that the prompts lack stands for the one that they have."""
     meant = (SYNONYMS.get(word, word) for word in words if not word.isdigit())
     return {word.removesuffix("ing").removesuffix("s").removesuffix("e")[:5] for word in meant}
+
+
+def _own_words(template: Template, constants: dict[str, str]) -> list[str]:
+    return plain_words(" ".join(part for part in parse(template.input, constants) if isinstance(part, str)))
 
 
 def _are_kin(one: Template, other: Template) -> bool:
