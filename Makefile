@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: demo install test lint pins
+.PHONY: demo install test quick lint pins
 
 demo: install
 	$(BIN)/p5 demo
@@ -12,6 +12,11 @@ install: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# For use while working: every layer's own tests, without the slow references and whole commands.
+quick: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/answers tests/data tests/decoding tests/feeds tests/prompts \
+		tests/runs tests/serving tests/api/test_infer.py tests/model/test_t5.py tests/training/test_calibrate.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
