@@ -21,7 +21,7 @@ _Result = TypeVar("_Result")
 
 
 def checked(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Passes each of a function's arguments through `checked_value`."""
+    """Passes each of a function's arguments through `checked_argument`."""
 
     @functools.wraps(function)
     def call(*placed: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
@@ -36,17 +36,22 @@ def checked_arguments(target: Callable[..., Any], given: Mapping[str, Any]) -> d
     parameters = inspect.signature(target).parameters
     for name in sorted(given.keys() - parameters.keys()):
         raise unknown("setting", name, parameters)
-    return {name: checked_value(name, value, parameters[name].annotation) for name, value in given.items()}
+    return {name: checked_argument(name, value, parameters[name]) for name, value in given.items()}
+
+
+def checked_argument(label: str, value: object, parameter: inspect.Parameter) -> Any:
+    return value if value is parameter.default else checked_value(label, value, parameter.annotation)
 
 
 def checked_value(label: str, value: object, annotation: Any) -> Any:
     """The value in plain types, which JSON can hold. A list of names may be one string: `2-3,2-13`."""
-    import pydantic  # slow to import
+    if type(value) is annotation and annotation is not float:  # which saves importing pydantic
+        return value
+    import pydantic
 
     config = pydantic.ConfigDict(strict=True, arbitrary_types_allowed=True, allow_inf_nan=False)
-    value, adapter = plain(value), pydantic.TypeAdapter(annotation, config=config)
     try:
-        return adapter.validate_python(value)
+        return pydantic.TypeAdapter(annotation, config=config).validate_python(value := plain(value))
     except pydantic.ValidationError as error:
         faults = error.errors()
     if isinstance(value, str) and faults[0]["type"] == "sequence_str":

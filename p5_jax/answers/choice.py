@@ -4,7 +4,6 @@ from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import expit
 
 from p5_jax.answers.answerer import Answerer
 from p5_jax.answers.baselines import Baselines
@@ -30,10 +29,9 @@ class Choice(Kind[np.ndarray]):
         return [Answers(odds, odds)]
 
     def lines(self, predictions: np.ndarray) -> list[Line]:
-        return [
-            {"prediction": CHOICES[self.field][odds > 0], "probability": round(float(expit(abs(odds))), 4)}
-            for odds in predictions.tolist()
-        ]
+        words, chances = CHOICES[self.field], 1 / (1 + np.exp(-np.abs(predictions.astype(float))))
+        pairs = zip((predictions > 0).tolist(), chances.tolist(), strict=True)
+        return [{"prediction": words[is_yes], "probability": round(chance, 4)} for is_yes, chance in pairs]
 
     def grade(self, records: RecordBatch, predictions: np.ndarray) -> Columns:
         scale = self.builder.vocabulary.scale

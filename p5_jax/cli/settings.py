@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import gin
 
-from p5_jax.checks import checked_value
+from p5_jax.checks import checked_argument
 from p5_jax.errors import P5Error, unknown
 from p5_jax.gin_files import SHIPPED, Bindings, recipe_names
 
@@ -154,5 +154,5 @@ def _checked(target: Target, arguments: dict[str, Any], bound: Bindings) -> dict
         label = bound.macros.get(field, field)
         if value is None and parameter.default is parameter.empty:
             raise P5Error(f"{label} is required. Add --gin.{label}=...")
-        checked[name] = checked_value(label, value, parameter.annotation)
+        checked[name] = checked_argument(label, value, parameter)
     return checked
