@@ -19,18 +19,51 @@ def _field_and_column(text: str) -> tuple[str, str]:
     return field, column
 
 
+def _names(text: str) -> list[str]:
+    return text.split(",")
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="SOURCE", help="a file, a folder, or a name such as amazon2014:Beauty or tfds:NAME")
+    add(
+        "source",
+        nargs="+",
+        metavar="SOURCE",
+        help="files, folders, or a name such as amazon2014:Beauty or tfds:NAME",
+    )
     add("--out", required=True, metavar="DATA", help="the folder to make")
-    add("--items", metavar="FILE", help="a table of titles, brands, prices and categories")
+    add("--items", metavar="FILE", help="the catalogue, with titles, brands, prices and categories")
     add("--users", metavar="FILE", help="a table of users' names")
     add("--min-count", type=int, default=0, metavar="N", help="drop users and items with fewer than N rows")
+    add(
+        "--where",
+        action="append",
+        default=[],
+        metavar="CONDITION",
+        help="keep only rows that meet it, as in country=France or 'rating>=4'; may be repeated",
+    )
+
+    add = parser.add_argument_group("events").add_argument
+    add(
+        "--target-event",
+        action="extend",
+        type=_names,
+        default=[],
+        metavar="A,B",
+        help="the types of event to predict; default: purchases",
+    )
+    add(
+        "--guest-user",
+        action="extend",
+        type=_names,
+        metavar="ID",
+        help="a user ID that stands for anyone who is not logged in; '' says that none does",
+    )
 
     add = parser.add_argument_group("splitting").add_argument
     add("--split", choices=SPLIT_RULES, help="default: leave-one-out for published sets, else last-basket")
-    add("--valid-from", metavar="DATE", help="with --split time; default: after 80%% of the rows")
-    add("--test-from", metavar="DATE", help="with --split time; default: after 90%% of the rows")
+    add("--valid-from", metavar="DATE", help="with --split time; default: after 80%% of the targets")
+    add("--test-from", metavar="DATE", help="with --split time; default: after 90%% of the targets")
 
     add = parser.add_argument_group("reading").add_argument
     add(
@@ -40,15 +73,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         type=_field_and_column,
         metavar="FIELD=NAME",
-        help="the column for user, item, time, rating, review, summary, explanation, feature, name, title, "
-        "brand, price or categories; FIELD= means none; may be repeated",
+        help="the column for user, item, time, event, quantity, basket, session, status, rating, review, "
+        "summary, explanation, feature, name, title, brand, price or categories; FIELD= means none; "
+        "may be repeated",
     )
-    add(
-        "--header", type=lambda text: text.split(","), default=(), metavar="A,B,C", help="for a log with none"
-    )
-    add("--date-order", choices=DATE_ORDERS, help="how to read 03/04/2024")
+    add("--header", type=_names, default=(), metavar="A,B,C", help="for a log with none")
+    add("--date-order", choices=DATE_ORDERS, help="how to read 03/04/24")
     add("--time-format", metavar="FORMAT", help="a strptime format, for an unusual spelling of times")
-    add("--encoding", default=Options.encoding, help="of text files; default: UTF-8")
+    add("--time-zone", action="append", default=[], metavar="NAME=OFFSET", help="as in BST=+01:00")
+    for flag, what in {
+        "--encoding": "of SOURCE, or of one FILE; default: UTF-8",
+        "--separator": "between the fields of SOURCE, or of one FILE; also tab or space",
+        "--escape": "the character before a quote inside a quoted field; default: another quote",
+    }.items():
+        add(flag, action="append", default=[], metavar="[FILE=]VALUE", help=f"{what}; may be repeated")
+    add("--item-separator", metavar="TEXT", help="between the items of a cell that lists several")
     add("--no-quotes", dest="quotes", action="store_false", help="quotes in CSV or TSV files are plain text")
     add("--skip-bad-rows", action="store_true", help="count malformed rows and go on")
     add("--tfds_data_dir", "--tfds-data-dir", metavar="FOLDER", help="where a tfds:NAME source is built")

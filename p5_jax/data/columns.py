@@ -4,10 +4,8 @@ import dataclasses
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from p5_jax.errors import P5Error
-
 TEXTS = ("review", "summary", "explanation", "feature")
-ITEM_FIELDS = ("title", "brand", "price", "categories")
+EVENT_FIELDS = ("event", "quantity", "basket", "session", "status")
 
 
 def _ids(nouns: str) -> str:
@@ -16,12 +14,27 @@ def _ids(nouns: str) -> str:
 
 _USER_NOUNS = "user customer reviewer client member visitor shopper buyer account"
 _ITEM_NOUNS = "item product movie business article book track song game video"
+_MORE_USER_NOUNS = "person reader listener player subscriber student household"
+_MORE_ITEM_NOUNS = "content news"
+_BASKET_NOUNS = "order invoice basket transaction receipt bill"
 _TITLES = "itemtitle producttitle movietitle booktitle itemname productname"
 # Usual names in lower case without punctuation, the likeliest first.
+VISITORS = ("visitorid", "userpseudoid", "anonymousid")  # a browser, whether or not anyone has logged in
+_SESSIONS = "sessionid usersession gasessionid visitid session"
 _USUAL = {
-    "user": f"{_ids(_USER_NOUNS)} uid {_USER_NOUNS} sessionid username",
-    "item": f"parentasin {_ids(_ITEM_NOUNS)} asin sku stockcode isbn iid {_ITEM_NOUNS}",
-    "time": "timestamp unixreviewtime datetime eventtime time date ts createdat orderdate purchasedate",
+    "user": f"{_ids(_USER_NOUNS)} uid {_USER_NOUNS} {_ids(_MORE_USER_NOUNS)} username "
+    f"email customeremail useremail {' '.join(VISITORS)} {_SESSIONS}",
+    "item": f"parentasin {_ids(_ITEM_NOUNS)} asin sku stockcode isbn iid {_ITEM_NOUNS} "
+    f"{_ids(_MORE_ITEM_NOUNS)} lineitemsku productsku itemsku items products lineitems itemids productids",
+    "time": "timestamp unixreviewtime datetime eventtime eventtimestamp time date ts createdat orderdate "
+    "purchasedate",
+    "event": "eventtype eventname event actiontype action behaviortype behaviourtype behavior behaviour "
+    "interactiontype interaction activitytype activity feedbacktype transactiontype type",
+    "quantity": "quantity qty lineitemquantity itemquantity productquantity quantityordered orderqty units",
+    "basket": f"{_ids(_BASKET_NOUNS)} invoice basket order",
+    "session": _SESSIONS,
+    "status": "financialstatus orderstatus status cancelledat canceledat refundedat returnedat "
+    "iscancelled iscanceled isrefunded isreturned cancelled canceled refunded returned",
     "rating": "rating overall stars starrating userrating bookrating score",
     "review": "review reviewtext reviewbody text comment",
     "summary": "summary reviewsummary reviewtitle reviewheadline headline",
@@ -34,21 +47,25 @@ _USUAL = {
     "categories": "categories category productcategory genres genre moviegenres",
 }
 LOG = {field: names.split() for field, names in _USUAL.items()}
-ITEMS = {field: LOG[field] for field in ("item", *ITEM_FIELDS)}
-ITEMS |= {
+ITEMS = {
     "item": [*LOG["item"], "id"],
     "title": [*LOG["title"], "name"],
     "brand": [*LOG["brand"], "store"],
+    "price": LOG["price"],
     "categories": [*LOG["categories"], "class"],
 }
+DESCRIPTIONS = ("description", "productdescription", "itemdescription")  # the title, if short and alone
 USERS = {"user": [*LOG["user"], "id"], "name": ["name", *LOG["name"], "fullname", "firstname"]}
 _ATOMIC_TYPE = re.compile(r":(token|float)(_seq)?\s*$", re.I)  # as in RecBole's `rating:float`
-_DATED = re.compile(r"((^|_)(date|time|timestamp|datetime)|ed_at|ed_on)($|_)")
-_OTHER_DATES = re.compile(
-    "birth|signup|join|regist|release|publish|expir|zone|watchtime|playtime|dwell|spent"
-)
 SIDES = {"item": ITEMS, "user": USERS}
-RESERVED = {*LOG, "user_id", "item_id", "position", "split", "timestamp", "given_id", "negatives"}
+# The names that no other column may take, in every prepared table and in each.
+_RESERVED = {*LOG, "user_id", "item_id", "position", "split", "timestamp", "given_id", "negatives"}
+_RESERVED -= set(EVENT_FIELDS)
+_RESERVED_IN = {
+    "row": {*_RESERVED, "event", "quantity", "target", "visit", "is_return", "undone"},
+    "item": _RESERVED,
+    "user": {*_RESERVED, "guest"},
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,14 +76,21 @@ class Format:
     words: tuple[str, str, str] = ("item", "items", "chose")
     published: bool = True
     columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    logged_items_only: bool = False  # its metadata covers far more than the log, and papers rank no more
 
 
 _PRODUCTS, _MOVIES = ("product", "products", "bought"), ("movie", "movies", "watched")
-AMAZON = Format("Amazon reviews", _PRODUCTS)
-AMAZON_2023 = Format("Amazon 2023 reviews", _PRODUCTS, columns={"summary": "title"})
-YELP = Format("Yelp reviews", ("business", "businesses", "visited"))
+AMAZON = Format("Amazon reviews", _PRODUCTS, logged_items_only=True)
+AMAZON_2023 = Format("Amazon 2023 reviews", _PRODUCTS, columns={"summary": "title"}, logged_items_only=True)
+YELP = Format("Yelp reviews", ("business", "businesses", "visited"), logged_items_only=True)
 MOVIELENS = Format("MovieLens", _MOVIES)
 RECBOLE = Format("RecBole atomic files")
+SHOPIFY = Format(
+    "Shopify orders",
+    _PRODUCTS,
+    published=False,
+    columns={"basket": "Name", "title": "Lineitem name", "price": "Lineitem price", "brand": "Vendor"},
+)
 TABLE = Format("table", published=False)
 
 
@@ -90,6 +114,8 @@ def recognise(header: Collection[str]) -> Format:
         return YELP
     if keys == {"userid", "movieid", "rating", "timestamp"}:
         return MOVIELENS
+    if {"name", "lineitemname", "lineitemquantity"} <= keys:
+        return SHOPIFY
     if all(_ATOMIC_TYPE.search(name) for name in header):
         return RECBOLE
     return dataclasses.replace(TABLE, words=_MOVIES) if "movieid" in keys else TABLE
@@ -110,40 +136,13 @@ def match(header: Sequence[str], usual: Mapping[str, list[str]], named: Mapping[
     return {field: fields[field] for field in usual if field in fields}
 
 
-def match_log(header: Sequence[str], kind: Format, named: Mapping[str, str]) -> dict[str, str]:
-    """As `match`, with the guesses that only a log needs."""
-    fields = match(header, LOG, {**kind.columns, **named})
-    if (
-        "explanation" not in fields
-    ):  # then the feature word is extracted too, and this column is another thing
-        fields.pop("feature", None)
-    if "time" not in fields and "time" not in named:
-        rest = [name for name in header if name not in fields.values()]
-        dated = [n for n in rest if _DATED.search(snake_case(n)) and not _OTHER_DATES.search(key(n))]
-        if len(dated) > 1:
-            raise P5Error(f"The time could be {' or '.join(dated)}. Choose with --column time=NAME.")
-        if dated:
-            fields["time"] = dated[0]
-    if "time" not in named and (date := key(fields.get("time", ""))).endswith("date"):
-        clock = date.removesuffix("date") + "time"  # which the log then joins to its date
-        fields["time"] = next((name for name in header if key(name) == clock), fields["time"])
-    unsure = key(fields.get("title", "")) == "title" and "title" not in named
-    if unsure and "review" in fields and "summary" not in fields:
-        name = fields["title"]
-        raise P5Error(
-            f"Column {name} could head the review or name the item. "
-            f"Pass --column summary={name} or --column title={name}."
-        )
-    return fields
-
-
 def other_names(header: Sequence[str], used: Collection[str], prefix: str) -> dict[str, str]:
     """Snake-case name -> column, for the unmatched columns. A name already taken gets the prefix."""
     names: dict[str, str] = {}
     for column in header:
         if column not in used:
             name = snake_case(column) or "column"
-            while name in RESERVED or name in names:
+            while name in _RESERVED_IN[prefix] or name in names:
                 name = f"{prefix}_{name}"
             names[name] = column
     return dict(sorted(names.items()))

@@ -14,11 +14,12 @@ import pyarrow.parquet as pq
 from p5_jax.errors import P5Error, unknown
 from p5_jax.paths import as_path, in_bucket
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 INTERACTIONS, ITEMS, USERS = "interactions.parquet", "items.parquet", "users.parquet"
 SPLITS = ("train", "valid", "test")
 TRAIN, VALID, TEST = range(3)
+OTHER_EVENT = "(other)"  # stands for every type of event that no training row has
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,8 +27,10 @@ class Manifest:
     """What a prepared data set says of itself."""
 
     fingerprint: str  # a hash of the three tables' contents, whatever files they came from
-    split: str  # leave-one-out, last-basket, time or none
-    counts: dict[str, int]  # users, items, train, valid, test
+    split: str  # leave-one-out, last-basket, time, none or random
+    # users, items, and the target rows in train, valid and test. Where there are any: context (the rows
+    # that are not targets), returns (among those) and guests (among the users).
+    counts: dict[str, int]
     words: dict[str, str]  # for prompts: item ("product"), items ("products"), verb ("bought")
     format_version: int = FORMAT_VERSION
 
@@ -103,10 +106,54 @@ class Dataset:
             return np.full(len(self.user), np.nan)
         return self.column("rating").to_numpy()
 
+    def _has(self, name: str) -> bool:
+        """Whether a column of format 2 is there. In format 1, its name could be any column's in the log."""
+        return self.manifest.format_version >= 2 and name in self.columns
+
+    def _flags(self, name: str, default: bool) -> np.ndarray:
+        return self.column(name).to_numpy() if self._has(name) else np.full(len(self.user), default)
+
+    @cached_property
+    def target(self) -> np.ndarray:
+        """Whether a row is one to predict. The others are only context."""
+        return self._flags("target", default=True)
+
+    @cached_property
+    def is_return(self) -> np.ndarray:
+        """Whether a row is a return or a cancellation. It is then no target."""
+        return self._flags("is_return", default=False)
+
+    @cached_property
+    def undone(self) -> np.ndarray:
+        """Whether a row is a purchase that later rows of the same split return in full."""
+        return self._flags("undone", default=False)
+
+    @cached_property
+    def event_names(self) -> list[str]:
+        """The types of event in training rows, sorted, and then OTHER_EVENT. Empty with no events."""
+        if not self._has("event"):
+            return []
+        return [*sorted(self.column("event").filter(self.split == TRAIN).unique().to_pylist()), OTHER_EVENT]
+
+    @cached_property
+    def event(self) -> np.ndarray | None:
+        """Each row's place in `event_names`, or None with no events."""
+        if not self.event_names:
+            return None
+        places = pc.index_in(self.column("event"), pa.array(self.event_names))
+        return places.fill_null(len(self.event_names) - 1).cast(pa.int16()).to_numpy()
+
+    @cached_property
+    def guest(self) -> np.ndarray:
+        """For each user, whether they stand for one anonymous session or order."""
+        if self.manifest.format_version >= 2 and "guest" in self.users.column_names:
+            return self.users["guest"].to_numpy()
+        return np.zeros(self.num_users, bool)
+
     @cached_property
     def popularity(self) -> np.ndarray:
-        """Each item's number of training rows."""
-        return np.bincount(self.item[self.split == TRAIN], minlength=self.num_items)
+        """Each item's number of training targets."""
+        return np.bincount(self.item[self.rows("train")], minlength=self.num_items)
 
     @cached_property
     def offsets(self) -> np.ndarray:
@@ -128,23 +175,32 @@ class Dataset:
         return tied
 
     @cached_property
+    def continues_visit(self) -> np.ndarray:
+        """Whether a row is in the same visit as the row before it."""
+        if not self._has("visit"):
+            return self.ties_previous & (self.manifest.split == "last-basket")
+        visit = self.column("visit").to_numpy()
+        return np.concatenate([[False], (visit[1:] == visit[:-1]) & (self.user[1:] == self.user[:-1])])
+
+    @cached_property
     def history_end(self) -> np.ndarray:
         """For each row, the row at which the history that may predict it stops.
 
-        A held-out row sees earlier splits only. Under last-basket, no row sees its own basket.
+        No row sees its own visit, and a held-out row sees earlier splits only.
         """
-        joined = self.ties_previous & (self.manifest.split == "last-basket")
+        joined = self.continues_visit.copy()
         same = (self.user[1:] == self.user[:-1]) & (self.split[1:] == self.split[:-1])
         joined[1:] |= same & (self.split[1:] != TRAIN)
         return np.maximum.accumulate(np.where(joined, 0, np.arange(len(joined))))
 
     def rows(self, split: str) -> np.ndarray:
+        """The target rows of a split."""
         if split not in SPLITS:
             raise unknown("split", split, SPLITS)
-        return np.flatnonzero(self.split == SPLITS.index(split))
+        return np.flatnonzero((self.split == SPLITS.index(split)) & self.target)
 
     def held_out(self, split: str) -> np.ndarray:
-        """The rows of the valid or test split, which must have some."""
+        """The target rows of the valid or test split, which must have some."""
         if split not in SPLITS[VALID:]:
             raise unknown("held-out split", split, SPLITS[VALID:])
         if not len(rows := self.rows(split)):

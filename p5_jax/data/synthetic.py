@@ -62,11 +62,13 @@ def write_shop(folder: str | Path, *, users: int = 600, items: int = 120, seed: 
         for number in range(users):
             name, leniency = f"{rng.choice(_FIRST)} {rng.choice(_LAST)}", rng.gauss(0, 0.35)
             time = _START + rng.randrange(200 * _DAY)
+            written: set[str] = set()
             for item in _history(stock, follow_up, rng):
                 time += rng.randrange(_DAY, 20 * _DAY)
                 stars = min(5, max(1, round(item.quality + leniency + rng.gauss(0, 0.3))))
+                review = _review(item, stars, written, rng)
                 who = {"reviewerID": f"U{number:04d}", "reviewerName": name, "asin": item.id}
-                out.write(json.dumps(who | {"unixReviewTime": time} | _review(item, stars, rng)) + "\n")
+                out.write(json.dumps(who | {"unixReviewTime": time} | review) + "\n")
     with items_path.open("w", encoding="utf-8", newline="") as out:
         writer = csv.writer(out)
         writer.writerow(("asin", "title", "brand", "price", "categories"))
@@ -101,14 +103,19 @@ def _history(stock: list[_Item], follow_up: dict[_Item, _Item], rng: random.Rand
     return history
 
 
-def _review(item: _Item, stars: int, rng: random.Random) -> dict[str, object]:
+def _review(item: _Item, stars: int, written: set[str], rng: random.Random) -> dict[str, object]:
+    """`written` is the user's texts so far. One that was repeated would count as a copied review."""
     opinions, remark = _VERDICTS[stars - 1]
     opinion = rng.choice(opinions)
     feature = item.feature if rng.random() < 0.8 else rng.choice(_SHELVES[item.category][1])
     explanation = f"the {feature} is {opinion}"
+    text = f"I got this {item.noun} for {item.category.lower()} and {explanation}. {remark}"
+    while text in written:
+        text = text.removesuffix(".") + "!"
+    written.add(text)
     return {
         "overall": float(stars),
-        "reviewText": f"I got this {item.noun} for {item.category.lower()} and {explanation}. {remark}",
+        "reviewText": text,
         "summary": f"{opinion.capitalize()} {item.noun}",
         "explanation": explanation,
         "feature": feature,

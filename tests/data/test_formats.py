@@ -83,7 +83,7 @@ def p5_folder(bench):
             "asin": item,
             "unixReviewTime": time,
             "overall": stars,
-            "reviewText": "Hm",
+            "reviewText": f"{stars} stars",
         }
 
     reviews = [review(ITEMS[1], 5, 1.0), review(ITEMS[0], 5, 2.0), review(ITEMS[1], 7, 3.0)]
@@ -160,14 +160,11 @@ def test_the_synthetic_shop(bench, users, items):
         ("p5/beauty", "p5/beauty/items.csv", (22_363, 12_101, 198_502, 12_094)),
         ("p5/sports", "p5/sports/items.csv", (35_598, 18_357, 296_337, 0)),
         ("openp5/Beauty", None, (22_363, 12_101, 198_502, 0)),
-        (
-            "amazon2014/reviews_Musical_Instruments_5.json.gz",
-            "amazon2014/meta_Books_sample.json.gz",
-            (1429, 900, 10_261, 0),
-        ),
+        ("amazon2014/reviews_Musical_Instruments_5.json.gz", None, (1429, 900, 10_261, 0)),
         ("amazon2018/Gift_Cards_5.json.gz", "amazon2018/meta_Gift_Cards.json.gz", (458, 148, 2972, 148)),
         ("amazon2023/Gift_Cards_sample.jsonl", "amazon2023/meta_Gift_Cards.jsonl.gz", (8, 6, 10, 6)),
-        ("movielens/ratings.csv", "movielens/movies.csv", (610, 9724, 100_836, 9724)),
+        ("movielens/ratings.csv", "movielens/movies.csv", (610, 9742, 100_836, 9742)),
+        ("movielens", None, (610, 9724, 100_836, 9724)),
     ],
 )
 def test_real_sets_have_their_published_sizes(bench, shared, log, items, counts):

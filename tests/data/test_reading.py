@@ -123,7 +123,7 @@ TOP = 'Report\nuser,item,rating,review\nu,a,1,"two\nlines"\n\n'  # the next row 
         ("u,b,good,x", "cannot read 'good' as a rating"),
         ('u,b,"1,234",x', "cannot read '1,234' as a rating"),
         ('u,"[1, 2]",1,x', "the item is a list"),
-        (",b,1,x", "the user is missing"),
+        ("u,,1,x", "the item is missing"),
         ("u," + "b" * 1001 + ",1,x", "limit of 1,000 bytes"),
     ],
     ids=lambda text: text[:20],

@@ -32,11 +32,12 @@ def test_item_and_user_tables(bench):
     assert sorted(data.items.to_pylist(), key=lambda row: row["item_id"]) == [
         {"item_id": "a", "title": "Tea & pot", "price": "9.99", "colour": "red"},
         {"item_id": "b", "title": None, "price": None, "colour": None},
+        {"item_id": "z", "title": "Unsold", "price": "1", "colour": None},
     ]
     assert data.facts("user", "name") == {"u": "Ada", "v": None}
     assert data.facts("user", "age")["u"] == "36"
-    assert data.summary.titled_items == 1
-    assert "1 used, 1 repeat an ID, 1 not in the log" in data.notes
+    assert data.summary.titled_items == 2
+    assert "2 used, 1 repeat an ID" in data.notes
 
 
 def test_a_log_can_describe_its_own_items(bench):

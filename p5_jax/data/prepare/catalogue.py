@@ -4,9 +4,37 @@ from collections.abc import Mapping
 
 from p5_jax.data import columns
 from p5_jax.data.dataset import TRAIN
-from p5_jax.data.prepare import values
-from p5_jax.data.prepare.database import Database, quoted
+from p5_jax.data.prepare import ids, values
+from p5_jax.data.prepare.database import Database, literal, quoted
+from p5_jax.data.prepare.fields import is_title
 from p5_jax.data.prepare.table import RawTable, Source
+from p5_jax.errors import P5Error
+
+
+def id_column(table: RawTable, kind: str, named: Mapping[str, str]) -> str:
+    return columns.match(table.header, columns.SIDES[kind], named)[kind]
+
+
+def number(db: Database, source: Source, named: Mapping[str, str], catalogue: RawTable | None) -> None:
+    """Makes the tables `users` (`id`, `guest`, `n`) and `items` (`id`, `logged`, `n`).
+
+    The items are those of the log, and all those of the `catalogue` if there is one.
+    """
+    for kind, sides in source.sides.items():
+        for table in sides:
+            ids.restore(db, table, id_column(table, kind, named))
+    items = "SELECT item_id AS id, true AS logged FROM log"
+    if catalogue:
+        column = id_column(catalogue, "item", named)
+        cell = catalogue.cell(column)
+        items += f" UNION ALL SELECT {cell}, false FROM {catalogue.name} WHERE {cell} <> {literal(column)}"
+    tables = {
+        "users": "SELECT user_id AS id, bool_and(guest) AS guest FROM log GROUP BY 1",
+        "items": f"SELECT id, bool_or(logged) AS logged FROM ({items}) GROUP BY 1",
+    }
+    for name, rows in tables.items():
+        db.run(f"""CREATE TABLE {name} AS
+            SELECT *, (row_number() OVER (ORDER BY md5('p5:' || id), id) - 1)::INT AS n FROM ({rows})""")
 
 
 def describe(
@@ -21,13 +49,21 @@ def describe(
     for table in source.sides[kind]:
         fields = columns.match(table.header, columns.SIDES[kind], named)
         others = columns.other_names(table.header, fields.values(), kind)
-        joins.append(_first_of_each(db, kind, table, table.cell(fields.pop(kind))))
+        if kind == "item" and "title" not in fields and "title" not in named:
+            described = [column for column in table.header if columns.key(column) in columns.DESCRIPTIONS]
+            if described and is_title(table.sample(db, described[0])):
+                fields["title"] = described[0]
+        id_cell = table.cell(fields.pop(kind))
+        _check_match(db, kind, table, id_cell)
+        joins.append(_first_of_each(db, kind, table, id_cell))
         for name, column in (fields | others).items():
             candidates.setdefault(name, []).append(_cleaned(name, f"{joins[-1]}.{table.cell(column)}"))
     for field, cell in in_log.items():
         if field in candidates:
             joins.append(_from_log(db, kind, cell))
             candidates[field].append(_cleaned(field, f"{joins[-1]}.value"))
+    if kind == "user" and db.value("SELECT bool_or(guest) FROM users"):
+        candidates["guest"] = ["users.guest"]
     facts = "".join(
         f", coalesce({', '.join([*cells, 'NULL'])}) AS {quoted(name)}" for name, cells in candidates.items()
     )
@@ -49,8 +85,27 @@ def _cleaned(field: str, cell: str) -> str:
     return f"clean({cell})" if field in ("title", "brand", "name") else cell
 
 
+def _check_match(db: Database, kind: str, table: RawTable, id_cell: str) -> None:
+    """Stops if a side table spells its IDs otherwise than the log, or is about something else."""
+    logged = "(SELECT id FROM items WHERE logged)" if kind == "item" else "(SELECT id FROM users)"
+    listed = f"(SELECT {id_cell} AS id FROM {table.name})"
+    if not db.value(f"SELECT 1 FROM {logged} SEMI JOIN {listed} USING (id) LIMIT 1"):
+        theirs, ours = (db.value(f"SELECT min(id) FROM {side}") for side in (listed, logged))
+        raise P5Error(
+            f"No ID in {table.label} (such as {theirs!r}) is in the log (such as {ours!r}). "
+            f"Check that --{kind}s names the right file, and --column {kind}=NAME the right column."
+        )
+    for ours, theirs in db.rows(f"""SELECT a.id, b.id FROM (FROM {logged} ANTI JOIN {listed} USING (id)) AS a
+        JOIN (FROM {listed} ANTI JOIN {logged} USING (id)) AS b ON ltrim(a.id, '0') = ltrim(b.id, '0')
+        ORDER BY 1, 2 LIMIT 1"""):
+        raise P5Error(
+            f"The log has {kind} {ours} where {table.label} has {theirs}, so one of them has lost its "
+            "leading zeros. Export it again with that column as text."
+        )
+
+
 def _first_of_each(db: Database, kind: str, table: RawTable, id_cell: str) -> str:
-    """A side table's rows for the IDs in the log. Where it repeats an ID, the first row counts."""
+    """A side table's rows for the IDs that are kept. Where it repeats an ID, the first row counts."""
     name = db.new_name()
     db.run(f"""CREATE TABLE {name} AS SELECT n, copies, side.* FROM {table.name} AS side JOIN (
         SELECT n, min(side.rowid) AS first, count(*) AS copies
@@ -62,10 +117,6 @@ def _first_of_each(db: Database, kind: str, table: RawTable, id_cell: str) -> st
     )
     if used < table.stored + table.dropped.total():
         db.notes.append(f"Rows of {table.label}: {account}.")
-    if not used:
-        theirs = db.value(f"SELECT min({id_cell}) FROM {table.name}")
-        ours = db.value(f"SELECT min(id) FROM {kind}s")
-        db.notes.append(f"No ID in {table.label} (such as {theirs!r}) is in the log (such as {ours!r}).")
     db.run(f"DROP TABLE {table.name}")
     return name
 

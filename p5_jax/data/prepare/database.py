@@ -4,13 +4,14 @@ import glob
 import itertools
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
+from p5_jax.data.prepare.dialects import Dialects
 from p5_jax.data.prepare.files import BadInput
 from p5_jax.data.prepare.options import Options
 from p5_jax.errors import P5Error
@@ -21,6 +22,11 @@ BATCH_ROWS = 1 << 17
 def literal(text: object) -> str:
     """Text as an SQL string, whatever it holds."""
     return "'" + str(text).replace("'", "''") + "'"
+
+
+def literals(texts: Iterable[object]) -> str:
+    """Texts as an SQL list, which `IN` takes even if it is empty."""
+    return f"[{', '.join(map(literal, texts))}]::VARCHAR[]"
 
 
 def file_literal(path: Path) -> str:
@@ -40,6 +46,7 @@ class Database:
         self.options = options
         self.copy = scratch / "part"  # the plain copy of the file being read
         self.notes: list[str] = []
+        self.dialects = Dialects(options)
         self._names = itertools.count()
         self.connection = duckdb.connect(
             config={

@@ -5,6 +5,7 @@ import contextlib
 import gzip
 import io
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -19,6 +20,8 @@ MAX_ROW = 16 << 20  # characters
 TOO_LONG = f"the row is longer than the limit of {MAX_ROW >> 20} MiB"
 PARQUET = (".parquet", ".pq")
 _TABLES = (*PARQUET, ".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".inter", ".dat", "")
+_DOCUMENTS = (".md", ".rst", ".pdf", ".doc", ".docx", ".html", ".png", ".jpg", ".py", ".ipynb", ".sh", ".sql")
+_BOOKKEEPING = (".yaml", ".yml", ".toml", ".ini", ".crc", ".md5", ".sha256", ".lock")
 _SPREADSHEETS = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
 
 
@@ -53,6 +56,12 @@ def plain_name(path: Path) -> Path:
     return name.with_suffix("") if name.suffix in _OPENERS else name
 
 
+def _in_counting_order(path: Path) -> list[list[str | int]]:
+    """A sorting key that puts part2 before part10."""
+    steps = (re.split("([0-9]+)", step) for step in path.parts)
+    return [[int(piece) if at % 2 else piece for at, piece in enumerate(step)] for step in steps]
+
+
 def parts(path: Path, notes: list[str]) -> list[Path]:
     """The file itself, or the table files below a folder in the order of their names."""
     if not path.exists():
@@ -62,15 +71,17 @@ def parts(path: Path, notes: list[str]) -> list[Path]:
             raise P5Error(f"{path} is a spreadsheet. Save it as CSV (UTF-8).")
         return [path]
     tables = []
-    for file in sorted(path.rglob("*")):
+    for file in sorted(path.rglob("*"), key=_in_counting_order):
         # Spark and its kin leave _SUCCESS and .crc files beside the parts.
         if file.is_dir() or any(step.startswith((".", "_")) for step in file.relative_to(path).parts):
             continue
         name = plain_name(file)
-        if name.suffix in _TABLES and name.stem not in ("readme", "license", "licence"):
+        if name.suffix in (*_DOCUMENTS, *_BOOKKEEPING) or name.stem in ("readme", "license", "licence"):
+            notes.append(f"Left {file} unread: it is not a table.")
+        elif name.suffix in _TABLES:
             tables.append(file)
         else:
-            notes.append(f"Left {file} unread: it is not named like a table.")
+            raise P5Error(f"{file} may hold rows, but is not named like a table. Name each file as a SOURCE.")
     if not tables:
         raise P5Error(f"{path} holds no CSV, TSV, Parquet or JSON Lines files.")
     return tables
@@ -104,9 +115,9 @@ def utf8_blocks(path: Path, encoding: str) -> Iterator[bytes]:
         except UnicodeError as error:
             if isinstance(error, UnicodeEncodeError):
                 line += error.object.count("\n", 0, error.start)
-            raise P5Error(
-                f"{path}, line {line}: the text is not {encoding.removesuffix('-sig').upper()}. "
-                "Name its encoding, as in --encoding cp1252 or --encoding utf-16."
+            raise BadInput(
+                f"{path}, line {line}: the text is not {encoding.removesuffix('-sig').upper()}.",
+                f"Name its encoding, such as cp1252 or utf-16, with --encoding {path.name}=NAME.",
             ) from None
 
 
@@ -116,10 +127,15 @@ def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
     return ((number, line.decode()) for number, line in enumerate(lines, 1) if line.strip())
 
 
-def copy_as_utf8(path: Path, copy: Path, encoding: str, skip: int = 0) -> None:
-    """Writes the file's text, less its first `skip` lines."""
+def copy_as_utf8(path: Path, copy: Path, encoding: str, skip: int = 0) -> int:
+    """Writes the file's text, less its first `skip` lines, and counts the lines that are not empty."""
+    lines = 0
     with copy.open("wb") as out:
         for block in utf8_blocks(path, encoding):
             pieces = block.split(b"\n", skip)
             skip -= len(pieces) - 1
-            out.write(b"" if skip else pieces[-1])
+            if not skip:
+                out.write(pieces[-1])
+                written = pieces[-1].split(b"\n")
+                lines += len(written) - written.count(b"")
+    return lines

@@ -18,8 +18,26 @@ from p5_jax.paths import copy
 
 
 def read_items(path: Path, data: Dataset) -> list[str]:
-    """The IDs in any table that `--items` would take, or in a file of one ID a line."""
-    with tempfile.TemporaryDirectory(prefix="p5-") as scratch, Database(Path(scratch), Options()) as db:
+    """The IDs in any table that `--items` would take, or in a file of one ID a line.
+
+    Some may be unknown to the data. If all are, the file is not the list that was meant.
+    """
+    written = _read(path, data)
+    # pandas writes whole numbers as 318.0 once a column has a gap.
+    whole = [re.sub(r"^(-?\d+)\.0+$", r"\1", name) for name in written]
+    use_whole = (numbers(data, "item", written) < 0) & (numbers(data, "item", whole) >= 0)
+    ids = [new if use else old for old, new, use in zip(written, whole, use_whole, strict=True)]
+    if ids and (numbers(data, "item", ids) < 0).all():
+        example = data.items["item_id"][0].as_py()
+        raise P5Error(f"No ID in {path} (such as {ids[0]!r}) is an item of the data (such as {example!r}).")
+    return ids
+
+
+def _read(path: Path, data: Dataset) -> list[str]:
+    with (
+        tempfile.TemporaryDirectory(prefix="p5-") as scratch,
+        Database(Path(scratch), Options(header=["item"])) as db,
+    ):
         local = Path(scratch) / f"list-{path.name}"
         copy(path, local)
         try:
@@ -37,7 +55,11 @@ def read_items(path: Path, data: Dataset) -> list[str]:
 
 def _lines(db: Database, path: Path, data: Dataset) -> list[str]:
     """Any line could be an ID, even `game`, so a column's name is passed over only if no item has it."""
-    ids = [line.rstrip(",;") for line in _ids(db, readers.read(db, path, lambda _: [], ["item"]))]
+    ids = [line.rstrip(",;") for line in _ids(db, readers.read(db, [path], lambda _: [], "log"))]
+    if ids and ids[0].startswith(",") and all(re.fullmatch(r"\d+,[^,]*", line) for line in ids[1:]):
+        return [
+            name for line in ids[1:] if (name := line.partition(",")[2])
+        ]  # a pandas Series, after its index
     if 2 * sum(bool(re.search("[,;\t]", line)) for line in ids) >= len(ids):
         raise P5Error("There is no column of item IDs.")
     unknown = [name for name, number in zip(ids, numbers(data, "item", ids), strict=True) if number < 0]

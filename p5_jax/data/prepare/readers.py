@@ -20,20 +20,26 @@ from p5_jax.data.columns import key
 from p5_jax.data.prepare import files
 from p5_jax.data.prepare.database import Database, file_literal, literal
 from p5_jax.data.prepare.delimited import Delimited
-from p5_jax.data.prepare.table import Lacks, NoRows, RawTable, Rows, by_count, require, typed_rows
+from p5_jax.data.prepare.dialects import Dialect, Role
+from p5_jax.data.prepare.table import Lacks, NoRows, RawTable, Rows, by_count, json_cells, require, typed_rows
 from p5_jax.errors import P5Error
 
 HEADER_LINES = 50  # how far down a header is looked for
 
 
-def read(db: Database, path: Path, lacks: Lacks, header: Sequence[str] = ()) -> RawTable:
-    """Reads a file or a folder of parts. `header` names the columns of CSV files that have none."""
-    table = RawTable(db.new_name(), str(path))
-    for file in files.parts(path, db.notes):
+def read(db: Database, paths: Sequence[Path], lacks: Lacks, role: Role) -> RawTable:
+    """Reads files, and folders of parts, as one table."""
+    table = RawTable(db.new_name(), " and ".join(map(str, paths)))
+    parts = [(path, file) for path in paths for file in files.parts(path, db.notes)]
+    if repeated := [
+        file for file, count in Counter(file.resolve() for _, file in parts).items() if count > 1
+    ]:
+        raise P5Error(f"{repeated[0]} is given twice.")
+    for path, file in parts:
         # In a partitioned folder (day=2024-01-31/part-0.parquet) the folder names are columns.
         steps = dict(step.split("=", 1) for step in file.relative_to(path).parts[:-1] if "=" in step)
         try:
-            _add_file(db, table, file, lacks, header, steps)
+            _add_file(db, table, file, db.dialects.of(file, role), lacks, steps)
         except duckdb.OutOfMemoryException:
             raise
         except duckdb.Error as error:
@@ -42,12 +48,12 @@ def read(db: Database, path: Path, lacks: Lacks, header: Sequence[str] = ()) -> 
     db.run("DROP TABLE IF EXISTS objects")
     db.copy.unlink(missing_ok=True)
     if not table.stored:
-        raise NoRows(f"{path} has no rows{' that can be read' if table.dropped['malformed'] else ''}.")
+        raise NoRows(f"{table.label} has no rows{' that can be read' if table.dropped['malformed'] else ''}.")
     return table
 
 
 def _add_file(
-    db: Database, table: RawTable, path: Path, lacks: Lacks, header: Sequence[str], steps: dict[str, str]
+    db: Database, table: RawTable, path: Path, dialect: Dialect, lacks: Lacks, steps: dict[str, str]
 ) -> None:
     def add(rows: Rows) -> int:
         if not rows.cells:
@@ -55,18 +61,19 @@ def _add_file(
         own = {key(name) for name, _ in rows.cells}
         rows.cells += [(name, literal(unquote(text))) for name, text in steps.items() if key(name) not in own]
         require(path, [name for name, _ in rows.cells], lacks)
-        return table.append(db, rows)
+        return table.append(db, rows, path)
 
     suffix = files.plain_name(path).suffix
-    if header and (suffix in files.PARQUET or "json" in suffix):
+    if dialect.header and (suffix in files.PARQUET or "json" in suffix):
         db.notes.append(f"--header is not used for {path.name}, which names its own columns.")
     if suffix in files.PARQUET:
         add(_parquet(db, path))
-    elif head := list(itertools.islice(files.numbered_lines(path, db.options.encoding), HEADER_LINES)):
+    elif head := list(itertools.islice(files.numbered_lines(path, dialect.encoding), HEADER_LINES)):
         if "json" in suffix or re.match(r"""\s*{\s*["']""", head[0][1]):
-            add(_json(db, path, head[0][1].lstrip(), table.dropped))
+            add(_json(db, path, dialect.encoding, head[0][1].lstrip(), table.dropped))
         else:
-            Delimited(db, path, head, lambda names: lacks([*names, *steps]), header).load(add, table.dropped)
+            reader = Delimited(db, path, dialect, head, lambda names: lacks([*names, *steps]))
+            reader.load(add, table.dropped)
 
 
 def _parquet(db: Database, path: Path) -> Rows:
@@ -78,9 +85,8 @@ def _parquet(db: Database, path: Path) -> Rows:
     return typed_rows(db, f"read_parquet({file_literal(plain)}, hive_partitioning = false)", path)
 
 
-def _json(db: Database, path: Path, start: str, dropped: Counter[str]) -> Rows:
+def _json(db: Database, path: Path, encoding: str, start: str, dropped: Counter[str]) -> Rows:
     """JSON Lines, one JSON array, or Python literals one to a line, as in Amazon's 2014 metadata."""
-    encoding = db.options.encoding
     is_array = start.startswith("[") and files.plain_name(path).suffix == ".json"
 
     def by_line(row: int) -> str:
@@ -105,14 +111,8 @@ def _json(db: Database, path: Path, start: str, dropped: Counter[str]) -> Rows:
             row += skipped <= row
         return locate(row)
 
-    names = db.rows(f"SELECT DISTINCT unnest(json_keys(json)) FROM objects WHERE {sound} ORDER BY 1")
-    pointers = ", ".join(literal("/" + name.replace("~", "~0").replace("/", "~1")) for (name,) in names)
-    source = f"(SELECT json_extract_string(json, [{pointers}]) AS cells FROM objects WHERE {sound})"
-    spellings: dict[str, tuple[str, list[str]]] = {}  # records may spell one key in several ways
-    for number, (name,) in enumerate(names, 1):
-        spellings.setdefault(key(name), (name, []))[1].append(f"cells[{number}]")
-    cells = [(name, f"coalesce({', '.join(places)})") for name, places in spellings.values()]
-    return Rows(source, cells, locate_sound)
+    source, cells = json_cells(db, f"(FROM objects WHERE {sound})")
+    return Rows(source, cells, locate_sound, typed=True)
 
 
 def _literal_as_json(line: str) -> str:

@@ -56,15 +56,18 @@ def open_sequences(db: Database, path: Path) -> Source:
 
 def _format(name: str, user: str, item: str) -> columns.Format:
     """These files do not say where they are from, but Amazon's and Yelp's IDs have their own shapes."""
+    words = columns.TABLE.words
     if re.fullmatch(r"[0-9A-Z]{10}", item) and user.startswith("A"):
-        return columns.Format(name, columns.AMAZON.words)
-    return columns.Format(name, columns.YELP.words) if len(item) == len(user) == 22 else columns.Format(name)
+        words = columns.AMAZON.words
+    elif len(item) == len(user) == 22:
+        words = columns.YELP.words
+    return columns.Format(name, words, logged_items_only=True)
 
 
 def _read_lines(db: Database, path: Path) -> dict[str, tuple[str, list[str]]]:
     """User -> where their line is, and the rest of it."""
     lines = {}
-    for number, line in files.numbered_lines(path, db.options.encoding):
+    for number, line in files.numbered_lines(path, db.dialects.of(path, "log").encoding):
         user, *rest = line.split() or [""]
         if user in lines:
             raise P5Error(f"{path}, line {number}: user {user} has a line already.")
@@ -180,7 +183,9 @@ class _P5Folder:
 
     def _add_sides(self, source: Source) -> None:
         if (path := self.path / "meta.json.gz").exists():
-            source.sides["item"].append(readers.read(self.db, path, lacking(columns.ITEMS, {}, "item")))
+            source.sides["item"].append(
+                readers.read(self.db, [path], lacking(columns.ITEMS, {}, "item"), "companion")
+            )
         if (path := self.path / "meta_data.pkl").exists():
             with _as_released(path):
                 rows = [{**row, "item": row["business_id"]} for row in pickles.load(path)]

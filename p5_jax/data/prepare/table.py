@@ -1,17 +1,20 @@
 """A source's rows as a DuckDB table of text, which remembers where each row came from."""
 
 import dataclasses
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 import pyarrow as pa
 
 from p5_jax.data.columns import Format, key, match
-from p5_jax.data.prepare.database import Database, quoted
+from p5_jax.data.prepare.database import Database, literals, quoted
 from p5_jax.data.prepare.files import MAX_ROW, TOO_LONG, BadInput
+from p5_jax.data.prepare.values import present
 from p5_jax.errors import P5Error
 
 MAX_COLUMNS = 1000
+SAMPLE_ROWS = 2000
 Lacks = Callable[[Sequence[str]], list[str]]  # a header -> the required fields that it lacks
 Locate = Callable[[int], str]  # a row's number from 0 -> its file and line
 
@@ -31,30 +34,59 @@ class Rows:
     source: str  # SQL for a FROM clause
     cells: list[tuple[str, str]]  # each column's name, and SQL for its text
     locate: Locate
+    typed: bool = False  # whether the format has lists of its own, which the cells spell as JSON
     sized: bool = True  # whether the reader has already held the rows to the size limit
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """The rows of a RawTable that came from one file."""
+
+    label: str
+    rowids: range
+    keys: frozenset[str]  # of its columns
+    locate: Locate
+    typed: bool
 
 
 @dataclasses.dataclass
 class RawTable:
-    """A table whose cells are trimmed text or NULL, and whose `rowid` counts rows in file order."""
+    """A table whose cells are trimmed text or NULL, and whose `rowid` counts rows in file order.
+
+    A row keeps its `rowid` when others are dropped.
+    """
 
     name: str
     label: str  # the file or folder, for messages
     header: list[str] = dataclasses.field(default_factory=list)
     dropped: Counter[str] = dataclasses.field(default_factory=Counter)  # cause -> rows
     stored: int = 0
+    parts: list[Part] = dataclasses.field(default_factory=list)
     _cells: dict[str, str] = dataclasses.field(default_factory=dict)
-    _parts: list[tuple[int, Locate]] = dataclasses.field(default_factory=list)
+    _samples: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
     def cell(self, column: str) -> str:
         """The SQL name of a column. A header's own text never becomes one."""
         return self._cells[key(column)]
 
     def where(self, row: int) -> str:
-        start, locate = next(part for part in reversed(self._parts) if part[0] <= row)
-        return locate(row - start)
+        part = next(part for part in self.parts if row in part.rowids)
+        return part.locate(row - part.rowids.start)
 
-    def append(self, db: Database, rows: Rows) -> int:
+    def sample(self, db: Database, column: str) -> list[str]:
+        """Some of a column's values, from all over the table. It is empty only if the column is."""
+        cell = self.cell(column)
+        if cell not in self._samples:
+            values = f"SELECT {cell} FROM {self.name} WHERE {present(cell)} IS NOT NULL"
+            spread = f"{values} AND hash(rowid) % {self.stored // SAMPLE_ROWS + 1} = 0"
+            rows = db.rows(spread) or db.rows(f"{values} LIMIT {SAMPLE_ROWS}")
+            self._samples[cell] = [value for (value,) in rows if key(value[:100]) != key(column)]
+        return self._samples[cell]
+
+    def drop(self, db: Database, condition: str, cause: str) -> None:
+        self.dropped[cause] += db.value(f"DELETE FROM {self.name} WHERE {condition}")
+
+    def append(self, db: Database, rows: Rows, label: object) -> int:
         """Adds a file's rows and returns their number. Columns are matched by name; new ones are added."""
         names = [name for name, _ in rows.cells]
         if len(names) > MAX_COLUMNS:
@@ -69,8 +101,9 @@ class RawTable:
                 db.run(add.format(self.name, self.cell(name)))
         select = ", ".join(f"nullif(trim({sql}), '') AS {self.cell(name)}" for name, sql in rows.cells)
         start = self.stored
-        self._parts.append((start, rows.locate))
         self.stored += db.value(f"INSERT INTO {self.name} BY NAME SELECT {select} FROM {rows.source}")
+        keys = frozenset(map(key, names))
+        self.parts.append(Part(str(label), range(start, self.stored), keys, rows.locate, rows.typed))
         if not rows.sized:
             size = f"list_sum([{', '.join(f'strlen({self.cell(name)})' for name in names)}])"
             row = db.value(
@@ -92,6 +125,11 @@ class Source:
     given: dict[str, str] = dataclasses.field(default_factory=dict)  # item or user -> table of own numbers
 
 
+def mostly(pattern: str, values: Sequence[str]) -> bool:
+    """Whether more than half of the values match a regular expression in full, in any case."""
+    return 2 * sum(bool(re.fullmatch(pattern, value, re.I)) for value in values) > len(values)
+
+
 def by_count(label: object) -> Locate:
     return lambda row: f"{label}, row {row + 1}"
 
@@ -109,14 +147,27 @@ def typed_rows(db: Database, source: str, label: object) -> Rows:
         elif kind.endswith("]") or kind.startswith(("STRUCT", "MAP")):
             sql = f"to_json({column})::VARCHAR"
         cells.append((name, sql))
-    return Rows(source, cells, by_count(label), sized=False)
+    return Rows(source, cells, by_count(label), typed=True, sized=False)
+
+
+def json_cells(db: Database, objects: str) -> tuple[str, list[tuple[str, str]]]:
+    """The source and cells of `Rows` for a table whose column `json` holds objects."""
+    names = db.rows(f"SELECT DISTINCT unnest(json_keys(json)) FROM {objects} ORDER BY 1")
+    pointers = literals("/" + name.replace("~", "~0").replace("/", "~1") for (name,) in names)
+    spellings: dict[str, tuple[str, list[str]]] = {}  # records may spell one key in several ways
+    for number, (name,) in enumerate(names, 1):
+        spellings.setdefault(key(name), (name, []))[1].append(f"cells[{number}]")
+    source = (
+        f"(SELECT *, json_extract_string(json, {pointers}) AS cells FROM {objects})" if names else objects
+    )
+    return source, [(name, f"coalesce({', '.join(places)})") for name, places in spellings.values()]
 
 
 def from_arrow(db: Database, rows: pa.Table, label: object, table: RawTable | None = None) -> RawTable:
     """A new table of these rows, or `table` with them added."""
     table = table or RawTable(db.new_name(), str(label))
     db.connection.register("arrow_rows", rows)
-    table.append(db, typed_rows(db, "arrow_rows", label))
+    table.append(db, typed_rows(db, "arrow_rows", label), label)
     db.connection.unregister("arrow_rows")
     return table
 
@@ -130,4 +181,7 @@ def require(label: object, header: Sequence[str], lacks: Lacks) -> None:
         seen = ", ".join(repr(name[:30]) for name in header[:20])
         flags = " ".join(f"--column {field}=NAME" for field in missing)
         problem = f"{label} has no {' or '.join(missing)} column among {seen}."
-        raise MissingColumn(problem, f"Pass {flags}, or --header if a log has no header line.")
+        raise MissingColumn(
+            problem,
+            f"Pass {flags}; or --header if a log has no header line, or --separator for an unusual one.",
+        )
