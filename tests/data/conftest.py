@@ -24,6 +24,16 @@ class Prepared(Dataset):
         rows = zip(self.table["user_id"].to_pylist(), cells.to_pylist(), strict=True)
         return [cell for who, cell in rows if who == user]
 
+    def seen_by(self, user):
+        """For each of the user's targets, its split and the items of the history that may predict it."""
+        ids, number = self.table["item_id"].to_pylist(), self.users["user_id"].to_pylist().index(user)
+        start, end = self.offsets[number : number + 2]
+        return [
+            (ids[row], self.table["split"][row].as_py(), "".join(ids[start : self.history_end[row]]))
+            for row in range(start, end)
+            if self.target[row]
+        ]
+
     def facts(self, kind, column):
         table = self.items if kind == "item" else self.users
         return dict(zip(table[f"{kind}_id"].to_pylist(), table[column].to_pylist(), strict=True))

@@ -97,3 +97,67 @@ def test_the_time_column_is_guessed_only_when_there_is_one_candidate(bench):
     assert bench.log("user,item,viewed_at\nu,b,2\nu,a,1\n").history("u") == ["a", "b"]
     assert "--column time=" in bench.refusal("user,item,ship_date,InvoiceDate\nu,a,1,2\n")
     assert "no times" in bench.log("user,item,birth_date\nu,a,1990-01-01\n").notes
+
+
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        ("Kaufdatum", "b,20.02.2024 a,15.01.2024"),
+        ("SALE_DT", "b,20240220 a,20240115"),
+        ("time_on_page,seen_ts", "b,1,1700000002 a,9,1700000001"),
+        ("dwell_time", "a,9 b,1"),
+        ("time,logged", "b,evening,2024-02-01 a,noon,2024-01-01"),
+        ("release_date,bought", "b,1990-01-01,2024-02-01 a,1999-01-01,2024-01-01"),
+        ("Datum,time", "b,2024-01-02,09:00 a,2024-01-01,10:00"),
+    ],
+)
+def test_the_time_column_is_known_by_its_values(bench, header, rows):
+    text = f"user,item,{header}\n" + "".join(f"u,{row}\n" for row in rows.split())
+    assert bench.log(text).history("u") == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        ("t", "b,1700000002 a,1700000001"),
+        ("click_time", "b,2 a,1"),
+        ("time,logged", "b,1,2024-02-01 a,9,2024-01-01"),
+        ("anniversary", "b,2001-02-03 a,2001-02-03"),
+        ("time", "b, a, c,5"),
+    ],
+)
+def test_a_doubtful_time_column_is_asked_about(bench, header, rows):
+    text = f"user,item,{header}\n" + "".join(f"u,{row}\n" for row in rows.split())
+    assert "--column time=" in bench.refusal(text)
+
+
+@pytest.mark.parametrize("usual", ["2024-03-25", "20240325", "1711368000", "25/03/2024"])
+@pytest.mark.parametrize("stray", ["81", "0"])
+def test_a_small_number_among_dates_is_malformed(bench, usual, stray):
+    assert f"line 4: cannot read '{stray}'" in bench.refusal(log(usual, usual, stray))
+
+
+def test_two_digit_years_may_come_first(bench):
+    text = log("24/03/25", "24/03/26")
+    assert "day-first or year-first" in bench.refusal(text)
+    assert bench.log(text, date_order="year-first").history("u", "timestamp")[0] == MIDNIGHT
+    assert (
+        bench.log(log(*(f"{day:02}/03/24" for day in range(1, 31)))).history("u", "timestamp")[24] == MIDNIGHT
+    )
+
+
+@pytest.mark.parametrize("text", ["25032024", "3252024", "250324", "250320241200"])
+def test_digits_that_hide_their_order(bench, text):
+    assert "--time-format" in bench.refusal(f"user,item,date\nu,a,{text}\n")
+
+
+def test_a_spreadsheets_days(bench):
+    assert bench.log("user,item,date\nu,a,45376.5\n").history("u", "timestamp") == [NOON]
+
+
+def test_zones_by_name_or_after_a_space(bench):
+    text = log(
+        "2024-03-25 07:00:00 -0500", "2024-03-25 04:00:00 PST", "2024-03-25 17:30:00 IST", "2024-03-25 12:00"
+    )
+    assert "line 4: the zone IST" in bench.refusal(text)
+    assert bench.log(text, time_zone="IST=+05:30").history("u", "timestamp") == [NOON] * 4

@@ -110,8 +110,9 @@ def mark_undone(db: Database, purchase: str) -> None:
             FROM placed SEMI JOIN (FROM ordered WHERE role = {RETURN}) USING (u, i) JOIN log USING (seq)
             WHERE placed.role = {RETURN} OR (placed.role <> {CANCELLED} AND {purchase})),
         lots AS (
-            SELECT *, if(bool_or(back) OVER same AND bool_or(NOT back) OVER same, order_number, NULL) AS lot
-            FROM acts WINDOW same AS (PARTITION BY u, i, order_number)),
+            SELECT *, if(back, bool_or(NOT back) OVER (PARTITION BY u, i, order_number ORDER BY position),
+                         bool_or(back) OVER (PARTITION BY u, i, order_number, part)) AS is_matched,
+                   if(is_matched, order_number, NULL) AS lot FROM acts),
         changes AS (  -- a return with no quantity is of the whole purchase before it
             SELECT *, last_value(if(back, NULL, units) IGNORE NULLS) OVER ({history}) AS last_bought,
                    if(back, -coalesce(units, last_bought, 1), coalesce(units, 1)) AS change FROM lots),

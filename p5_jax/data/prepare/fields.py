@@ -9,7 +9,7 @@ from p5_jax.data.columns import key, snake_case
 from p5_jax.data.prepare import events, values
 from p5_jax.data.prepare.database import Database
 from p5_jax.data.prepare.table import RawTable, mostly
-from p5_jax.data.prepare.times import COMPACT_DATE
+from p5_jax.data.prepare.times import COMPACT_DATE, UNIX_TIME
 from p5_jax.errors import P5Error
 
 _NUMBER = r"[-+]?\d+([.,]\d+)?"
@@ -18,11 +18,14 @@ _DATE = (
     r"((19|20)\d\d[-/.年][01]?\d[-/.月][0-3]?\d日?|\d\d?[-/.][0-3]?\d[-/.](19|20)?\d\d"
     rf"|(\w+,? )?(\d\d?[- ]{_MONTH}[-, ]+|{_MONTH} \d\d?,? )(19|20)?\d\d)([ T,:].*)?"
 )
-_UNIX_TIME = r"(9|1\d|2[01])\d{8}(\d{3}){0,3}([.,]\d+)?"  # from 1998 to 2039
 _CLOCK = r"\d\d?:\d\d.*"
-# These three search a name in snake case.
-_NAMES_A_MOMENT = r"(date|timestamp|datetime|ed_at|ed_on|(^|_)(dt|ts))$"
-_NAMES_A_TIME = rf"time|date|epoch|unix|when|created|{_NAMES_A_MOMENT}"
+# These search a name in snake case.
+_NAMES_A_MOMENT = r"(^|_)(date|timestamp|datetime|dt|ts)($|_)|ed_(at|on)$"
+_NAMES_A_TIME = rf"(time|date|stamp|epoch|unix|when|created)($|_)|{_NAMES_A_MOMENT}"
+_NAMES_A_COUNT_OF_TIME = r"(^|_)time($|_)|^(day|week)(_no)?$"
+_NAMES_A_DURATION = (
+    "on_(page|site)|spent|dwell|watch|play|read|listen|duration|elapsed|total|load|response|zone"
+)
 _NAMES_AN_ID = r"(^|_)(id|no|nr|number|code|key)$"
 _OTHER_DATES = "birth|dob|signup|join|since|regist|release|launch|publish|expir"
 _LONGEST_TITLE = 100  # characters, in the median description that is taken for a title
@@ -98,7 +101,7 @@ def _holds_times(db: Database, table: RawTable, column: str) -> bool:
     """Whether the values are dates. Numbers that could be dates count only under a name that says so."""
     sample = table.sample(db, column)
     if re.search(_NAMES_A_TIME, snake_case(column)):
-        return mostly(f"{_DATE}|{COMPACT_DATE}|{_UNIX_TIME}", sample)
+        return mostly(f"{_DATE}|{COMPACT_DATE}|{UNIX_TIME}", sample)
     return mostly(_DATE, sample)
 
 
@@ -145,9 +148,11 @@ def _time(db: Database, table: RawTable, fields: dict[str, str]) -> str | None:
 
 def _may_hold_times(db: Database, table: RawTable, column: str) -> bool:
     name, sample = snake_case(column), table.sample(db, column)
-    if re.search(_NAMES_A_TIME, name):  # in a spelling that is neither known nor a duration's
-        return mostly(r".*(19|20)\d\d.*", sample) and not mostly(_NUMBER, sample)
-    return not re.search(_NAMES_AN_ID, name) and mostly(f"{COMPACT_DATE}|{_UNIX_TIME}", sample)
+    if re.search(_NAMES_A_COUNT_OF_TIME, name) and mostly(_NUMBER, sample):
+        return not re.search(_NAMES_A_DURATION, name)
+    if re.search(_NAMES_A_TIME, name):  # in an unknown spelling
+        return mostly(r".*(19|20)\d\d.*", sample)
+    return not re.search(_NAMES_AN_ID, name) and mostly(f"{COMPACT_DATE}|{UNIX_TIME}", sample)
 
 
 def _clock_beside(table: RawTable, date: str) -> str:

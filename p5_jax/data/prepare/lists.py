@@ -40,9 +40,10 @@ def _read(path: Path, data: Dataset) -> list[str]:
     ):
         local = Path(scratch) / f"list-{path.name}"
         copy(path, local)
+        named = _after_index(local)
         try:
-            table = sources.read_side(db, local, "item", {})
-            return _ids(db, table) if len(table.header) > 1 else _lines(db, local, data)
+            table = sources.read_side(db, local, "item", named)
+            return _ids(db, table, named) if len(table.header) > 1 else _lines(db, local, data)
         except P5Error as error:
             with contextlib.suppress(P5Error):
                 return _lines(db, local, data)
@@ -53,13 +54,16 @@ def _read(path: Path, data: Dataset) -> list[str]:
             raise P5Error(problem.replace(str(local), str(path)) + advice) from None
 
 
+def _after_index(path: Path) -> dict[str, str]:
+    """Names the column of a saved pandas Series, which may be called anything. Its index has no name."""
+    with path.open("rb") as file:
+        heading = re.fullmatch(rb",(\w+)\s*", file.readline(100))
+    return {"item": heading[1].decode()} if heading else {}
+
+
 def _lines(db: Database, path: Path, data: Dataset) -> list[str]:
     """Any line could be an ID, even `game`, so a column's name is passed over only if no item has it."""
-    ids = [line.rstrip(",;") for line in _ids(db, readers.read(db, [path], lambda _: [], "log"))]
-    if ids and ids[0].startswith(",") and all(re.fullmatch(r"\d+,[^,]*", line) for line in ids[1:]):
-        return [
-            name for line in ids[1:] if (name := line.partition(",")[2])
-        ]  # a pandas Series, after its index
+    ids = [line.rstrip(",;") for line in _ids(db, readers.read(db, [path], lambda _: [], "log"), {})]
     if 2 * sum(bool(re.search("[,;\t]", line)) for line in ids) >= len(ids):
         raise P5Error("There is no column of item IDs.")
     unknown = [name for name, number in zip(ids, numbers(data, "item", ids), strict=True) if number < 0]
@@ -67,6 +71,6 @@ def _lines(db: Database, path: Path, data: Dataset) -> list[str]:
     return [name for name in ids if name not in headings]
 
 
-def _ids(db: Database, table: RawTable) -> list[str]:
-    cell = table.cell(columns.match(table.header, columns.ITEMS, {})["item"])
+def _ids(db: Database, table: RawTable, named: dict[str, str]) -> list[str]:
+    cell = table.cell(columns.match(table.header, columns.ITEMS, named)["item"])
     return [row[0] for row in db.rows(f"SELECT {cell} FROM {table.name} WHERE {cell} NOTNULL")]

@@ -44,7 +44,7 @@ def build(db: Database, source: Source, fields: Mapping[str, str]) -> tuple[list
         nobody = guests.placeholders(db, table, fields)
 
     typed = _typed_cells(table, fields, parsed, nobody)
-    faults = {
+    faults: dict[str, str] = {
         "event": "event IS NULL" if "event" in fields else "false",
         "no item": f"role = {events.CONTEXT} AND coalesce({cells['item']} = '(not set)', true)",
         "user": f"NOT guest AND {_is_no_id(cells['user'])}",

@@ -9,6 +9,7 @@ from p5_jax.errors import P5Error
 
 SECOND = 10**9
 DAY = 86_400 * SECOND
+UNIX_TIME = r"[12]\d{9}(\d{3}){0,3}([.,]\d+)?"  # from 2001 to 2065
 COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?"
 _YEAR_LAST = r"[0-3]?\d[0-3]\d(19|20)\d\d(\d{4}|\d{6})?"  # 31012024
 _DAY_AND_MONTH = r"^(\d{1,2})[-/. ](\d{1,2}),?[-/. ]+(\d{4}|\d{2})(\D|$)"
@@ -57,6 +58,8 @@ def parse(db: Database, table: RawTable, column: str, cell: str) -> str:
     """Reads whichever spellings the column uses. `cell` is SQL for its text."""
     if form := db.options.time_format:
         return f"try(epoch_ns(try_strptime({cell}, {literal(form)})))"
+    if db.value(f"SELECT bool_and(regexp_full_match({cell}, '{UNIX_TIME}')) FROM {table.name}"):
+        return _unix(cell)  # the usual case in a large log, and the quickest to tell
     number = rf"regexp_full_match({cell}, '-?\d+([.,]\d+)?')"
     [(numbers, dates)] = db.rows(f"""
         SELECT count_if(number), count_if(NOT number AND regexp_matches(text, '\\d'))
