@@ -73,6 +73,9 @@ def test_which_events_are_targets(bench):
     text = log("event", "1 a view", "2 b share", "3 c comment", "4 d refund")
     assert "--target-event" in bench.refusal(text)
     assert bench.log(text, target_event="Share,comment").target.tolist() == [False, True, True, False]
+    assert (
+        bench.log(log("event", "1 a Like.", "2 b \uff4cike", "3 c x"), target_event="like").target.sum() == 2
+    )
     assert "Did you mean share" in bench.refusal(text, target_event="shares")
     assert "never a target" in bench.refusal(text, target_event="refund")
     assert bench.log(text, columns={"event": ""}).target.all()
@@ -113,6 +116,12 @@ def test_a_return_undoes_its_purchase(bench, rows, undone):
 def test_a_held_out_return_undoes_no_training_row(bench):
     data = bench.log(log("quantity", "1 a 1", "2 b 1", "3 c 1", "4 a -1", "5 b -1", "6 c -1"))
     assert data.undone.tolist() == [False, False, True, False, False, False]
+
+
+@pytest.mark.parametrize("written", ["(1200)", "1\u00a0200-", "\u22121200"])
+def test_a_return_as_accounts_write_it(bench, written):
+    data = bench.log(log("qty", "1 a 1200", "2 b 1", f"3 a {written}"))
+    assert data.history("u", "quantity") == [1200, 1, -1200]
 
 
 def test_taking_from_a_cart_is_no_return(bench):

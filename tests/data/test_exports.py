@@ -123,7 +123,7 @@ def test_movielens_100k_has_titles(bench):
 
 
 def test_the_catalogue_is_the_item_file(bench):
-    items = bench.write("items.csv", "sku,description\na,Axe\nnew,Net\n")
+    items = bench.write("items.csv", "sku,description\na,Axe\nnew,Net\n-,-\nTotal,\n")
     assert bench.log("user,item\nu,a\n", items=items).facts("item", "title") == {"a": "Axe", "new": "Net"}
     assert bench.log("user,item\nu,a\nu,a\n", items=items, min_count=2).num_items == 1
     assert bench.log("reviewerID,asin\nu,a\n", items=items).num_items == 1

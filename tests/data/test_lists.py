@@ -14,6 +14,7 @@ from p5_jax.errors import P5Error
         ("SKU\n14\n", ["14"]),
         ("007,\n14,\n", ["007", "14"]),
         ("item_id\n14.0\n15.0\n", ["14", "15.0"]),
+        ("Stock report\nsku\n14\n", ["14"]),
         ("14.0\n", ["14"]),
         (",item_id\n0,Game\n1,007\n", ["Game", "007"]),
         (",0\n0,Game\n1,007\n", ["Game", "007"]),

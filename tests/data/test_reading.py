@@ -50,6 +50,7 @@ SAVED = {
     "log.csv.zst": pa.compress(LOG.encode(), "zstd", asbytes=True),
     "log.zip": zipped(LOG),
     "log.jsonl": JSON_LINES,
+    "array.jsonl": json.dumps(RECORDS),
     "array.json": json.dumps(RECORDS, indent=2),
     "it's [a] *log?.parquet": parquet(pa.Table.from_pylist(RECORDS)),
 }

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from p5_jax.data import columns
 from p5_jax.data.dataset import TRAIN
 from p5_jax.data.prepare import ids, values
-from p5_jax.data.prepare.database import Database, literal, quoted
+from p5_jax.data.prepare.database import Database, literals, quoted
 from p5_jax.data.prepare.fields import is_title
 from p5_jax.data.prepare.table import RawTable, Source
 from p5_jax.errors import P5Error
@@ -27,7 +27,9 @@ def number(db: Database, source: Source, named: Mapping[str, str], catalogue: Ra
     if catalogue:
         column = id_column(catalogue, "item", named)
         cell = catalogue.cell(column)
-        items += f" UNION ALL SELECT {cell}, false FROM {catalogue.name} WHERE {cell} <> {literal(column)}"
+        no_items = literals([column.lower(), "total", "totals", "grand total"])  # a header or a footer
+        items += f""" UNION ALL SELECT {cell}, false FROM {catalogue.name}
+                      WHERE {values.present(cell)} IS NOT NULL AND lower({cell}) NOT IN {no_items}"""
     tables = {
         "users": "SELECT user_id AS id, bool_and(guest) AS guest FROM log GROUP BY 1",
         "items": f"SELECT id, bool_or(logged) AS logged FROM ({items}) GROUP BY 1",

@@ -1,6 +1,7 @@
 """What each row of a log is: a target, mere context, a return, or a line of a cancelled order."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 from p5_jax.data.columns import key
@@ -28,7 +29,7 @@ def are_types(column: str, sample: Sequence[str]) -> bool:
     """Whether a column's values are types of event."""
     known = "|".join((_PURCHASE, _RETURN, _VIEW, _APPROVAL, _OTHER))
     if key(column) == "type":
-        return mostly(known, [key(value) for value in sample])
+        return mostly(known, list(map(_plain, sample)))
     return bool(_matching(known, sample)) or 0 < len(set(sample)) <= _MOST_UNKNOWN_TYPES
 
 
@@ -58,13 +59,14 @@ def choose_targets(db: Database, table: RawTable, fields: Mapping[str, str]) -> 
     if len(types) > MAX_TYPES:
         raise P5Error(f"{column} has over {MAX_TYPES:,} types of event. Pass --column event= if it has none.")
     for name in asked:
-        if name not in types:
+        if _plain(name) not in map(_plain, types):
             raise unknown("event", name, types)
         if _matching(_RETURN, [name]):
             raise P5Error(f"--target-event names {name}, but a return or cancellation is never a target.")
     possible = [name for name in types if not _matching(_RETURN, [name])]
     besides_views = [name for name in possible if not _matching(_VIEW, [name])]
-    if targets := asked or _matching(_PURCHASE, possible):
+    wanted = "|".join(re.escape(_plain(name)) for name in asked) or _PURCHASE
+    if targets := _matching(wanted, possible):
         return types, targets
     if len(possible) == 1:
         return types, possible
@@ -122,4 +124,9 @@ def mark_undone(db: Database, purchase: str) -> None:
 
 
 def _matching(pattern: str, types: Sequence[str]) -> list[str]:
-    return [name for name in types if re.fullmatch(pattern, key(name))]
+    return [name for name in types if re.fullmatch(pattern, _plain(name))]
+
+
+def _plain(name: str) -> str:
+    """A type as it is matched: `Add to cart.` and `add_to_cart` are one."""
+    return key(unicodedata.normalize("NFKC", name))

@@ -67,8 +67,11 @@ def _lines(db: Database, path: Path, data: Dataset) -> list[str]:
     if 2 * sum(bool(re.search("[,;\t]", line)) for line in ids) >= len(ids):
         raise P5Error("There is no column of item IDs.")
     unknown = [name for name, number in zip(ids, numbers(data, "item", ids), strict=True) if number < 0]
-    headings = {"", *(name for name in unknown[:50] if columns.key(name) in columns.ITEMS["item"])}
-    return [name for name in ids if name not in headings]
+    headings = {name for name in unknown[:50] if columns.key(name) in columns.ITEMS["item"]}
+    top = next((at for at, name in enumerate(ids) if name in headings), 0)
+    if ids[:top] == unknown[:top]:  # titles above the heading
+        ids = ids[top:]
+    return [name for name in ids if name and name not in headings]
 
 
 def _ids(db: Database, table: RawTable, named: dict[str, str]) -> list[str]:

@@ -15,7 +15,10 @@ from p5_jax.data.prepare.table import RawTable, Source
 from p5_jax.errors import P5Error
 
 MAX_ID = 1000  # bytes
-_HINTS = {"time": " (--time-format names a spelling, and --column time=NAME another column)"}
+_HINTS = {
+    "time": " (--time-format names a spelling, and --column time=NAME another column)",
+    "quantity": " (--column quantity= ignores the column)",
+}
 _FEW_MALFORMED = 10  # rows, which may be skipped even if they are most of the log
 
 
@@ -31,7 +34,9 @@ def build(db: Database, source: Source, fields: Mapping[str, str]) -> tuple[list
             ids.restore(db, table, fields[field])
 
     text = {field: values.present(cells[field]) for field in ("time", "rating", "quantity") if field in cells}
-    parsed = {"time": "NULL", "rating": "NULL"} | {field: values.number(sql) for field, sql in text.items()}
+    parsed = {"time": "NULL", "rating": values.number(text["rating"]) if "rating" in text else "NULL"}
+    if "quantity" in text:
+        parsed["quantity"] = values.quantity(text["quantity"])
     if "time" in text:
         text["time"] = _with_date(db, table, fields["time"])
         parsed["time"] = times.parse(db, table, fields["time"], text["time"])

@@ -87,7 +87,7 @@ def _parquet(db: Database, path: Path) -> Rows:
 
 def _json(db: Database, path: Path, encoding: str, start: str, dropped: Counter[str]) -> Rows:
     """JSON Lines, one JSON array, or Python literals one to a line, as in Amazon's 2014 metadata."""
-    is_array = start.startswith("[") and files.plain_name(path).suffix == ".json"
+    is_array = re.match(r"\[\s*($|{|])", start)
 
     def by_line(row: int) -> str:
         return f"{path}, line {next(itertools.islice(files.numbered_lines(path, encoding), row, None))[0]}"

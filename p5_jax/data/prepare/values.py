@@ -14,6 +14,13 @@ def decimal_point(cell: str) -> str:
     return f"if(contains({cell}, ','), {pointed}, {cell})"
 
 
+def quantity(cell: str) -> str:
+    """A number that may have spaces in it, and be negative as accounts write it: `(2)` or `2-`."""
+    unspaced = rf"regexp_replace({cell}, '[\s\x{{a0}}\x{{202f}}]', '', 'g')"
+    signed = rf"regexp_replace({unspaced}, '^(?:\((.+)\)|(.+)-|\x{{2212}}(.+))$', '-\1\2\3')"
+    return f"if({cell} IS NULL, NULL, coalesce({number(cell)}, {number(signed)}))"
+
+
 def number(cell: str) -> str:
     value = f"try_cast({decimal_point(cell)} AS DOUBLE)"
     return f"if(isfinite({value}), {value}, NULL)"
