@@ -42,7 +42,7 @@ def main():
         for name, rows in (("source", ~is_new[data.item]), ("target", is_new[data.item])):
             pq.write_table(log.filter(rows), scratch / "log.parquet")
             counts = prepare(
-                scratch / "log.parquet", folder / name, split="leave-one-out", **sides
+                scratch / "log.parquet", folder / name, min_count=1, split="leave-one-out", **sides
             ).manifest.counts
             print(name, counts)
 

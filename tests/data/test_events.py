@@ -50,6 +50,14 @@ def test_an_order_is_one_basket_though_its_lines_differ_in_time(bench, split):
     assert data.event is None and data.target.all()
 
 
+@pytest.mark.parametrize("split", ["last-basket", "none"])
+def test_events_and_orders_of_one_date_are_one_visit(bench, split):
+    rows = "a,1,buy,7 b,1,buy,8 a,1,view, c,2,buy,9 c,2,view,"
+    text = "user,item,time,event,order_id\n" + "".join(f"u,{row}\n" for row in rows.split())
+    assert [history for _, _, history in bench.log(text, split=split).seen_by("u")][:2] == ["", ""]
+    assert bench.log(text, split=split).history("u", "visit") == [0, 0, 0, 1, 1]
+
+
 def test_orders_with_no_times_follow_the_file_or_their_numbers(bench):
     data = bench.log("order_id,user,item\n1,u,a\n2,u,b\n1,u,c\n3,u,d\n")
     assert (data.history("u"), data.history("u", "visit")) == (["a", "c", "b", "d"], [0, 0, 1, 2])
@@ -122,6 +130,13 @@ def test_a_held_out_return_undoes_no_training_row(bench):
 def test_a_return_as_accounts_write_it(bench, written):
     data = bench.log(log("qty", "1 a 1200", "2 b 1", f"3 a {written}"))
     assert data.history("u", "quantity") == [1200, 1, -1200]
+
+
+def test_negative_money_is_asked_about(bench):
+    text = log("amount", "1 a 9.5", "2 a -9.5")
+    assert "--column quantity=amount" in bench.refusal(text)
+    assert bench.log(text, columns={"quantity": "amount"}).undone.tolist() == [True, False]
+    assert bench.log(text, columns={"quantity": ""}).target.all()
 
 
 def test_taking_from_a_cart_is_no_return(bench):

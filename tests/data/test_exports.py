@@ -39,6 +39,12 @@ def test_a_list_in_a_cell(bench, cells, separator):
     assert bench.log(text, item_separator="").history("u") == cells.split(",")
 
 
+def test_an_array_from_postgresql(bench):
+    text = 'user,item\nu,"{tea,jam}"\n'
+    assert "--item-separator ','" in bench.refusal(text)
+    assert bench.log(text, item_separator=",").history("u") == ["tea", "jam"]
+
+
 def test_titles_are_no_lists(bench):
     titles = ["Matrix, The", "Fly, The", "Apollo 13", "Blade Runner 2049"]
     assert bench.log("user,item\n" + "".join(f'u,"{title}"\n' for title in titles)).history("u") == titles
@@ -125,7 +131,7 @@ def test_movielens_100k_has_titles(bench):
 def test_the_catalogue_is_the_item_file(bench):
     items = bench.write("items.csv", "sku,description\na,Axe\nnew,Net\n-,-\nTotal,\n")
     assert bench.log("user,item\nu,a\n", items=items).facts("item", "title") == {"a": "Axe", "new": "Net"}
-    assert bench.log("user,item\nu,a\nu,a\n", items=items, min_count=2).num_items == 1
+    assert bench.log("user,item\nu,a\n", items=items, min_count=1).num_items == 1
     assert bench.log("reviewerID,asin\nu,a\n", items=items).num_items == 1
 
 

@@ -120,6 +120,7 @@ def test_the_time_column_is_known_by_its_values(bench, header, rows):
     ("header", "rows"),
     [
         ("t", "b,1700000002 a,1700000001"),
+        ("period", "b,2024-03 a,2024-01"),
         ("click_time", "b,2 a,1"),
         ("time,logged", "b,1,2024-02-01 a,9,2024-01-01"),
         ("anniversary", "b,2001-02-03 a,2001-02-03"),

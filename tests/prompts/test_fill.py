@@ -149,7 +149,7 @@ def test_any_script_and_text_that_looks_like_markup_stays_text(tmp_path, make_bu
             "timestamp": step,
             "rating": 5,
             "summary": "ok",
-            "review": "plain" if step < 4 else review,
+            "review": f"plain {step}" if step < 4 else review,
         }
         for u in range(3)
         for step in range(5)

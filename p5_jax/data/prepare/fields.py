@@ -18,6 +18,7 @@ _DATE = (
     r"((19|20)\d\d[-/.年][01]?\d[-/.月][0-3]?\d日?|\d\d?[-/.][0-3]?\d[-/.](19|20)?\d\d"
     rf"|(\w+,? )?(\d\d?[- ]{_MONTH}[-, ]+|{_MONTH} \d\d?,? )(19|20)?\d\d)([ T,:].*)?"
 )
+_YEAR_AND_MONTH = r"(19|20)\d\d[-/](0[1-9]|1[0-2])"
 _CLOCK = r"\d\d?:\d\d.*"
 # These search a name in snake case.
 _NAMES_A_MOMENT = r"(^|_)(date|timestamp|datetime|dt|ts)($|_)|ed_(at|on)$"
@@ -28,6 +29,7 @@ _NAMES_A_DURATION = (
 )
 _NAMES_AN_ID = r"(^|_)(id|no|nr|number|code|key)$"
 _OTHER_DATES = "birth|dob|signup|join|since|regist|release|launch|publish|expir"
+_AMOUNTS = ("amount", "total", "linetotal", "totalprice", "price", "unitprice", "sales", "revenue")
 _LONGEST_TITLE = 100  # characters, in the median description that is taken for a title
 
 
@@ -57,6 +59,8 @@ def choose(db: Database, table: RawTable, kind: columns.Format) -> dict[str, str
             f"Column {name} could head the review or name the item. "
             f"Pass --column summary={name} or --column title={name}."
         )
+    if not {"quantity", "event"} & {*fields, *named}:
+        _check_amounts(db, table)
     _check_parts(table, fields)
     return {field: fields[field] for field in columns.LOG if field in fields}
 
@@ -152,7 +156,9 @@ def _may_hold_times(db: Database, table: RawTable, column: str) -> bool:
         return not re.search(_NAMES_A_DURATION, name)
     if re.search(_NAMES_A_TIME, name):  # in an unknown spelling
         return mostly(r".*(19|20)\d\d.*", sample)
-    return not re.search(_NAMES_AN_ID, name) and mostly(f"{COMPACT_DATE}|{UNIX_TIME}", sample)
+    return not re.search(_NAMES_AN_ID, name) and mostly(
+        f"{COMPACT_DATE}|{UNIX_TIME}|{_YEAR_AND_MONTH}", sample
+    )
 
 
 def _clock_beside(table: RawTable, date: str) -> str:
@@ -172,6 +178,17 @@ def _check_session_as_user(db: Database, table: RawTable, fields: dict[str, str]
         )
         if not _varies(db, table, column, session) and db.value(f"SELECT {counts} FROM {table.name}"):
             raise P5Error(f"The user could be {column} or {session}. Choose with --column user=NAME.")
+
+
+def _check_amounts(db: Database, table: RawTable) -> None:
+    """With no quantities, money that goes back is the only sign of a return."""
+    for column in table.header:
+        amount = values.number(table.cell(column))
+        if key(column) in _AMOUNTS and db.value(f"SELECT bool_or({amount} < 0) FROM {table.name}"):
+            raise P5Error(
+                f"Column {column} has negative values, which may be returns. "
+                f"Pass --column quantity={column} if they are, or --column quantity= if not."
+            )
 
 
 def _check_parts(table: RawTable, fields: dict[str, str]) -> None:

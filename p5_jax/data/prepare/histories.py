@@ -51,12 +51,18 @@ def order(
         act = f"coalesce({', '.join(acts.values())})"
         arrival = f"if({act} IS NULL, seq, min(seq) OVER (PARTITION BY user_id, {act}))"
     untimed = "if(time IS NULL, arrival, 0)"
-    order, content, step = "seq" if in_order else f"time NULLS FIRST, {untimed}, seq", "0", "position"
+    # Of rows that share a time, a view comes before a purchase, and a purchase before a return.
+    moment = "time NULLS FIRST, if(time IS NULL, arrival, role)"
+    order, content, step = f"{moment}, seq", "0", "position"
     if rule == "last-basket":
         # Within a basket only the rows' contents set the order.
-        order = "time NULLS FIRST, if(time IS NULL, arrival, role), if(time IS NULL, seq, i), rating, content"
+        order = f"{moment}, if(time IS NULL, seq, i), rating, content"
         content = f"md5_number(to_json([{', '.join(details)}]))" if details else "0"
         step = f"dense_rank() OVER (PARTITION BY u ORDER BY time NULLS FIRST, {untimed}) - 1"
+    elif in_order:
+        order = "seq"
+    elif rule == "leave-one-out":
+        order = f"time NULLS FIRST, {untimed}, seq"
     cells_of_acts = "".join(f", {sql} AS {name}" for name, sql in acts.items())
     db.run(f"""CREATE TABLE ordered AS
         SELECT * EXCLUDE (content, arrival),

@@ -49,9 +49,10 @@ def build(db: Database, source: Source, fields: Mapping[str, str]) -> tuple[list
         nobody = guests.placeholders(db, table, fields)
 
     typed = _typed_cells(table, fields, parsed, nobody)
+    no_item = f"coalesce({values.present(cells['item'])} = '(not set)', true)"  # Google Analytics' word
     faults: dict[str, str] = {
         "event": "event IS NULL" if "event" in fields else "false",
-        "no item": f"role = {events.CONTEXT} AND coalesce({cells['item']} = '(not set)', true)",
+        "no item": f"role = {events.CONTEXT} AND {no_item}",
         "user": f"NOT guest AND {_is_no_id(cells['user'])}",
         "item": _is_no_id(cells["item"]),
         **{field: f"{field} IS NULL AND {sql} IS NOT NULL" for field, sql in text.items()},

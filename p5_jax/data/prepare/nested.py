@@ -16,7 +16,7 @@ def one_item_a_row(db: Database, table: RawTable) -> RawTable:
     column = columns.match(table.header, columns.LOG, db.options.columns)["item"]
     cell, sample, separator = table.cell(column), table.sample(db, column), db.options.item_separator
     if separator:
-        pieces, wrapping = f"string_split(trim({cell}, '[]'), {literal(separator)})", literal(" \"'")
+        pieces, wrapping = f"string_split(trim({cell}, '[]{{}}'), {literal(separator)})", literal(" \"'")
         entries = f"[to_json(trim(piece, {wrapping})) FOR piece IN {pieces} IF trim(piece) <> '']"
     elif all(part.typed for part in table.parts) and mostly(r"(?s)\[.*\]", sample):
         listed = f"""from_json({cell}, '["JSON"]')"""
@@ -61,9 +61,11 @@ def _refuse_lists(table: RawTable, column: str, sample: Sequence[str]) -> None:
             cell: [piece.strip() for piece in cell.split(separator)] for cell in cells if separator in cell
         }
         alike = [cell for cell, pieces in lists.items() if _are_alike(pieces)]
-        # Names such as "milk" have no shape, but in lists they recur in other company.
-        uses = Counter(piece for pieces in lists.values() for piece in pieces)
-        if separator != " " and 3 * sum(count > 1 for count in uses.values()) > 2 * len(uses):
+        # In a title, a space would follow the comma.
+        packed = separator in ",;" and mostly(
+            f"[^{separator}]+({separator}[^ {separator}][^{separator}]*)+", cells
+        )
+        if packed or (separator != " " and _are_names(list(lists.values()))):
             alike = list(lists)
         if 10 * len(alike) > len(cells):
             raise P5Error(
@@ -71,6 +73,12 @@ def _refuse_lists(table: RawTable, column: str, sample: Sequence[str]) -> None:
                 f"--item-separator '{separator}' to read a row for each, "
                 "or --item-separator '' if each cell is one ID."
             )
+
+
+def _are_names(lists: Sequence[Sequence[str]]) -> bool:
+    """Names such as "milk" have no shape, but in lists they recur in other company."""
+    uses = Counter(piece for pieces in lists for piece in pieces)
+    return 3 * sum(count > 1 for count in uses.values()) > 2 * len(uses)
 
 
 def _are_alike(pieces: Sequence[str]) -> bool:

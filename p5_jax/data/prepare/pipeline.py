@@ -139,7 +139,7 @@ class _Preparation:
             log.drop_duplicates(db, table.dropped)
         log.drop_rare(db, min_count, table.dropped)
         visits = histories.has_visits(db)
-        self._place(rule, visits, keep_all_items=min_count <= 1 and not source.format.logged_items_only)
+        self._place(rule, visits, keep_all_items=min_count < 1 and not source.format.logged_items_only)
         events.mark_undone(db, events.is_purchase(types, targets))
         by_type = (
             dict(db.rows("SELECT event, count(*) FROM log GROUP BY 1 ORDER BY 2 DESC, 1")) if types else {}

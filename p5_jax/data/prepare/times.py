@@ -93,7 +93,7 @@ def _numeric(db: Database, table: RawTable, column: str, cell: str, number: str,
             f"{table.where(row)}: dates like {text!r} do not show which digits are the day, month and year. "
             "Say so with --time-format, as in --time-format %d%m%Y."
         )
-    if days > (0.5 if called_date else 0.9) * total:
+    if (called_date and 2 * days > total) or ("time" in column.lower() and days == total):
         seconds = f"round(({size} - {first_day}) * 86400)::BIGINT"
         return f"if({size} BETWEEN {first_day} AND {last_day}, {seconds} * {SECOND}, NULL)"
     unix = _unix(cell)

@@ -11,7 +11,7 @@ from p5_jax.data.prepare.options import listed
 from p5_jax.data.prepare.table import RawTable
 from p5_jax.errors import P5Error, unknown
 
-_NUMBER = r"[-+]?\d+(\.\d+)?"
+_NUMBER = r"[-+]?[0-9]+(\.[0-9]+)?"
 
 
 @dataclasses.dataclass(frozen=True)
