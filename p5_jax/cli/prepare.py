@@ -106,7 +106,9 @@ def run(args: argparse.Namespace) -> None:
         summary = prepare(**vars(args))
     finally:
         signal.signal(signal.SIGTERM, previous)
-    print(summary, *_families(summary), *_next_step(summary), sep="\n")
+    report = "\n".join([str(summary), *_families(summary), *_next_step(summary)])
+    encoding = sys.stdout.encoding or "utf-8"  # which may lack the letters of a column or an event
+    print(report.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def _families(summary: "Summary") -> list[str]:

@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 
@@ -43,6 +44,13 @@ def test_an_interrupted_run_leaves_nothing(bench, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         bench.log("user,item\nu,a\n")
     assert [path.name for path in bench.folder.iterdir()] == ["log.csv"]
+
+
+def test_the_report_prints_on_an_ascii_terminal(bench, monkeypatch):
+    log, terminal = bench.write("log.csv", "user,item,event\nu,a,gehört\n"), io.BytesIO()
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(terminal, "ascii", write_through=True))
+    assert main(["prepare", str(log), "--out", str(bench.folder / "data")]) == 0
+    assert rb"1 geh\xf6rt (target)" in terminal.getvalue()
 
 
 def test_heavy_libraries_load_only_when_used():
