@@ -50,6 +50,7 @@ SAVED = {
     "log.csv.zst": pa.compress(LOG.encode(), "zstd", asbytes=True),
     "log.zip": zipped(LOG),
     "log.jsonl": JSON_LINES,
+    "array.jsonl": json.dumps(RECORDS),
     "array.json": json.dumps(RECORDS, indent=2),
     "it's [a] *log?.parquet": parquet(pa.Table.from_pylist(RECORDS)),
 }
@@ -123,7 +124,7 @@ TOP = 'Report\nuser,item,rating,review\nu,a,1,"two\nlines"\n\n'  # the next row 
         ("u,b,good,x", "cannot read 'good' as a rating"),
         ('u,b,"1,234",x', "cannot read '1,234' as a rating"),
         ('u,"[1, 2]",1,x', "the item is a list"),
-        (",b,1,x", "the user is missing"),
+        ("u,,1,x", "the item is missing"),
         ("u," + "b" * 1001 + ",1,x", "limit of 1,000 bytes"),
     ],
     ids=lambda text: text[:20],

@@ -18,13 +18,32 @@ from p5_jax.paths import copy
 
 
 def read_items(path: Path, data: Dataset) -> list[str]:
-    """The IDs in any table that `--items` would take, or in a file of one ID a line."""
-    with tempfile.TemporaryDirectory(prefix="p5-") as scratch, Database(Path(scratch), Options()) as db:
+    """The IDs in any table that `--items` would take, or in a file of one ID a line.
+
+    Some may be unknown to the data. If all are, the file is not the list that was meant.
+    """
+    written = _read(path, data)
+    # pandas writes whole numbers as 318.0 once a column has a gap.
+    whole = [re.sub(r"^(-?\d+)\.0+$", r"\1", name) for name in written]
+    use_whole = (numbers(data, "item", written) < 0) & (numbers(data, "item", whole) >= 0)
+    ids = [new if use else old for old, new, use in zip(written, whole, use_whole, strict=True)]
+    if ids and (numbers(data, "item", ids) < 0).all():
+        example = data.items["item_id"][0].as_py()
+        raise P5Error(f"No ID in {path} (such as {ids[0]!r}) is an item of the data (such as {example!r}).")
+    return ids
+
+
+def _read(path: Path, data: Dataset) -> list[str]:
+    with (
+        tempfile.TemporaryDirectory(prefix="p5-") as scratch,
+        Database(Path(scratch), Options(header=["item"])) as db,
+    ):
         local = Path(scratch) / f"list-{path.name}"
         copy(path, local)
+        named = _after_index(local)
         try:
-            table = sources.read_side(db, local, "item", {})
-            return _ids(db, table) if len(table.header) > 1 else _lines(db, local, data)
+            table = sources.read_side(db, local, "item", named)
+            return _ids(db, table, named) if len(table.header) > 1 else _lines(db, local, data)
         except P5Error as error:
             with contextlib.suppress(P5Error):
                 return _lines(db, local, data)
@@ -35,16 +54,26 @@ def read_items(path: Path, data: Dataset) -> list[str]:
             raise P5Error(problem.replace(str(local), str(path)) + advice) from None
 
 
+def _after_index(path: Path) -> dict[str, str]:
+    """Names the column of a saved pandas Series, which may be called anything. Its index has no name."""
+    with path.open("rb") as file:
+        heading = re.fullmatch(rb",(\w+)\s*", file.readline(100))
+    return {"item": heading[1].decode()} if heading else {}
+
+
 def _lines(db: Database, path: Path, data: Dataset) -> list[str]:
     """Any line could be an ID, even `game`, so a column's name is passed over only if no item has it."""
-    ids = [line.rstrip(",;") for line in _ids(db, readers.read(db, path, lambda _: [], ["item"]))]
+    ids = [line.rstrip(",;") for line in _ids(db, readers.read(db, [path], lambda _: [], "log"), {})]
     if 2 * sum(bool(re.search("[,;\t]", line)) for line in ids) >= len(ids):
         raise P5Error("There is no column of item IDs.")
     unknown = [name for name, number in zip(ids, numbers(data, "item", ids), strict=True) if number < 0]
-    headings = {"", *(name for name in unknown[:50] if columns.key(name) in columns.ITEMS["item"])}
-    return [name for name in ids if name not in headings]
+    headings = {name for name in unknown[:50] if columns.key(name) in columns.ITEMS["item"]}
+    top = next((at for at, name in enumerate(ids) if name in headings), 0)
+    if ids[:top] == unknown[:top]:  # titles above the heading
+        ids = ids[top:]
+    return [name for name in ids if name and name not in headings]
 
 
-def _ids(db: Database, table: RawTable) -> list[str]:
-    cell = table.cell(columns.match(table.header, columns.ITEMS, {})["item"])
+def _ids(db: Database, table: RawTable, named: dict[str, str]) -> list[str]:
+    cell = table.cell(columns.match(table.header, columns.ITEMS, named)["item"])
     return [row[0] for row in db.rows(f"SELECT {cell} FROM {table.name} WHERE {cell} NOTNULL")]
