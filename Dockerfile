@@ -1,6 +1,6 @@
 # docker build -t p5-jax --build-arg EXTRAS=cuda .     (or tpu; or nothing, for a CPU)
 # JAX's wheels bring CUDA, so the host needs only its driver and NVIDIA's container toolkit.
-FROM python:3.11-slim
+FROM python:3.14-slim
 ARG EXTRAS=cuda
 
 COPY . /opt/p5-jax

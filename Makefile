@@ -1,5 +1,5 @@
-# Needs Python 3.11 or later. Everything is installed into .venv.
-PYTHON ?= python3
+# Everything is installed into .venv. TensorFlow has no build for Python 3.15 yet.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
@@ -25,9 +25,9 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 pins: .venv/installed
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --custom-compile-command "make pins" \
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.14 --no-annotate --custom-compile-command "make pins" \
 		pyproject.toml -o requirements.txt
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --custom-compile-command "make pins" \
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.14 --no-annotate --custom-compile-command "make pins" \
 		pyproject.toml --extra dev -c requirements.txt -o requirements-dev.txt
 
 .venv/installed: requirements.txt pyproject.toml
@@ -39,5 +39,5 @@ pins: .venv/installed
 # PyTorch is the tests' reference T5. pip installs it, so that a CPU build named in pip's settings is used.
 .venv/installed-dev: .venv/installed requirements-dev.txt
 	$(INSTALL) -r requirements-dev.txt
-	$(BIN)/pip install --quiet --no-compile torch==2.13.0
+	$(BIN)/pip install --quiet --no-compile torch==2.16.0
 	touch $@

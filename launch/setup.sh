@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # From the top of a checkout: setup.sh FOLDER EXTRAS
-# Installs the project into FOLDER/venv. uv fetches Python 3.11, which the pins are for, if the host lacks it.
+# Installs the project into FOLDER/venv. uv fetches Python 3.14, which the pins are for, if the host lacks it.
 set -euo pipefail
 folder=$1 extras=$2
 mkdir -p "$folder"
@@ -12,6 +12,6 @@ if ! command -v uv > /dev/null; then
     curl --fail --silent --show-error --location https://astral.sh/uv/install.sh |
     UV_UNMANAGED_INSTALL=$folder/uv/bin sh
 fi
-[[ -x $folder/venv/bin/python ]] || uv venv --quiet --python 3.11 "$folder/venv"
+[[ -x $folder/venv/bin/python ]] || uv venv --quiet --python 3.14 "$folder/venv"
 uv pip install --quiet --compile-bytecode --python "$folder/venv/bin/python" \
   --constraint requirements.txt --editable ".${extras:+[$extras]}"

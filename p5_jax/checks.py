@@ -20,7 +20,7 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
-def checked(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def checked[**_Arguments, _Result](function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Passes each of a function's arguments through `checked_argument`."""
 
     @functools.wraps(function)

@@ -28,7 +28,7 @@ def is_lead() -> bool:
     return jax.process_index() == 0
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Each host's value, in the hosts' order."""
     if not several():
         return [value]
@@ -55,7 +55,7 @@ def on_lead(function: Callable[[], object]) -> None:
         raise P5Error(refusal)
 
 
-def divide(function: Callable[[Sequence[T]], Sequence[R]], work: Sequence[T]) -> list[R]:
+def divide[T, R](function: Callable[[Sequence[T]], Sequence[R]], work: Sequence[T]) -> list[R]:
     """Gives `function` this host's part of the work, which may be empty, and returns every part's results."""
     hosts = jax.process_count()
     parts = gather(function(work[jax.process_index() :: hosts]))

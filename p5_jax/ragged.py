@@ -130,10 +130,18 @@ class Ragged:
         total, ends = _totals(per_value), self.lengths.cumsum()
         return total[ends] - total[ends - self.lengths]
 
+    def counts(self, width: int) -> sp.csr_array:
+        """[rows, width], with how often each value stands in each row."""
+        places = self.row_numbers().astype(np.int32), self.flat().astype(np.int32)
+        return sp.csr_array((np.ones(len(places[0]), np.float32), places), (len(self), width))
+
     def marks(self, width: int) -> sp.csr_array:
         """[rows, width], with a 1 at each of a row's values."""
-        places = self.row_numbers().astype(np.int32), self.flat().astype(np.int32)
-        return sp.csr_array((np.ones(len(places[0]), np.float32), places), (len(self), width)).sign()
+        return self.counts(width).sign()
+
+    def filled(self, value: int) -> "Ragged":
+        """Rows as long, of one value."""
+        return Ragged.repeat(np.full(self.lengths.max(initial=0), value), len(self)).head(self.lengths)
 
     def matrix(self) -> np.ndarray:
         """Lists of items, padded with -1, in at least one column."""
@@ -153,13 +161,15 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return places
 
 
-def lookup(matrix: sp.csr_array, columns: np.ndarray) -> np.ndarray:
-    """Each row's entries at its own `columns`, a matrix with as many rows."""
+def lookup(matrix: sp.csr_array, columns: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    """For each row of `columns`, those entries of the matrix's row of the same number, or of that in `rows`."""
     wanted = Ragged.from_matrix(np.maximum(columns, 0))
-    if matrix.nnz > matrix.shape[1]:  # a pass over the entries, to keep the few that are worth sorting
+    if rows is None and matrix.nnz > matrix.shape[1]:  # one pass keeps the few entries that are worth sorting
         matrix = matrix.multiply(wanted.marks(matrix.shape[1]))
     matrix.sum_duplicates()  # sorts each row, for a binary search
-    return matrix[wanted.row_numbers(), wanted.flat()].reshape(columns.shape)
+    return matrix[wanted.row_numbers() if rows is None else wanted.spread(rows), wanted.flat()].reshape(
+        columns.shape
+    )
 
 
 def _totals(numbers: np.ndarray) -> np.ndarray:

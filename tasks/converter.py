@@ -7,9 +7,9 @@ import seqio
 import tensorflow as tf
 from seqio import EncDecFeatureConverter
 
-from p5_jax.prompts.examples import BESIDE_INPUTS
+from p5_jax.prompts.examples import beside_inputs
 
-_CARRIED = {name: name.replace("inputs", "encoder") for name in BESIDE_INPUTS}
+_CARRIED = {name: name.replace("inputs", "encoder") for name in beside_inputs()}
 _SPEC = seqio.FeatureConverter.FeatureSpec(dtype=tf.int32)
 
 

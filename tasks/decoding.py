@@ -37,7 +37,7 @@ def from_task(answerer: Answerer, name: str, module: str | None, scoring: bool, 
     def blocks(start: int, stop: int, size: int) -> Iterator[list[Line]]:
         wanted = itertools.islice(rows(), start, stop)
         while block := list(itertools.islice(wanted, size)):
-            names = [name for name in examples.FEATURES if all(name in row for row in block)]
+            names = [name for name in examples.features(vocabulary) if all(name in row for row in block)]
             given = {name: Ragged.from_lists([row[name] for row in block]) for name in names}
             targets = given.pop("targets")
             prompts = examples.encoder_features(vocabulary, given["inputs"]) | given

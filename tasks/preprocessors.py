@@ -7,7 +7,7 @@ import numpy as np
 import seqio
 import tensorflow as tf
 
-from p5_jax.prompts.examples import BESIDE_INPUTS, encoder_features
+from p5_jax.prompts.examples import beside_inputs, encoder_features
 from p5_jax.ragged import Ragged
 
 
@@ -16,14 +16,15 @@ def add_token_features(
 ) -> tf.data.Dataset:
     """Adds word ids and our other per-token features. It goes last, after the end mark is appended."""
     vocabulary = output_features["inputs"].vocabulary.ours
+    names = beside_inputs(vocabulary)
 
     def compute(tokens: np.ndarray) -> list[np.ndarray]:
         features = encoder_features(vocabulary, Ragged.from_matrix(tokens[None]))
-        return [features[name].values for name in BESIDE_INPUTS]
+        return [features[name].values for name in names]
 
     def add(example: dict[str, Any]) -> dict[str, Any]:
-        types = [tf.int32] * len(BESIDE_INPUTS)
+        types = [tf.int32] * len(names)
         arrays = tf.numpy_function(compute, [example["inputs"]], types, stateful=False)
-        return example | {k: tf.ensure_shape(x, [None]) for k, x in zip(BESIDE_INPUTS, arrays, strict=True)}
+        return example | {k: tf.ensure_shape(x, [None]) for k, x in zip(names, arrays, strict=True)}
 
     return dataset.map(add)

@@ -16,7 +16,7 @@ import tensorflow as tf
 from p5_jax.errors import P5Error
 from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.config import SIDES
-from p5_jax.prompts.examples import FEATURES
+from p5_jax.prompts.examples import features
 from p5_jax.prompts.mixture import task_name
 from p5_jax.tasks import metrics
 
@@ -74,16 +74,17 @@ class FamilyTask(seqio.Task):
 
     def __init__(self, builder: ExampleBuilder, family: str, vocabulary: seqio.Vocabulary, seed: int) -> None:
         self._builder, self.family, self._seed = builder, family, seed
+        self._features = features(builder.vocabulary)
         self._cached: dict[str, RecordSource] = {}
         counts = seqio.PassThroughVocabulary(1 << 16)
-        features = {
+        specs = {
             name: seqio.Feature(vocabulary if name in SIDES else counts, add_eos=name in SIDES)
-            for name in FEATURES
+            for name in self._features
         }
         super().__init__(
             task_name(family),
             source=_source(builder, family),
-            output_features=features,
+            output_features=specs,
             preprocessors=[seqio.CacheDatasetPlaceholder(), self._fill_examples],
             postprocess_fn=metrics.postprocess,
             metric_fns=[functools.partial(metrics.score, builder=builder)],
@@ -118,7 +119,9 @@ class FamilyTask(seqio.Task):
             builder = builder.within({side: sequence_length.get(side, own[side]) for side in own})
 
         def ragged(block: dict[str, Any]) -> dict[str, Any]:
-            return block | {x: tf.RaggedTensor.from_row_lengths(*block[x], validate=False) for x in FEATURES}
+            return block | {
+                x: tf.RaggedTensor.from_row_lengths(*block[x], validate=False) for x in self._features
+            }
 
         # The last map turns the specs of unbatched ragged rows into those of plain tensors.
         return self._fill_blocks(dataset, builder).map(ragged).unbatch().map(lambda example: example)
@@ -129,18 +132,18 @@ class FamilyTask(seqio.Task):
         ) -> list[np.ndarray]:
             epochs = (number * BLOCK + np.arange(len(records))) // shard_sizes
             filled = builder.fill(self.family, records, self._seed, epochs, list(_SPLITS.values())[splits[0]])
-            features = [filled.examples[name] for name in FEATURES]
-            arrays = [x for feature in features for x in (feature.flat(), feature.lengths)]
+            columns = [filled.examples[name] for name in self._features]
+            arrays = [x for feature in columns for x in (feature.flat(), feature.lengths)]
             spelt = [map(builder.vocabulary.decode, filled.examples[side].tolist()) for side in SIDES]
             texts = [filled.prompts.tolist(), *spelt]
             return arrays + [np.array([text.encode() for text in column], object) for column in texts]
 
         def block(number: tf.Tensor, records: dict[str, tf.Tensor]) -> dict[str, Any]:
             arguments = [number, records["record"], records["split"], records["shard_size"]]
-            types = [tf.int32, tf.int64] * len(FEATURES) + [tf.string] * len(_TEXTS)
+            types = [tf.int32, tf.int64] * len(self._features) + [tf.string] * len(_TEXTS)
             filled = tf.numpy_function(fill, arguments, types, stateful=False)
             arrays = (tf.ensure_shape(array, [None]) for array in filled)
-            features = {name: (next(arrays), next(arrays)) for name in FEATURES}
-            return features | dict(zip(_TEXTS, arrays, strict=True))
+            ragged = {name: (next(arrays), next(arrays)) for name in self._features}
+            return ragged | dict(zip(_TEXTS, arrays, strict=True))
 
         return records.batch(BLOCK).enumerate().map(block)

@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Callable
 
 from p5_jax.answers.calibration import Calibration
-from p5_jax.answers.prior import Weights
+from p5_jax.answers.prior import REPEAT_TERMS, HistoryFeatures, Weights
+from p5_jax.counts.histories import Histories
 from p5_jax.counts.neighbours import Neighbours
 from p5_jax.decoding.predictor import Predictor
 from p5_jax.decoding.trie import Trie
@@ -28,6 +29,13 @@ class Answerer:
     def prior(self, mode: str) -> Weights | None:
         """The prior's weights, if it is on in this mode."""
         return self.calibration.prior.get(mode) if self.calibration else None
+
+    def history_features(self, histories: Histories, *modes: str) -> HistoryFeatures | None:
+        """What the prior needs, if it is on in any of these modes."""
+        if not (terms := {term for mode in modes for term in self.prior(mode) or ()}):
+            return None
+        rates = None if terms.isdisjoint(REPEAT_TERMS) else self.builder.sampler.repeats.rates
+        return HistoryFeatures(self.neighbours(), histories, rates)
 
     def trie(self, field: str) -> Trie:
         """All the answers that a target field allows."""

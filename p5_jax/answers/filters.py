@@ -5,8 +5,9 @@ import logging
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
+from p5_jax.counts.histories import Histories
 from p5_jax.data.dataset import Dataset
 from p5_jax.data.matching import numbers
 from p5_jax.errors import P5Error
@@ -45,14 +46,14 @@ class Filters:
     def take(self, index: np.ndarray | slice) -> "Filters":
         return dataclasses.replace(self, excluded=self.excluded and self.excluded.take(index))
 
-    def hidden(self, history: Ragged) -> Ragged:
-        """The items that are left out for some records only."""
-        excluded = self.excluded or Ragged.repeat([], len(history))
-        return Ragged.join([excluded, history]) if self.hide_seen else excluded
+    def hidden(self, histories: Histories) -> Ragged:
+        """The items that are left out for some records only. One that a user has returned always is."""
+        own = [self.excluded, histories.seen if self.hide_seen else None, histories.returned]
+        return Ragged.join([items for items in own if items is not None])
 
-    def apply(self, items: Int[np.ndarray, "R C"], history: Ragged) -> Int[np.ndarray, "R C"]:
-        """With -1 for each item that is left out or repeated."""
-        gone, hidden = items < 0, self.hidden(history)
+    def apply(self, items: Int[np.ndarray, "R C"], hidden: Ragged) -> Int[np.ndarray, "R C"]:
+        """With -1 for each item that is hidden, not allowed or repeated."""
+        gone = items < 0
         if hidden.lengths.any():
             gone |= lookup(hidden.marks(max(items.max(), hidden.flat().max()) + 1), items) > 0
         if self.allowed is not None:
@@ -61,13 +62,6 @@ class Filters:
         is_repeat = np.diff(np.take_along_axis(items, order, 1)) == 0
         gone[np.arange(len(items))[:, None], order[:, 1:]] |= is_repeat
         return np.where(gone, -1, items)
-
-    def mask(self, scores: Float[np.ndarray, "R I"], history: Ragged) -> Float[np.ndarray, "R I"]:
-        """With -inf for each hidden item."""
-        if (hidden := self.hidden(history)).lengths.any():
-            scores = scores.copy()
-            scores[hidden.row_numbers(), hidden.flat()] = -np.inf
-        return scores
 
 
 def _known(data: Dataset, ids: Sequence[str], label: str) -> np.ndarray:

@@ -30,10 +30,11 @@ class Query:
     filters: Sequence[Filters]
     prompts: Examples | None = None  # in place of the template's own words
     is_graded: bool = True  # False allows a kind to skip the model where its answer is not served
+    is_fitted: bool = False  # whether the prior's terms are wanted for every record
 
 
 @dataclasses.dataclass(frozen=True)
-class Answers(Generic[T]):
+class Answers[T]:
     """A batch's answers by the model alone, and as they are served."""
 
     alone: T
@@ -43,7 +44,7 @@ class Answers(Generic[T]):
     terms: CandidatePool | RatingTerms | None = None  # the prior's, where it is on
 
 
-class Kind(Generic[T]):
+class Kind[T]:
     """One template's way from records to predictions, and from those to output lines and metrics."""
 
     fields: ClassVar[Sequence[str]]  # the target fields that it answers
@@ -80,9 +81,9 @@ class Kind(Generic[T]):
         (answers,) = self.answer(answerer, Query(records, [filters], prompts, is_graded=False))
         return self.lines(answers.served)
 
-    def measure(self, answerer: Answerer, records: RecordBatch) -> list[Answers[T]]:
+    def measure(self, answerer: Answerer, records: RecordBatch, to_fit: bool = False) -> list[Answers[T]]:
         """The answers under each of the protocols."""
-        return self.answer(answerer, Query(records, list(self.protocols.values())))
+        return self.answer(answerer, Query(records, list(self.protocols.values()), is_fitted=to_fit))
 
     def outcomes(self, records: RecordBatch, predictions: T) -> Outcomes:
         return Outcomes(records.user, self.grade(records, predictions))

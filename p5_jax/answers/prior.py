@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
+from p5_jax.counts.histories import Histories
 from p5_jax.counts.neighbours import Neighbours, heaviest
 from p5_jax.counts.rules import HISTORY, recent
 from p5_jax.decoding.predictor import Ranking
@@ -19,46 +20,70 @@ ITEM_TERMS = (
     *("model", "transitions", "log_transitions", "text", "squared_text", "reverse"),
     *("last_transitions", "last_text", "last_reverse", "popularity", "seen"),
 )
+# Added where users repeat, or where histories hold other events than targets.
+REPEAT_TERMS = ("count", "lately", "repeat_rate", "context", "context_transitions")
 RATING_TERMS = ("offset", "model", "user", "item", "lately")
 Weights = Mapping[str, float]  # by term; one that is missing is 0
 _SUGGESTED = 20  # by each rule
+_LONG_MEMORY = 200, 0.97  # events, and the decay with each
 _PULL = 1.0  # towards the model alone, as strong as about this many records
 
 
 class HistoryFeatures:
-    """What the rules make of a block of histories."""
+    """What the rules make of a block of histories. With `repeat_rates`, that includes the REPEAT_TERMS."""
 
-    def __init__(self, neighbours: Neighbours, history: Ragged) -> None:
-        self._history, self._popularity = history, neighbours.popularity
-        catalogue = len(neighbours.popularity)
+    def __init__(self, neighbours: Neighbours, histories: Histories, repeat_rates: np.ndarray | None) -> None:
+        self._histories, self._popularity, self._repeat_rates = histories, neighbours.popularity, repeat_rates
+        targets, catalogue = histories.targets, histories.catalogue
         tables = neighbours.transitions, neighbours.text, neighbours.reverse
-        self._scores = [recent(history.tail(most), catalogue) @ x for most in (HISTORY, 1) for x in tables]
-        self._seen = history.marks(catalogue)
+        self._scores = [recent(targets, catalogue, most) @ x for most in (HISTORY, 1) for x in tables]
+        if repeat_rates is not None:
+            self._lately, self._context = (
+                recent(x, catalogue, *_LONG_MEMORY) for x in (targets, histories.context)
+            )
+            self._context_transitions = recent(histories.context, catalogue) @ neighbours.transitions
 
     def suggestions(self, allowed: np.ndarray | None, with_seen: bool) -> Int[np.ndarray, "R C"]:
-        """Padded with -1: each rule's best unseen items, and maybe the latest seen ones."""
-        columns = [self._history.tail(HISTORY).padded(HISTORY, fill=-1)] if with_seen else []
-        for scores in self._scores[:2]:
-            unseen = scores - scores.multiply(self._seen)
+        """Padded with -1: each rule's best unseen items, and maybe the latest and the commonest seen ones."""
+        histories, seen = self._histories, self._histories.is_seen[self._histories.owner]
+        columns = [histories.targets.tail(HISTORY).padded(HISTORY, fill=-1)] if with_seen else []
+        ranked = [scores - scores.multiply(seen) for scores in self._scores[:2]]
+        if self._repeat_rates is not None:
+            ranked.append(self._context - self._context.multiply(seen))
+        if self._repeat_rates is not None and with_seen:
+            ranked += [histories.kept_counts[histories.owner], self._lately.copy()]
+        for scores in ranked:
             if allowed is not None:
-                unseen.data *= allowed[unseen.indices]
-            best = heaviest(unseen, _SUGGESTED)
-            columns.append(Ragged.from_sparse(best).padded(_SUGGESTED, fill=-1))
+                scores.data *= allowed[scores.indices]
+            columns.append(Ragged.from_sparse(heaviest(scores, _SUGGESTED)).padded(_SUGGESTED, fill=-1))
         return np.hstack(columns)
 
     def pool(self, items: Int[np.ndarray, "R C"], model: Float[np.ndarray, "R C"]) -> "CandidatePool":
         """For these items, and the model's log-probabilities of them."""
-        looked_up = [lookup(scores, items) for scores in (*self._scores, self._seen)]
-        transitions, text, reverse, last_transitions, last_text, last_reverse, seen = looked_up
+        histories, looked_up = self._histories, [lookup(scores, items) for scores in self._scores]
+        transitions, text, reverse, last_transitions, last_text, last_reverse = looked_up
+        seen = histories.at(histories.is_seen, items)
         terms = [np.where(items >= 0, model, 0), transitions, _log(transitions), text, text**2, _log(reverse)]
-        terms += [_log(last_transitions), last_text, _log(last_reverse)]
-        terms += [np.log1p(self._popularity[items]), seen]
+        terms += [
+            _log(last_transitions),
+            last_text,
+            _log(last_reverse),
+            np.log1p(self._popularity[items]),
+            seen,
+        ]
+        if self._repeat_rates is not None:
+            terms += [
+                np.log1p(histories.at(histories.kept_counts, items)),
+                np.log1p(lookup(self._lately, items)),
+            ]
+            terms += [np.where(seen, self._repeat_rates[items], 0), np.log1p(lookup(self._context, items))]
+            terms.append(_log(lookup(self._context_transitions, items)))
         return CandidatePool(items, np.stack(terms, -1, dtype=np.float32))
 
 
 @dataclasses.dataclass(frozen=True)
 class CandidatePool:
-    """The items that compete for each record's list, with their ITEM_TERMS."""
+    """The items that compete for each record's list, with their ITEM_TERMS and any REPEAT_TERMS."""
 
     items: Int[np.ndarray, "R C"]  # distinct in a row, but for -1
     terms: Float[np.ndarray, "R C T"]
@@ -67,8 +92,15 @@ class CandidatePool:
     def stack(pools: Sequence["CandidatePool"]) -> "CandidatePool":
         return CandidatePool(np.vstack([x.items for x in pools]), np.vstack([x.terms for x in pools]))
 
+    @property
+    def names(self) -> Sequence[str]:
+        return (*ITEM_TERMS, *REPEAT_TERMS)[: self.terms.shape[2]]
+
+    def take(self, index: np.ndarray) -> "CandidatePool":
+        return CandidatePool(self.items[index], self.terms[index])
+
     def scores(self, weights: Weights) -> Float[np.ndarray, "R C"]:
-        factors = np.array([weights.get(term, 0) for term in ITEM_TERMS], np.float32)
+        factors = np.array([weights.get(term, 0) for term in self.names], np.float32)
         return np.where(self.items >= 0, (self.terms * factors).sum(-1), -np.inf)
 
     def predictions(self, scores: Float[np.ndarray, "R C"]) -> Ranking:
@@ -79,7 +111,7 @@ class CandidatePool:
         from scipy.optimize import minimize  # slow to import
         from scipy.special import logsumexp
 
-        alone, hit = np.eye(len(ITEM_TERMS))[0], self.items[part] == records.item[part, None]
+        alone, hit = np.eye(len(self.names))[0], self.items[part] == records.item[part, None]
         terms, real = self.terms[part][hit.any(1)].astype(float), self.items[part][hit.any(1)] >= 0
         wanted = self.terms[part][hit].sum(0, dtype=float)
 
@@ -90,7 +122,7 @@ class CandidatePool:
             return totals.sum() - wanted @ weights + _PULL * away @ away / 2, expected - wanted + _PULL * away
 
         best = minimize(loss, alone, jac=True, method="L-BFGS-B", tol=1e-6).x if hit.any() else alone
-        return dict(zip(ITEM_TERMS, best.tolist(), strict=True))
+        return dict(zip(self.names, best.tolist(), strict=True))
 
 
 @dataclasses.dataclass(frozen=True)

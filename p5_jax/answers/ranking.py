@@ -7,14 +7,16 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
+from p5_jax import keyed_random
 from p5_jax.answers.answerer import Answerer
-from p5_jax.answers.baselines import Baselines, best_items
+from p5_jax.answers.baselines import Baselines
 from p5_jax.answers.calibration import BLIND, LISTED
 from p5_jax.answers.choice import log_odds
 from p5_jax.answers.filters import Filters
 from p5_jax.answers.kind import SAMPLES, Answers, Kind, Line, Query
 from p5_jax.answers.metrics import Columns, ranks
-from p5_jax.answers.prior import CandidatePool, HistoryFeatures
+from p5_jax.answers.prior import CandidatePool
+from p5_jax.counts.histories import distinct
 from p5_jax.decoding.predictor import Ranking
 from p5_jax.prompts.sampling import RecordBatch
 from p5_jax.prompts.templates import ID_FIELDS
@@ -50,31 +52,45 @@ class ListKind(Kind[Ranking]):
     def grade(self, records: RecordBatch, predictions: Ranking) -> Columns:
         return {"rank": ranks(predictions, records.item)}
 
+    def distinct(self, records: RecordBatch) -> tuple[np.ndarray, np.ndarray]:
+        """The records that need a list of their own, and each record's place among those.
+
+        The lines of one held-out order have the same user and history, and so the same next item.
+        """
+        if self.is_listed or not self.template.asks_next_item:
+            return (np.arange(len(records)),) * 2
+        return distinct(keyed_random.fold(records.history.starts, records.history.lengths, records.user))
+
     def baselines(self, rules: Baselines, records: RecordBatch) -> dict[str, list[Ranking]]:
+        first, owner = self.distinct(records)
         blocks: dict[str, list[list[Ranking]]] = {}
         width = int(records.candidates.lengths.max())
-        for block, systems in rules.item_scores(records):
-            if self.template.request_field:
-                matching = self.builder.sampler.keywords.matching(block.keywords)
-                systems = {f"{name}, filtered": np.where(matching, x, -np.inf) for name, x in systems.items()}
-            for name, scores in systems.items():
+        for block in rules.ranking.blocks(records.take(first)):
+            hidden = [filters.hidden(block.histories) for filters in self.protocols.values()]
+            for name, scores in rules.ranking.scores(block).items():
+                if self.template.request_field:
+                    name, scores = f"{name}, filtered", np.where(block.has_words, scores, -np.inf)
                 if self.is_listed:
-                    rankings = [_among(scores, block.candidates.padded(width, fill=-1))]
+                    rankings = [block.among(scores, block.records.candidates.padded(width, fill=-1))]
                 else:
-                    rankings = [best_items(x.mask(scores, block.history)) for x in self.protocols.values()]
+                    rankings = [block.best(scores, own) for own in hidden]
                 blocks.setdefault(name, []).append(rankings)
-        return {name: list(map(Ranking.stack, zip(*each, strict=True))) for name, each in blocks.items()}
+        stacked = {name: map(Ranking.stack, zip(*each, strict=True)) for name, each in blocks.items()}
+        return {name: [ranking.take(owner) for ranking in each] for name, each in stacked.items()}
 
     def popular(self, records: RecordBatch, filters: Filters) -> Ranking:
         """For people of whom nothing is known: by the log of each item's share of training rows."""
         counts, candidates = self.builder.data.popularity + 1.0, records.candidates
+        excluded = filters.excluded or Ragged.repeat([], len(records))
         if not self.is_listed:
             order = np.argsort(-counts, kind="stable")
             order = order if filters.allowed is None else order[filters.allowed[order]]
-            spare = filters.hidden(records.history).lengths.max()
-            candidates = Ragged.repeat(order[: (filters.count or len(order)) + spare], len(records))
-        items = filters.apply(candidates.matrix(), records.history)
-        return _among(np.log(counts / counts.sum())[None], items).head(filters.count)
+            candidates = Ragged.repeat(
+                order[: (filters.count or len(order)) + excluded.lengths.max()], len(records)
+            )
+        items = filters.apply(candidates.matrix(), excluded)
+        scores = np.where(items >= 0, np.log(counts / counts.sum())[items], -np.inf)
+        return Ranking.of(items, scores).head(filters.count)
 
     def _matches_words(self, answerer: Answerer) -> bool:
         return bool(self.template.request_field and answerer.calibration)
@@ -99,9 +115,8 @@ class Listed(ListKind):
         records, items = query.records, _candidates(query)
         mode = LISTED if "history" in self.template.fields else BLIND
         scores = answerer.predictor.score(self.prompts(query), answerer.trie(self.field), items)
-        alone, pool = Ranking.of(items, scores), None
-        if answerer.prior(mode):
-            pool = HistoryFeatures(answerer.neighbours(), records.history).pool(items, scores)
+        history = answerer.history_features(records.histories(self.builder.data.num_items), mode)
+        alone, pool = Ranking.of(items, scores), history.pool(items, scores) if history else None
         return [self._served(answerer, records, query.filters[0], Answers(alone, alone, "", mode, pool))]
 
 
@@ -131,10 +146,6 @@ class YesNoRanked(ListKind):
 
 
 def _candidates(query: Query) -> np.ndarray:
-    filters = dataclasses.replace(query.filters[0], hide_seen=False)
-    return filters.apply(query.records.candidates.matrix(), query.records.history)
-
-
-def _among(scores: np.ndarray, items: np.ndarray) -> Ranking:
-    """Each row's own items, by its scores of all items."""
-    return Ranking.of(items, np.where(items >= 0, np.take_along_axis(scores, items, 1), -np.inf))
+    """The caller chose them, so a seen or returned one stays."""
+    filters, candidates = query.filters[0], query.records.candidates
+    return filters.apply(candidates.matrix(), filters.excluded or candidates.head(0))

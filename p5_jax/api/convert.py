@@ -85,6 +85,8 @@ def to_hf(loaded: LoadedRun, folder: str | Path, with_users: bool = False) -> li
             "Text and requests in words get the model's own answers: no evidence is retrieved, nothing is "
             "quoted, and a request's words are not matched to items."
         )
+    if loaded.run.spec.has_events:
+        left_out.append("A history can hold only target events, and not the others that this run also reads.")
     if loaded.calibration.prior:
         left_out.append(
             "The prior, which this run adds to the model's scores, is left out. Rankings and ratings are "

@@ -16,6 +16,7 @@ from p5_jax.evaluation import report, transfer
 from p5_jax.evaluation.audit import audit
 from p5_jax.evaluation.eval_sets import Systems, Users, default_prompts, eval_sets
 from p5_jax.evaluation.grading import filtered_next_item, grade
+from p5_jax.evaluation.later import Later
 from p5_jax.evaluation.tables import Json, ResultTable, best_baseline, tables_of
 from p5_jax.paths import as_path
 from p5_jax.runs.loaded import LoadedRun
@@ -34,25 +35,31 @@ def evaluate(
     transfer_dir: str | Path | None = None,
     checkpoint: str | int = "best",
     data_dir: str | Path | None = None,
+    later_dir: str | Path | None = None,
 ) -> Json:
     """Writes metrics.json and report.html, and returns what the first holds."""
     loaded = run if isinstance(run, LoadedRun) else LoadedRun(run, checkpoint)
     if data_dir is not None:
         loaded.run.check_data(Dataset(data_dir))
     source = builder = loaded.builder
-    if transfer_dir is not None and split != "test":
-        raise P5Error("TRANSFER_DATA_DIR takes no SPLIT: all of its shared users' records are evaluated.")
-    named = [source.template(prompt) for prompt in dict.fromkeys(prompts or ())]
-    if transfer_dir is None:
-        rows = source.data.held_out(split)
-        templates, baselines, place = named or default_prompts(source, split), Baselines(source), split
+    if (transfer_dir and later_dir) or ((transfer_dir or later_dir) and split != "test"):
+        raise P5Error("SPLIT, TRANSFER_DATA_DIR and LATER_DATA_DIR each choose the records. Give only one.")
+    templates = [source.template(prompt) for prompt in dict.fromkeys(prompts or ())]
+    baselines, graded, later = Baselines(source), source.data, None
+    if later_dir is not None:
+        later = Later(source, graded := Dataset(later_dir))
+        templates = templates or list(filter(None, [source.mixture.ranking_prompt()]))
+        sets, place = [later.eval_set(templates, users)], f"later-{later.summary['name']}"
+    elif transfer_dir is not None:
+        zero_shot = [t for t in source.templates.values() if t.family == transfer.FAMILY]
+        domain = transfer.Transfer(source, graded := Dataset(transfer_dir), templates or zero_shot)
+        builder, baselines = domain.builder, Baselines(source, domain.own_user)
+        templates = templates or builder.mixture.prompts(transfer.FAMILY)
+        sets = eval_sets(builder, templates, domain.rows, split, users)
+        place = f"transfer-{Path(transfer_dir).resolve().name}"
     else:
-        templates = named or [t for t in source.templates.values() if t.family == transfer.FAMILY]
-        domain = transfer.Transfer(source, Dataset(transfer_dir), templates)
-        builder, rows, place = domain.builder, domain.rows, f"transfer-{Path(transfer_dir).resolve().name}"
-        templates = named or builder.mixture.prompts(transfer.FAMILY)
-        baselines = Baselines(source, domain.own_user)
-    sets = eval_sets(builder, templates, rows, split, users)
+        rows, templates = source.data.held_out(split), templates or default_prompts(source, split)
+        sets, place = eval_sets(builder, templates, rows, split, users), split
     if not sets:
         raise P5Error("No held-out record suits these prompts. Name others with --gin.PROMPTS.")
     folder = as_path(output_dir or loaded.run.path / "eval" / ("" if place == "test" else place))
@@ -85,7 +92,8 @@ def evaluate(
         "step": loaded.step,
         "split": split,
         "transfer": transfer_dir and Path(transfer_dir).resolve().name,
-        "data_fingerprint": builder.data.manifest.fingerprint,
+        "later": later and later.summary,
+        "data_fingerprint": graded.manifest.fingerprint,
         "hide_seen": loaded.hide_seen,
         "prior": answerer.calibration.prior if answerer.calibration else {},
         "own_text": loaded.calibration.own_text_fields,

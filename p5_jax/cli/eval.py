@@ -24,8 +24,10 @@ def run(args: argparse.Namespace) -> None:
 
 
 def show(results: dict[str, Any]) -> None:
-    from p5_jax.evaluation import audit, report, tables
+    from p5_jax.evaluation import audit, later, report, tables
 
     print(f"\n{tables.summary(results['tables'])}\n")
+    if results["later"]:
+        print(later.describe(results["later"]))
     print(*audit.describe(results["audit"]), sep="\n")
     print(f"Report: {as_path(results['output_dir']) / report.REPORT_FILE}")

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from p5_jax.counts.item_text import ItemWords
-from p5_jax.data.dataset import TRAIN, Dataset
+from p5_jax.data.dataset import Dataset
 from p5_jax.ragged import Ragged
 
 REACH = 10  # items this far apart in a history count as a transition
@@ -29,8 +29,8 @@ class Rules:
         Pairs are weighted 1/distance, or half that in reverse, and damped by both items' counts.
         """
         data, counts = self.data, np.maximum(self.popularity, 1)
-        user = np.pad(data.user[data.split == TRAIN], REACH, constant_values=-1)
-        item = data.item[data.split == TRAIN]
+        targets = data.rows("train")
+        user, item = np.pad(data.user[targets], REACH, constant_values=-1), data.item[targets]
         by_item, ends = np.argsort(item, kind="stable"), np.cumsum(self.popularity, dtype=np.int64)
         steps = np.array([step for step in range(-REACH, REACH + 1) if step])
         weights = (np.where(steps > 0, 1, 0.5) / np.abs(steps)).astype(np.float32)
@@ -50,16 +50,20 @@ class Rules:
     def text(self) -> sp.csr_array:
         return ItemWords(self.data).rows
 
-    def by_transitions(self, recent: sp.csr_array) -> np.ndarray:
-        return (recent @ self.transitions).toarray()
+    def by_transitions(self, recent: sp.csr_array, items: np.ndarray | None = None) -> np.ndarray:
+        """[histories, items], for all items or for these."""
+        scores = recent @ self.transitions
+        return (scores if items is None else scores[:, items]).toarray()
 
-    def by_text(self, recent: sp.csr_array) -> np.ndarray:
+    def by_text(self, recent: sp.csr_array, items: np.ndarray | None = None) -> np.ndarray:
+        if items is not None:
+            return (recent @ self.text @ self.text[items].T).toarray()
         return np.ascontiguousarray((self.text @ (recent @ self.text).T.toarray()).T)
 
 
-def recent(history: Ragged, catalogue: int) -> sp.csr_array:
+def recent(history: Ragged, catalogue: int, most: int = HISTORY, decay: float = DECAY) -> sp.csr_array:
     """[histories, items]: each history's last items, weighted by their age."""
-    row, age = np.nonzero(np.arange(HISTORY) < history.lengths[:, None])
+    row, age = np.nonzero(np.arange(most) < history.lengths[:, None])
     items = history.values[(history.starts + history.lengths)[row] - 1 - age]
     places = row.astype(np.int32), items.astype(np.int32)
-    return sp.csr_array(((DECAY**age).astype(np.float32), places), (len(history), catalogue))
+    return sp.csr_array(((decay**age).astype(np.float32), places), (len(history), catalogue))

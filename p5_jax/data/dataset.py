@@ -118,6 +118,11 @@ class Dataset:
         """Whether a row is one to predict. The others are only context."""
         return self._flags("target", default=True)
 
+    @property
+    def has_context(self) -> bool:
+        """Whether any row is not a target."""
+        return self._has("target")
+
     @cached_property
     def is_return(self) -> np.ndarray:
         """Whether a row is a return or a cancellation. It is then no target."""

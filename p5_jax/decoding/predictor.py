@@ -45,6 +45,9 @@ class Ranking:
     def stack(blocks: Sequence["Ranking"]) -> "Ranking":
         return Ranking(np.vstack([x.items for x in blocks]), np.vstack([x.scores for x in blocks]))
 
+    def take(self, index: np.ndarray) -> "Ranking":
+        return Ranking(self.items[index], self.scores[index])
+
     def head(self, count: int | None) -> "Ranking":
         return Ranking(self.items[:, :count], self.scores[:, :count])
 

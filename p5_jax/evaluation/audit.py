@@ -6,6 +6,7 @@ import numpy as np
 
 from p5_jax import keyed_random
 from p5_jax.answers.metrics import CUTOFFS, Outcomes, bootstrap
+from p5_jax.data.copies import count_copied_reviews
 from p5_jax.data.dataset import TRAIN, Dataset
 from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.item_ids import SCHEMES, first_seen_numbers
@@ -23,8 +24,9 @@ def audit(builder: ExampleBuilder) -> dict[str, Any]:
         return findings
     tied = data.ties_previous[test] & (data.history_end[test] == test)  # with an item that the model sees
     findings["tied_in_time"] = float(tied.mean()) if "timestamp" in data.columns else None
+    findings["copied_reviews"] = count_copied_reviews(data)
     pairs = data.user.astype(np.int64) * data.num_items + data.item
-    held_out = np.sort(pairs[data.split != TRAIN])
+    held_out = np.sort(pairs[(data.split != TRAIN) & data.target])
     trained = {family: np.sort(pairs[_training_rows(builder, family)]) for family in builder.mixture.rates}
     findings["held_out_pairs_in_training"] = {name: _count_in(held_out, x) for name, x in trained.items()}
     has_history = data.history_end[test] > data.offsets[data.user[test]]
@@ -83,6 +85,10 @@ def describe(findings: dict[str, Any]) -> list[str]:
         lines.append("RANDOM SPLIT, as in the paper: training sees records later than the test records.")
     if "held_out_pairs_in_training" not in findings:
         return [*lines, "The data has no test records to audit."]
+    if copied := findings.get("copied_reviews"):
+        lines.append(
+            f"LEAKING: {copied:,} test reviews stand word for word in training. Prepare the data again."
+        )
     if arithmetic := findings.get("number_arithmetic"):
         own, control, excess = (arithmetic[name] for name in ("NDCG@10", "control", "excess"))
         verdict = "a leak" if excess["low"] > 0 else "no leak"

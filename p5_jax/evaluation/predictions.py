@@ -93,8 +93,10 @@ class Predictions:
         rankings, shape = [], (len(lists), CUTOFFS[-1] + 1)
         for filters in eval_set.kind.protocols.values():
             items, scores = np.full(shape, -1), np.full(shape, -np.inf)
-            for row, hidden in enumerate(map(set, filters.hidden(eval_set.records.history).tolist())):
-                shown = [entry for entry in lists[row] if entry[0] not in hidden]
+            hidden = filters.hidden(eval_set.records.histories(self._data.num_items))
+            for row in range(len(lists)):
+                gone = set(hidden.row(row).tolist())
+                shown = [entry for entry in lists[row] if entry[0] not in gone]
                 for place, entry in enumerate(shown[: shape[1]]):
                     items[row, place], scores[row, place] = entry
             rankings.append(Ranking(items, scores))

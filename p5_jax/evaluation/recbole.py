@@ -21,14 +21,15 @@ def export(data: Dataset, out: Path) -> None:
     Tokens are row numbers in the user and item tables, since RecBole splits sequences at spaces and
     reads some IDs as missing values. ids.json lists the user's own IDs in that order.
     """
-    name = out.resolve().name
+    name, targets = out.resolve().name, np.flatnonzero(data.target)
     with new_folder(out) as folder:
         for split in SPLITS:
             rows = data.rows(split)
             starts = data.offsets[data.user[rows]]
             columns = {"user_id:token": data.user[rows], "item_id:token": data.item[rows]}
             _write(folder / f"{name}.{split}.inter", pa.table(columns))
-            history = Ragged(data.item, starts, data.history_end[rows] - starts).tail(HISTORY)
+            first, last = targets.searchsorted(starts), targets.searchsorted(data.history_end[rows])
+            history = Ragged(data.item[targets], first, last - first).tail(HISTORY)
             offsets = np.pad(history.lengths.cumsum(), (1, 0))
             items = pa.LargeListArray.from_arrays(offsets, history.flat().astype(str))
             table = pa.table({**columns, "item_id_list:token_seq": pc.binary_join(items, " ")})

@@ -55,7 +55,7 @@ class ResultTable:
     def breakdowns(self, data: Dataset) -> list[Json]:
         """The main metric by history length, and by how often the target occurs in training."""
         records, metric = self.eval_set.records, self.eval_set.kind.metric
-        popularity = data.popularity[records.item]
+        popularity = np.where(records.item >= 0, data.popularity[records.item], 0)
         breakdowns = []
         for title, sizes in (
             ("history length", records.history.lengths),

@@ -25,7 +25,9 @@ class Transfer:
         data, vocabulary = source.data, source.vocabulary
         self.own_user, known_item = matches(target, data, "user"), matches(target, data, "item") >= 0
         # The run has learnt from no row of this domain, so every split counts.
-        self.rows = np.flatnonzero((self.own_user[target.user] >= 0) & ~known_item[target.item])
+        self.rows = np.flatnonzero(
+            (self.own_user[target.user] >= 0) & ~known_item[target.item] & target.target
+        )
         if not len(self.rows):
             raise P5Error(f"{target.path} has no record of this run's users with an item that is new to it.")
         ratings, levels = target.rating[self.rows], vocabulary.scale.levels

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 from p5_jax import keyed_random
+from p5_jax.counts.events import TARGET
 from p5_jax.data.dataset import Dataset
 from p5_jax.errors import P5Error, unknown
 from p5_jax.prompts import examples
@@ -52,7 +53,7 @@ class ExampleBuilder:
         self, data: Dataset, vocabulary: Vocabulary, templates: Mapping[str, Template], config: PromptConfig
     ) -> None:
         self.data, self.vocabulary, self.templates, self.config = data, vocabulary, templates, config
-        self.sampler = Sampler(data, vocabulary.scale)
+        self.sampler = Sampler(data, vocabulary.scale, vocabulary.context_names or ())
         self.fields = Fields(self.sampler, vocabulary, config)
         self.evidence = EvidenceFields(self.fields)
         self.mixture = Mixture(self.fields, self.evidence, templates)
@@ -138,7 +139,7 @@ class ExampleBuilder:
         truncated = np.zeros(len(records), bool)
         for index, part in enumerate(parts):
             if part == Field("history"):
-                pieces[index], ages[index], truncated = self.fields.history(records, -excess)
+                pieces[index], ages[index], truncated = self.fields.history(self.shown(records), -excess)
                 excess += pieces[index].lengths
         truncated |= excess > 0
         for index in _cutting_order(parts) if truncated.any() else ():
@@ -155,6 +156,13 @@ class ExampleBuilder:
                 excess = _cut(pieces, index, excess)
         return self.assemble(template, records, pieces, ages), truncated
 
+    def shown(self, records: RecordBatch) -> RecordBatch:
+        """A model that was trained on targets alone would take any other event for one, so it sees none."""
+        if self.vocabulary.context_names is not None or not self.data.has_context:
+            return records
+        targets = records.histories(self.data.num_items).targets
+        return dataclasses.replace(records, history=targets, events=targets.filled(TARGET))
+
     def assemble(
         self, template: Template, records: RecordBatch, pieces: Sequence[Ragged], ages: Mapping[int, Ragged]
     ) -> Examples:
@@ -166,7 +174,12 @@ class ExampleBuilder:
         if ages:
             none = Ragged.repeat(np.zeros(inputs.lengths.max(initial=0)), len(records))
             aged = [ages.get(index, none).head(piece.lengths) for index, piece in enumerate(pieces)]
-            features["recency"] = 1 + Ragged.join([*aged, none.head(1)]).values
+            age = Ragged.join([*aged, none.head(1)]).values
+            features["recency"] = 1 + age
+            if self.vocabulary.context_names is not None:
+                ends, events = records.events.starts + records.events.lengths, np.full(len(age), TARGET)
+                events[age > 0] = records.events.values[(inputs.spread(ends) - age)[age > 0]]
+                features["event"] = events
         if not set(RATING_FIELDS).isdisjoint(template.target_fields):
             names_user = self.config.user_ids and template.input_fields & {"user", "name"}
             items = records.item if template.input_fields.intersection(ITEM_FIELDS) else None

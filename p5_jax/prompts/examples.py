@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from p5_jax.counts.events import EVENT_CODES
 from p5_jax.counts.ratings import LEVELS
 from p5_jax.prompts.tokenizer import EOS
 from p5_jax.prompts.vocabulary import Vocabulary
@@ -20,16 +21,26 @@ class TokenFeature(NamedTuple):
     It is 1 where it does not apply, and never 0, which SeqIO's packer reads as padding.
     """
 
-    setting: str  # the field of T5Config that switches it on
+    setting: str  # the field of ModelSpec that switches it on
     values: int  # larger ones count as the last
 
 
 TOKEN_FEATURES = {
     "recency": TokenFeature("recency", 64),  # 1 + a history item's age, which is 1 for the newest
     "leaning": TokenFeature("rating_prior", 2 + LEVELS),  # 2 + the level of the example's rating bias
+    "event": TokenFeature("has_events", EVENT_CODES),  # of a history item, which is 1 for a target
 }
-BESIDE_INPUTS = tuple(f"inputs_{name}" for name in ("word_ids", *TOKEN_FEATURES))
-FEATURES = ("inputs", *BESIDE_INPUTS, "targets")  # what the model reads
+
+
+def beside_inputs(vocabulary: Vocabulary | None = None) -> list[str]:
+    """The features that run beside the input tokens. Events are there only if the vocabulary has some."""
+    has_events = vocabulary is not None and vocabulary.context_names is not None
+    return [f"inputs_{name}" for name in ("word_ids", *TOKEN_FEATURES) if has_events or name != "event"]
+
+
+def features(vocabulary: Vocabulary) -> list[str]:
+    """All that the model reads."""
+    return ["inputs", *beside_inputs(vocabulary), "targets"]
 
 
 def take(examples: Examples, index: np.ndarray | slice) -> Examples:
@@ -53,7 +64,9 @@ def encoder_features(vocabulary: Vocabulary, inputs: Ragged, **given: np.ndarray
     """
     tokens = inputs.flat()
     word_ids = inputs.running_sum(vocabulary.starts_word(tokens) | (inputs.positions() == 0))
-    features = {"inputs": tokens, "inputs_word_ids": word_ids}
-    for name in TOKEN_FEATURES:
-        features[f"inputs_{name}"] = given[name] if name in given else np.ones_like(tokens)
-    return {name: Ragged.of(x.astype(np.int32, copy=False), inputs.lengths) for name, x in features.items()}
+    arrays = {"inputs": tokens, "inputs_word_ids": word_ids} | {f"inputs_{k}": x for k, x in given.items()}
+    ones = np.ones_like(tokens)
+    return {
+        name: Ragged.of(arrays.get(name, ones).astype(np.int32, copy=False), inputs.lengths)
+        for name in ("inputs", *beside_inputs(vocabulary))
+    }

@@ -69,10 +69,12 @@ class Keywords:
         """The items that have any of these."""
         return np.unique(self._holders[np.array(keywords, int)].indices)
 
-    def matching(self, wanted: Ragged) -> np.ndarray:
-        """[requests, items]: whether an item has every word of a request."""
+    def matching(self, wanted: Ragged, items: np.ndarray | None = None) -> np.ndarray:
+        """[requests, items]: whether an item has every word of a request, for all items or for these."""
         marks = wanted.marks(len(self.words))
-        return (marks @ self._holders).toarray() == marks.sum(1)[:, None]
+        return (marks @ (self._holders if items is None else self._has[items].T)).toarray() == marks.sum(1)[
+            :, None
+        ]
 
     def missing(self, wanted: Ragged, items: np.ndarray) -> np.ndarray:
         """For each request's own items [requests, C], the weight of the words that they lack."""

@@ -141,7 +141,7 @@ class Mixture:
         if (family, split) not in self._records:
             rows, repeats = self.data.rows(split), self.draws_per_user(family, split)
             if repeats:
-                rows = np.repeat(rows[rows == self.data.train_end[self.data.user[rows]] - 1], repeats)
+                rows = np.repeat(rows[np.diff(self.data.user[rows], append=-1) != 0], repeats)
             kinds = {(*t.needs, "history" in t.fields, t.reads_evidence): t for t in self.prompts(family)}
             usable = np.zeros(len(rows), bool)
             for template in kinds.values():

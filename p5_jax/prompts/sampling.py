@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from p5_jax import keyed_random
+from p5_jax.counts.events import TARGET, event_codes
+from p5_jax.counts.histories import Histories
+from p5_jax.counts.repeats import Repeats
 from p5_jax.data.dataset import SPLITS, Dataset
 from p5_jax.prompts.keywords import Keywords
 from p5_jax.prompts.scale import Scale
@@ -28,6 +31,7 @@ class RecordBatch:
     rating: np.ndarray  # likewise
     truth: np.ndarray  # the answer to a yes/no prompt
     history: Ragged  # items, oldest first
+    events: Ragged  # beside each of those, its code in counts/events.py
     candidates: Ragged
     keywords: Ragged  # what a request in words asks for
     key: np.ndarray  # for the record's own random draws
@@ -43,9 +47,14 @@ class RecordBatch:
         count, none = len(user), Ragged.repeat([], len(user))
         defaults: dict[str, Any] = {"row": np.full(count, -1), "truth": np.ones(count, bool)}
         defaults |= {"candidates": none, "keywords": none, "rating": np.asarray(rating, float)}
+        if "events" not in others:
+            others["events"] = history.filled(TARGET)
         if "key" not in others:
             others["key"] = keyed_random.fold(0, np.zeros(count, int))
         return RecordBatch(user=user, item=item, history=history, **defaults | others)
+
+    def histories(self, catalogue: int) -> Histories:
+        return Histories(self.history, self.events, catalogue)
 
     def take(self, index: np.ndarray | slice) -> "RecordBatch":
         arrays = {name: x for name, x in vars(self).items() if name != "texts"}
@@ -65,14 +74,18 @@ class RecordBatch:
 class Sampler:
     """Makes batches of records from a data set's rows, with any candidates and keywords that are drawn."""
 
-    def __init__(self, data: Dataset, scale: Scale) -> None:
-        self.data = data
-        self.scale = scale
+    def __init__(self, data: Dataset, scale: Scale, context_names: Sequence[str] = ()) -> None:
+        self.data, self.scale, self._context_names = data, scale, context_names
+        self.repeats = Repeats(data)
         self._known: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     @cached_property
     def keywords(self) -> Keywords:
         return Keywords(self.data)
+
+    @cached_property
+    def _events(self) -> np.ndarray:
+        return event_codes(self.data, self._context_names)
 
     def plain(
         self, rows: np.ndarray, keys: np.ndarray | None = None, end: np.ndarray | None = None
@@ -81,9 +94,11 @@ class Sampler:
         data = self.data
         user = data.user[rows]
         start, end = data.offsets[user], data.history_end[rows] if end is None else end
-        history = Ragged(data.item, start, end - start)
+        history, events = (Ragged(values, start, end - start) for values in (data.item, self._events))
         keys = keyed_random.fold(0, "evaluation", rows) if keys is None else keys
-        return RecordBatch.of(user, data.item[rows], data.rating[rows], history, row=rows, key=keys)
+        return RecordBatch.of(
+            user, data.item[rows], data.rating[rows], history, row=rows, key=keys, events=events
+        )
 
     def futures(self, users: np.ndarray) -> RecordBatch:
         """Each user after their whole history. The row is their last, and only fills unused fields."""
@@ -92,26 +107,32 @@ class Sampler:
 
     def some_users(self, rows: np.ndarray, count: int | None) -> np.ndarray:
         """The rows of a fixed sample of their users. A smaller sample is part of every larger one."""
-        users = np.unique(self.data.user[rows])
-        chosen = users[np.argsort(keyed_random.fold(0, "sample", users))[:count]]
-        return rows[np.isin(self.data.user[rows], chosen)]
+        return rows[self.are_sampled(self.data.user[rows], count)]
 
-    def users_repeat(self) -> bool:
-        """Whether over one training row in twenty is an item that its user had already."""
-        return len(self._known_pairs("train")[0]) < 0.95 * self.data.manifest.counts["train"]
+    def are_sampled(self, users: np.ndarray, count: int | None) -> np.ndarray:
+        distinct = np.unique(users)
+        return np.isin(users, distinct[np.argsort(keyed_random.fold(0, "sample", distinct))[:count]])
 
     def paper_draw(self, family: str, last_rows: np.ndarray, keys: np.ndarray) -> RecordBatch:
-        """The paper's training draw for the users whose last training rows are given.
+        """The paper's training draw for the users whose last training targets are given.
 
         A direct target is any training item. A sequential target is one of the last three,
         and its history may lose its first one or two items.
         """
-        first = self.data.offsets[self.data.user[last_rows]]
-        low = first if family == "direct" else np.minimum(np.maximum(first + 2, last_rows - 2), last_rows)
-        records = self.plain(low + keyed_random.below(last_rows - low + 1, keys, "target"), keys)
+        rows = self._training_rows
+        first, last = (
+            rows.searchsorted(x) for x in (self.data.offsets[self.data.user[last_rows]], last_rows)
+        )
+        low = first if family == "direct" else np.minimum(np.maximum(first + 2, last - 2), last)
+        records = self.plain(rows[low + keyed_random.below(last - low + 1, keys, "target")], keys)
         lengths = records.history.lengths
         skipped = keyed_random.below(np.clip(lengths - 1, 1, 3), keys, "start")
-        return dataclasses.replace(records, history=records.history.tail(lengths - skipped))
+        history, events = (x.tail(lengths - skipped) for x in (records.history, records.events))
+        return dataclasses.replace(records, history=history, events=events)
+
+    @cached_property
+    def _training_rows(self) -> np.ndarray:
+        return self.data.rows("train")
 
     def for_template(
         self, records: RecordBatch, template: Template, split: str, candidates: int

@@ -1,5 +1,6 @@
 """A SentencePiece tokenizer, either T5's or one learnt from the data."""
 
+import collections
 import io
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -13,6 +14,7 @@ from p5_jax.ragged import Ragged
 
 PAD, EOS, UNK = 0, 1, 2
 SENTINELS = 100  # T5 keeps this many ids after its pieces
+_BYTES, _LATIN = 256, 128  # pieces; and characters, which any vocabulary has room for
 _BLOCK = 1 << 16
 _TRAINING: dict[str, Any] = {
     "model_type": "bpe",
@@ -41,7 +43,12 @@ class Tokenizer:
     @staticmethod
     def learn(sentences: Iterable[str], size: int) -> "Tokenizer":
         """Learns at most `size` pieces. Bytes spell whatever the pieces cannot, so no text is lost."""
-        model = io.BytesIO()
+        model, sentences = io.BytesIO(), list(sentences)
+        # Each character that the trainer meets takes a piece, so a large alphabet leaves its rarer ones to bytes.
+        counts = collections.Counter("".join(sentences))
+        most = max((size - _BYTES) // 2, _LATIN)
+        if rare := {ord(character): " " for character, _ in counts.most_common()[most:]}:
+            sentences = [sentence.translate(rare) for sentence in sentences]
         try:
             spm.SentencePieceTrainer.train(
                 sentence_iterator=iter(sentences), model_writer=model, vocab_size=size, **_TRAINING

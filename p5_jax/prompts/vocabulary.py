@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from p5_jax import keyed_random
+from p5_jax.counts.events import context_names
 from p5_jax.counts.item_text import TEXT_COLUMNS
 from p5_jax.data.dataset import TRAIN, Dataset
 from p5_jax.data.matching import matches
@@ -39,6 +40,9 @@ class Vocabulary:
     scale: Scale
     item_ids: ItemIds
     user_numbers: np.ndarray  # the N of user_N, for each row of the user table
+    context_names: Sequence[str] | None = (
+        None  # types of event besides targets; None if it knows only targets
+    )
 
     @staticmethod
     def build(
@@ -49,20 +53,20 @@ class Vocabulary:
         scale = Scale.of(data.rating[data.split == TRAIN])
         if tokenizer is None:
             size = config.vocabulary_size
-            if set(TEXT_FIELDS).isdisjoint(data.columns):
-                size = min(size, _PIECES_WITHOUT_TEXT)
+            if size == PromptConfig.vocabulary_size and set(TEXT_FIELDS).isdisjoint(data.columns):
+                size = _PIECES_WITHOUT_TEXT
             tokenizer = Tokenizer.learn(_corpus(data, templates, constants(data, scale), item_ids), size)
-        return Vocabulary(tokenizer, scale, item_ids, item_ids.user_numbers())
+        return Vocabulary(tokenizer, scale, item_ids, item_ids.user_numbers(), context_names(data))
 
     def remapped(self, old: Dataset, new: Dataset) -> "Vocabulary":
         """For newer data. Users and items that `old` has keep their numbers, and the others follow on."""
         item_ids = self.item_ids.remapped(new, matches(new, old, "item"))
         users = continued(self.user_numbers, matches(new, old, "user"))
-        return Vocabulary(self.tokenizer, self.scale, item_ids, users)
+        return dataclasses.replace(self, item_ids=item_ids, user_numbers=users)
 
     def save(self, folder: Path, data: Dataset) -> None:
         (folder / TOKENIZER_FILE).write_bytes(self.tokenizer.model)
-        stored = {"item_ids": self.item_ids.name, "ratings": self.scale.levels}
+        stored = {"item_ids": self.item_ids.name, "ratings": self.scale.levels, "context": self.context_names}
         (folder / _FILE).write_text(json.dumps(stored), "utf-8")
         write_table(folder / _ITEMS_FILE, {"item_id": data.items["item_id"], **self.item_ids.columns()})
         write_table(folder / _USERS_FILE, {"user_id": data.users["user_id"], "number": self.user_numbers})
@@ -73,7 +77,7 @@ class Vocabulary:
         tokenizer = Tokenizer((folder / TOKENIZER_FILE).read_bytes())
         item_ids = SCHEMES[stored["item_ids"]](data, **_read_numbers(folder / _ITEMS_FILE))
         users = _read_numbers(folder / _USERS_FILE)["number"]
-        return Vocabulary(tokenizer, Scale(tuple(stored["ratings"])), item_ids, users)
+        return Vocabulary(tokenizer, Scale(tuple(stored["ratings"])), item_ids, users, stored.get("context"))
 
     @property
     def item_token_count(self) -> int:

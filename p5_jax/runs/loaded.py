@@ -15,7 +15,7 @@ from p5_jax.answers.quotes import QUOTABLE
 from p5_jax.data.dataset import Dataset
 from p5_jax.decoding.predictor import Predictor
 from p5_jax.errors import P5Error
-from p5_jax.model.heads.tables import remapped_head
+from p5_jax.model.heads.tables import remapped_head, with_cold_items
 from p5_jax.model.p5 import P5
 from p5_jax.model.weights import AbstractModel, Weights
 from p5_jax.paths import as_path
@@ -49,7 +49,7 @@ class LoadedRun:
         # Where validation decided nothing, the data and the recipe do.
         decided = (chosen if chosen.is_validated else best).calibration
         hide_seen = decided.hide_seen
-        self.hide_seen = not self.builder.sampler.users_repeat() if hide_seen is None else hide_seen
+        self.hide_seen = not self.builder.sampler.repeats.are_common if hide_seen is None else hide_seen
         own_text = {**dict.fromkeys(QUOTABLE, self.run.recipe.training.starts_pretrained), **decided.own_text}
         self.calibration = dataclasses.replace(decided, own_text=own_text)
 
@@ -72,8 +72,8 @@ class LoadedRun:
 
     @cached_property
     def weights(self) -> Weights:
-        """`read_weights`, kept for as long as this object is."""
-        return self.read_weights()
+        """Those that are served for the run's own data, kept for as long as this object is."""
+        return with_cold_items(self.run.spec, self.read_weights(), self.run.builder.data)
 
     def read_weights(self) -> Weights:
         """The checkpoint's own, for the run's own data."""

@@ -24,6 +24,7 @@ _ADDED: dict[str, Json] = {
 _ADDED_TO_SPEC = {
     **{"item_groups": 0, "cluster_size": 0, "item_rows": 0},
     **{"item_word_gain": 1.0, "item_bias_gain": 10.0, "end_is_word": True},
+    **{"has_events": False, "any_script": False, "cold_by_text": False},
 }
 _DERIVED = vars(ModelSpec()).keys() - vars(T5Config()).keys()  # among the settings before format 4
 # How weights' names begin today, and how they did before format 4. The first that matches counts.

@@ -29,12 +29,12 @@ class JobInput:
 
 
 def from_records(options: ServingOptions, split: str | None) -> JobInput:
-    """A split's records or, with none, every user after their whole history."""
+    """A split's records or, with none, every user but the guests, after their whole history."""
     answerer, builder, scoring = options.answerer, options.answerer.builder, options.scoring
     if not (template := options.template or builder.mixture.ranking_prompt()):
         raise P5Error("This run learnt no prompt that ranks all items. Name another with --gin.PROMPT.")
     data, kind, filters = builder.data, kind_of(builder, template), options.filters
-    by_user, asked = template.asks_next_item and not scoring, np.arange(data.num_users)
+    by_user, asked = template.asks_next_item and not scoring, np.flatnonzero(~data.guest)
     if split is not None:
         asked = data.held_out(split)
         asked = asked[builder.mixture.suits(template, asked, split)]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from p5_jax.counts.events import TARGET
 from p5_jax.data.columns import key
 from p5_jax.data.matching import numbers
 from p5_jax.errors import P5Error, unknown
@@ -86,15 +87,20 @@ class ResolvedRequests:
         item, history, self.candidates, self.excluded = map(kept.take, np.arange(len(lists)).reshape(4, -1))
         self.item = item.padded(1, fill=-1)[:, 0]
         uses_own = (self.user >= 0) & [request.history is None for request in requests]
-        own = builder.sampler.futures(np.maximum(self.user, 0)).history
-        self.history = Ragged.join([history, own.only(uses_own)])
+        own = builder.sampler.futures(np.maximum(self.user, 0))
+        self.history = Ragged.join([history, own.history.only(uses_own)])
+        self._events = Ragged.join([history.filled(TARGET), own.events.only(uses_own)])
 
     def records(self, template: Template, index: np.ndarray) -> RecordBatch:
         requests = [self._requests[i] for i in index]
         names = template.fields.intersection(TEXT_FIELDS)
         texts = {name: np.array([x.texts.get(name, "") for x in requests], object) for name in names}
         ratings, history = [request.rating for request in requests], self.history.take(index)
-        others = {"candidates": self.candidates.take(index), "texts": texts}
+        others = {
+            "candidates": self.candidates.take(index),
+            "events": self._events.take(index),
+            "texts": texts,
+        }
         return RecordBatch.of(self.user[index], self.item[index], ratings, history, **others)
 
 

@@ -9,23 +9,25 @@ from p5_jax.answers.answerer import Answerer
 from p5_jax.answers.calibration import HIDDEN, KEPT, MODES, Calibration
 from p5_jax.answers.kind import Answers, Kind
 from p5_jax.answers.metrics import LOWER_IS_BETTER
-from p5_jax.answers.prior import Weights
+from p5_jax.answers.prior import REPEAT_TERMS, Weights
 from p5_jax.answers.quotes import QUOTABLE
 from p5_jax.answers.ranking import Listed
 from p5_jax.answers.rating import Rating
 from p5_jax.answers.text import Text
+from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.sampling import RecordBatch
-from p5_jax.ragged import lookup
 
 _TEXTS = 256  # of each kind, at most
 _LEAST_VARIETY = 0.6  # of the rule's distinct answers, since a stock answer can win on ROUGE
 _LEAST_REPEATS = 0.01  # of the targets. Below this, two fits of the prior differ by noise alone.
 
 
-def trial(with_prior: bool) -> Calibration:
+def trial(builder: ExampleBuilder, with_prior: bool) -> Calibration:
     """What validation answers under: all that it may choose is on, and the prior's terms are counted."""
-    modes = MODES if with_prior else ()
-    return Calibration(None, {mode: {"model": 1.0} for mode in modes}, modes, dict.fromkeys(QUOTABLE, True))
+    weights, modes = {"model": 1.0}, MODES if with_prior else ()
+    if builder.vocabulary.context_names is not None or builder.sampler.repeats.share > _LEAST_REPEATS:
+        weights |= dict.fromkeys(REPEAT_TERMS, 0.0)
+    return Calibration(None, dict.fromkeys(modes, weights), modes, dict.fromkeys(QUOTABLE, True))
 
 
 class Calibrator:
@@ -43,8 +45,10 @@ class Calibrator:
         builder, mixture, hide_seen = self._builder, self._builder.mixture, None
         if template := mixture.ranking_prompt():
             records = builder.sampler.plain(self._rows)
-            seen = records.history.marks(builder.data.num_items)
-            self.figures["valid/repeats"] = repeats = float(lookup(seen, records.item[:, None]).mean())
+            histories = records.histories(builder.data.num_items)
+            self.figures["valid/repeats"] = repeats = float(
+                histories.at(histories.is_seen, records.item[:, None]).mean()
+            )
             self._measure(AllItems(builder, template), records, "NDCG@10")
             hide_seen = repeats < _LEAST_REPEATS or self._served[HIDDEN] >= self._served[KEPT]
         if self._answerer.prior(HIDDEN):
@@ -65,7 +69,7 @@ class Calibrator:
         return self._builder.sampler.plain(self._rows[suits])
 
     def _measure(self, kind: Kind[Any], records: RecordBatch, metric: str) -> None:
-        for answers in kind.measure(self._answerer, records):
+        for answers in kind.measure(self._answerer, records, to_fit=True):
             mode, tag = answers.mode, f"valid/{metric.partition('@')[0].lower()}/{answers.mode}"
             alone = kind.outcomes(records, answers.alone).measure()[metric]
             self.figures[tag] = self.alone[mode] = self._served[mode] = alone

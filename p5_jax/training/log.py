@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from p5_jax.answers.calibration import HIDDEN, KEPT, RATING, Calibration
 from p5_jax.answers.quotes import QUOTABLE
 from p5_jax.paths import in_bucket, replacing
 from p5_jax.runs.checkpoints import Progress
@@ -49,12 +50,12 @@ class TrainingLog:
     def tick(self) -> None:
         self._bar.update()
 
-    def write(self, progress: Progress) -> None:
+    def write(self, progress: Progress, calibration: Calibration) -> None:
         self._lines.append(_line(progress))
         self._events.append(_event(progress, time.time()))
         last, self._last = self._last, progress
         if "valid/loss" in progress:
-            self._tell(progress, f"on validation, {_validated(progress)}")
+            self._tell(progress, f"on validation, {_validated(progress, calibration)}")
             return
         rate = (progress["examples"] - last["examples"]) / (progress["seconds"] - last["seconds"])
         text = f"loss {progress['loss']:.3f}, {rate:,.1f} examples/s"
@@ -67,13 +68,17 @@ class TrainingLog:
         self._told = progress["seconds"]
 
 
-def _validated(progress: Progress) -> str:
-    """The main figures. train.jsonl has them all."""
-    parts = [f"loss {progress['valid/loss']:.3f}"]
-    for label, name in (("NDCG@10", "valid/ndcg/hidden"), ("RMSE", "valid/rmse/rating")):
-        if name in progress:
-            both = progress.get(f"{name}+prior")
-            parts.append(f"{label} {progress[name]:.4f}" + (f" ({both:.4f} with the prior)" if both else ""))
+def _validated(progress: Progress, calibration: Calibration) -> str:
+    """The main figures, as this checkpoint would be served. train.jsonl has them all."""
+    parts, ranking = [f"loss {progress['valid/loss']:.3f}"], HIDDEN if calibration.hide_seen else KEPT
+    for label, tag, mode in (("NDCG@10", "valid/ndcg", ranking), ("RMSE", "valid/rmse", RATING)):
+        if (alone := progress.get(f"{tag}/{mode}")) is None:
+            continue
+        served, notes = alone, [] if mode == RATING else [f"seen items {mode}"]
+        if mode in calibration.prior:
+            served = progress[f"{tag}/{mode}+prior"]
+            notes.append(f"{alone:.4f} without the prior")
+        parts.append(f"{label} {served:.4f}" + (f" ({'; '.join(notes)})" if notes else ""))
     for field in QUOTABLE:
         if (name := f"valid/text/{field}/rouge") in progress:
             rule = progress[f"valid/text/{field}/rule_rouge"]

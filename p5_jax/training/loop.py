@@ -10,6 +10,7 @@ import jax
 from p5_jax import hosts
 from p5_jax.answers.calibration import Calibration
 from p5_jax.errors import Terminated
+from p5_jax.model.heads.tables import with_cold_items
 from p5_jax.model.loss import example_count
 from p5_jax.runs.checkpoints import UNTRAINED, Checkpoint, Checkpoints, Progress, State
 from p5_jax.runs.config import TrainConfig
@@ -65,11 +66,12 @@ def run_training(job: TrainingJob, check_lock: Callable[[], None], gin_text: str
             figures: dict[str, float] = {}
             calibration = Calibration()
             if validated:
-                model = trainer.abstract_model.model(hosts.local_copy(validated["weights"]))
+                weights = with_cold_items(run.spec, hosts.local_copy(validated["weights"]), job.builder.data)
+                model = trainer.abstract_model.model(weights)
                 figures, calibration = job.validation(model, losses_only)
             line = meter.line(figures)
             if log:
-                log.write(line)
+                log.write(line, calibration)
             return Checkpoint(line, calibration)
 
         def save(state: State, checkpoint: Checkpoint) -> None:

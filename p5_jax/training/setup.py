@@ -24,6 +24,7 @@ def starting_model(recipe: Recipe, builder: ExampleBuilder) -> tuple[ModelSpec, 
     pretrained = Pretrained(training.pretrained) if training.pretrained else None
     sized = pretrained.spec(recipe.model) if pretrained else recipe.model
     spec = ModelSpec.of(sized, vocab_size=vocabulary.tokenizer.size)
+    spec = ModelSpec.of(spec, has_events=vocabulary.context_names is not None)
     weights: Arrays = {}
     if pretrained and training.pretrained_weights:
         weights = pretrained.weights(spec)

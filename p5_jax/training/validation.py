@@ -60,7 +60,7 @@ class Validation:
             return figures, self._inherited
         if self._answerer is None:
             neighbours = functools.partial(neighbours_of, self._builder.data)
-            self._answerer = Answerer(self._builder, predictor, neighbours, trial(self._prior))
+            self._answerer = Answerer(self._builder, predictor, neighbours, trial(self._builder, self._prior))
         self._answerer = dataclasses.replace(self._answerer, predictor=predictor)  # which keeps its tries
         calibrator = Calibrator(self._answerer, self._rows, self._thinned(self._rows, _LISTS))
         calibration = calibrator.calibrate()

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from p5_jax.checks import checked_value, checked_arguments
+from p5_jax.checks import checked_arguments, checked_value
 from p5_jax.data import columns
 from p5_jax.data.dataset import INTERACTIONS, ITEMS, MANIFEST, SPLITS, USERS, Manifest
 from p5_jax.data.prepare import (

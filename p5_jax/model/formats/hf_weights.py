@@ -28,7 +28,7 @@ _FEATURES = ("recency", "leaning")  # which that file computes
 
 def is_plain(model: P5) -> bool:
     """Whether transformers' own T5 computes the same."""
-    return model.word_embedding is None and model.item_head is None and not model.feature_embeddings
+    return model.word_embedding is None and model.item_head is None and not _features(model)
 
 
 def tensors(model: P5, builder: ExampleBuilder) -> Tensors:
@@ -39,9 +39,7 @@ def tensors(model: P5, builder: ExampleBuilder) -> Tensors:
     theirs["shared.weight"] = embedding = np.asarray(ours["embedding"]) * spec.embedding_gain
     if not _is_tied(model):
         theirs["lm_head.weight"] = embedding * spec.width**-0.5 if spec.tied_head else ours["lm_head"]
-    for name, table in model.feature_embeddings.items():
-        if name not in _FEATURES:
-            raise P5Error(f"This run cannot be written for transformers, which has no place for {name}.")
+    for name, table in _features(model).items():
         theirs[f"encoder.feature_embeddings.{name}.weight"] = model.feature_gain * table[...]
     if model.word_embedding is not None:
         theirs[WORD_TABLE] = model.word_gain * model.word_embedding[...]
@@ -90,7 +88,7 @@ def settings(model: P5, builder: ExampleBuilder) -> dict[str, Any]:
         "text_vocab_size": spec.vocab_size,
         "word_positions": 0 if model.word_embedding is None else len(model.word_embedding),
         "end_is_word": spec.end_is_word,
-        "feature_rows": {name: len(table) for name, table in model.feature_embeddings.items()},
+        "feature_rows": {name: len(table) for name, table in _features(model).items()},
         "item_levels": [nodes for nodes in levels if nodes],
         "item_ages": RECENCIES,
         "item_scale": spec.item_scale or 1.0,
@@ -99,6 +97,14 @@ def settings(model: P5, builder: ExampleBuilder) -> dict[str, Any]:
         "history_separator": next(iter(builder.config.separators), ""),
         "leaning_edges": np.linspace(-REACH, REACH, LEVELS + 1)[1:-1].tolist(),
     }
+
+
+def _features(model: P5) -> dict[str, Any]:
+    """A history is taken to hold only targets, whose events add nothing."""
+    tables = {name: table for name, table in model.feature_embeddings.items() if name != "event"}
+    for name in tables.keys() - _FEATURES:
+        raise P5Error(f"This run cannot be written for transformers, which has no place for {name}.")
+    return tables
 
 
 def _is_tied(model: P5) -> bool:

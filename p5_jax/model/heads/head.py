@@ -11,11 +11,12 @@ from flax import nnx
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from p5_jax.counts.events import EVENT_CODES
 from p5_jax.model.config import ModelSpec
 from p5_jax.model.dropout import Dropout
 from p5_jax.model.heads.vectors import WORDS_PER_ITEM, ItemVectors, SomeVectors, add_words, unit
 from p5_jax.model.kernels import logits
-from p5_jax.model.layers import MASKED, Features, normal, project
+from p5_jax.model.layers import MASKED, Features, embed_feature, normal, project
 
 RECENCIES = 32  # that the shortcuts tell apart
 _POOLED_LIST = 10  # a longer list adds no more to a query, or its random items would swamp it
@@ -30,6 +31,7 @@ class Query(NamedTuple):
     vector: Float[Array, "B M D"]  # as long as the head's scale
     items: Int[Array, "B S"]
     recency: Int[Array, "B S"]
+    events: Int[Array, "B S"]
     is_shown: Bool[Array, "B M S"]  # whether a token is an item in this query's own prompt
 
 
@@ -59,6 +61,10 @@ class ItemHead(nnx.Module):
             age = jnp.arange(RECENCIES) - 2  # 0 for a history's newest item
             self.pooling = nnx.Param(jnp.where(age >= 0, 0.7**age, 0) / POOLING_GAIN, axes=("age",))
             self.copying = normal(rngs, 0, age=RECENCIES)
+            if spec.has_events:  # how much more or less than a target each kind of event counts
+                self.event_pooling, self.event_copying = (
+                    normal(rngs, 0, event=EVENT_CODES) for _ in range(2)
+                )
         if spec.item_words:
             self.word_embedding = normal(rngs, 0.05, vocab=spec.item_words, embed=spec.width)
             self.word_numbers = fixed_table(WORDS_PER_ITEM, spec.num_items)
@@ -105,6 +111,7 @@ class ItemHead(nnx.Module):
         items = batch["inputs"] - self.spec.vocab_size
         is_shown = (segments[:, :, None] == batch["inputs_segments"][:, None, :]) & (items >= 0)[:, None, :]
         items, recency = jnp.maximum(items, 0), jnp.minimum(batch["inputs_recency"], RECENCIES - 1)
+        events = batch["inputs_event"] if self.spec.has_events else jnp.ones_like(items)
         if self.spec.item_shortcuts:
             shown = vectors[items]
             if self.successor_embedding is not None:
@@ -112,9 +119,11 @@ class ItemHead(nnx.Module):
             listed = is_shown & (recency == 1)[:, None]
             shares = jnp.where(listed, jnp.minimum(1, _POOLED_LIST / listed.sum(-1, keepdims=True)), is_shown)
             weights = shares * self.pooling[...][recency][:, None] * POOLING_GAIN
+            if self.spec.has_events:
+                weights *= 1 + POOLING_GAIN * embed_feature(self.event_pooling[...], events)[:, None]
             query += weights @ drop(shown, self.spec.shortcut_dropout_rate)
         scaled = (self.spec.item_scale or 1.0) * unit(query)
-        return Query(scaled.astype(hidden.dtype), items, recency, is_shown)
+        return Query(scaled.astype(hidden.dtype), items, recency, events, is_shown)
 
     def root_logits(self, query: Query, vectors: ItemVectors) -> Float[Array, "B M C"]:
         """For every node of the first softmax."""
@@ -147,6 +156,8 @@ class ItemHead(nnx.Module):
 
     def _item_biases(self, query: Query) -> Biases:
         copying = self.copying[...][query.recency] if self.spec.item_shortcuts else None
+        if copying is not None and self.spec.has_events:
+            copying += embed_feature(self.event_copying[...], query.events)
         return Biases(self.bias[...], query.items, copying)
 
     def _biased(self, query: Query, cosines: Array, biases: Biases, nodes: Int[Array, "B M C"]) -> Array:

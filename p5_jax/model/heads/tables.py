@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from p5_jax import keyed_random
 from p5_jax.counts.clusters import members
 from p5_jax.counts.item_text import ItemWords
-from p5_jax.data.dataset import Dataset
+from p5_jax.data.dataset import TRAIN, Dataset
 from p5_jax.data.matching import matches
 from p5_jax.model.config import ModelSpec
 from p5_jax.model.heads.tree import CLUSTERS, GROUPS
@@ -23,7 +24,7 @@ Arrays = dict[str, np.ndarray]
 
 def new_head(spec: ModelSpec, data: Dataset, ids: ItemIds) -> tuple[ModelSpec, Arrays]:
     spec, tables = ModelSpec.of(spec, num_items=data.num_items), {}
-    if spec.item_text and (words := ItemWords(data, min_items=2)).rows.nnz:
+    if spec.item_text and (words := ItemWords(data, 2, spec.any_script)).rows.nnz:
         # Words should outweigh an item's ID embedding only where they tell items apart.
         has_titles = "title" in data.items.column_names
         is_titled = has_titles and 2 * len(data.items["title"].unique()) >= data.num_items
@@ -56,14 +57,29 @@ def remapped_head(
         if spec.item_leads:
             head["successor_embedding"] = _rows(head["successor_embedding"], places, 0)
     if spec.item_words and to_train:
-        numbers = {word: number for number, word in enumerate(ItemWords(old, min_items=2).words)}
-        words = ItemWords(new, min_items=2)
+        numbers = {word: number for number, word in enumerate(ItemWords(old, 2, spec.any_script).words)}
+        words = ItemWords(new, 2, spec.any_script)
         places = np.array([numbers.get(word, -1) for word in words.words or [""]])
         spec = ModelSpec.of(spec, item_words=len(places))
         head |= {"word_embedding": _rows(head["word_embedding"], places, 0), **heaviest_words(words.rows)}
     elif spec.item_words:  # with other words or weights, the trained items' vectors would move
-        head |= heaviest_words(ItemWords(old, min_items=2).rows_of(new))
+        head |= heaviest_words(ItemWords(old, 2, spec.any_script).rows_of(new, places < 0))
     return spec, arrays | {PREFIX + name: table for name, table in head.items()}
+
+
+def with_cold_items(spec: ModelSpec, weights: Weights, data: Dataset) -> Weights:
+    """The weights to serve. Training has only ever pushed an item with no rows down, so it counts as new."""
+    is_cold = np.bincount(data.item[data.split == TRAIN], minlength=data.num_items) == 0
+    if not (spec.cold_by_text and spec.item_words and is_cold.any()):
+        return weights
+    bias = np.asarray(weights[f"{PREFIX}bias"])
+    blank = {"bias": np.median(bias[~is_cold])}
+    blank |= {"id_row": spec.item_rows} if spec.item_groups else {"id_embedding": 0, "successor_embedding": 0}
+    changed = {}
+    for name in weights.keys() & {PREFIX + name for name in blank}:
+        changed[name] = np.array(weights[name])
+        changed[name][is_cold] = blank[name.removeprefix(PREFIX)]
+    return weights | jax.device_put(changed)
 
 
 def _add_tree(tables: Arrays, spec: ModelSpec, ids: ItemIds) -> ModelSpec:

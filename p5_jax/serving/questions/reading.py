@@ -41,12 +41,14 @@ def read_as(
     plain = Description(parts=list(question.parts))
     description = describe(builder, question) if template.request_field else plain
     parts, history = [*description.parts, *filter(None, [question.review])], None
+    events: dict[str, Ragged] = {}
     if "history" in fields and (lists := [one for one in question.lists if one is not asked]):
         history = Mention("item", [item for one in lists for item in one.numbers])
         parts = [history if part is lists[0] else part for part in parts if part not in lists[1:]]
     elif "history" in fields and question.user is not None:
-        own = builder.sampler.futures(np.array([question.user])).history
-        parts.append(history := Mention("item", own.tolist()[0]))
+        own = builder.sampler.futures(np.array([question.user]))
+        parts.append(history := Mention("item", own.history.tolist()[0]))
+        events = {"events": own.events}
     # With its prompt named, a question may be the bare review.
     review = question.review or " ".join(part for part in question.parts if isinstance(part, str))
     rating, texts = None, dict.fromkeys(TEXT_FIELDS, "") | {"review": review}
@@ -60,6 +62,7 @@ def read_as(
         candidates=Ragged.from_lists([asked.numbers if asked and "candidates" in fields else []]),
         keywords=Ragged.from_lists([list(dict.fromkeys(description.keywords))]),
         texts={name: np.array([text], object) for name, text in texts.items()},
+        **events,
     )
     if template.reads_evidence:
         if "rating" in fields and rating is None:
@@ -87,7 +90,9 @@ def _own_words(
         if isinstance(part, str):
             piece = builder.vocabulary.tokenizer.encode([" ".join(part.split())])
         elif part is history:
-            piece, ages[index] = builder.fields.listed(record.history.tail(builder.config.max_history))
+            piece, ages[index] = builder.fields.listed(
+                builder.shown(record).history.tail(builder.config.max_history)
+            )
         elif len(part.numbers) > 1:
             piece, _ = builder.fields.listed(Ragged.from_lists([part.numbers]))
         else:
