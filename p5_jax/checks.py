@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, ParamSpec, TypeVar
+from typing import Annotated, Any
 
 from annotated_types import Ge, Gt, Interval
 
@@ -16,15 +16,12 @@ NonNegative = Annotated[float, Ge(0)]
 Share = Annotated[float, Interval(ge=0, le=1)]
 PartialShare = Annotated[float, Interval(ge=0, lt=1)]
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 
-
-def checked[**_Arguments, _Result](function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def checked[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Passes each of a function's arguments through `checked_argument`."""
 
     @functools.wraps(function)
-    def call(*placed: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+    def call(*placed: Arguments.args, **named: Arguments.kwargs) -> Result:
         given = inspect.signature(function).bind(*placed, **named).arguments
         return function(**checked_arguments(function, given))  # type: ignore[call-arg]
 

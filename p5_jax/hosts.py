@@ -6,7 +6,7 @@ In a job of one process, each function is the plain thing.
 import functools
 import pickle
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,9 +14,6 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from p5_jax.errors import P5Error
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 def several() -> bool:

@@ -162,7 +162,7 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def lookup(matrix: sp.csr_array, columns: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
-    """For each row of `columns`, those entries of the matrix's row of the same number, or of that in `rows`."""
+    """For each row of `columns`, those entries of the matrix's same row, or of the one in `rows`."""
     wanted = Ragged.from_matrix(np.maximum(columns, 0))
     if rows is None and matrix.nnz > matrix.shape[1]:  # one pass keeps the few entries that are worth sorting
         matrix = matrix.multiply(wanted.marks(matrix.shape[1]))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,6 @@ from p5_jax.prompts.sampling import EVAL_CANDIDATES, RecordBatch
 from p5_jax.prompts.templates import Template
 
 Line = dict[str, Any]  # of output, in the user's own IDs
-T = TypeVar("T")  # a batch's predictions
 SAMPLES = 3  # of each prompt, in a report
 
 

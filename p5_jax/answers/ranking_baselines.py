@@ -1,6 +1,6 @@
 """Popularity, buy again, rule A (transitions) and rule B (transitions and text).
 
-A block of records is scored on a bounded number of columns, so time and memory do not grow with the catalogue.
+A block of records is scored on a bounded number of columns, so its cost does not grow with the catalogue.
 In a small one, those are all of its items. In a large one, they are the best of each rule for each record.
 """
 

@@ -1,4 +1,4 @@
-"""What a batch of histories says of each item: whether the user had it, how often, and whether they kept it."""
+"""What a batch of histories says of each item: how often the user had it, and whether they kept it."""
 
 from functools import cached_property
 

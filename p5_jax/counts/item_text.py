@@ -15,10 +15,8 @@ TEXT_COLUMNS = ("title", "brand", "categories")
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\u30fc"
 _WORD = regex.compile(rf"([{UNSPACED}]+)|([[\p{{L}}\p{{M}}\p{{N}}_]--[{UNSPACED}]]+)", regex.V1)
 _ASCII_WORD = regex.compile(r"\w\w+")
-_LONG_WORD, _COMPOUNDING = (
-    11,
-    0.1,
-)  # letters; and the share of such words above which a language joins its nouns
+_LONG_WORD = 11  # letters
+_COMPOUNDING = 0.1  # the share of long words above which a language joins its nouns
 _LEAST_PART = 4  # letters
 _SAMPLE = 5000  # items
 
@@ -64,7 +62,7 @@ class ItemWords:
 
 
 def words_of_item(text: str) -> list[str]:
-    """In lower case, without single letters. A run of an unspaced script gives each pair of its characters."""
+    """In lower case, without single letters. An unspaced script gives each pair of its characters."""
     if text.isascii():
         return _ASCII_WORD.findall(text.lower())
     words = []
@@ -91,4 +89,4 @@ def _has_compounds(texts: Sequence[str]) -> bool:
     """Whether the catalogue is in a language such as German, Dutch or Finnish."""
     sample = texts[:: len(texts) // _SAMPLE + 1]
     lengths = np.array([len(word) for text in sample for word in words_of_item(text) if word.isalpha()])
-    return len(lengths) > 0 and (lengths >= _LONG_WORD).mean() > _COMPOUNDING
+    return bool(len(lengths) and (lengths >= _LONG_WORD).mean() > _COMPOUNDING)

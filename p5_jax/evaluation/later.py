@@ -65,6 +65,7 @@ class Later:
 
 def describe(summary: dict[str, object]) -> str:
     return (
-        "{name} has {targets:,} targets after {after}. {of_users_without_a_list:,} are by guests or new users, who "
-        "had no list, and are left out. Of the rest, {of_new_items:,} are of new items, and count as misses."
+        "{name} has {targets:,} targets after {after}. {of_users_without_a_list:,} are by guests or new "
+        "users, who had no list, and are left out. Of the rest, {of_new_items:,} are of new items, "
+        "and count as misses."
     ).format(**summary)

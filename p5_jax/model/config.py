@@ -64,9 +64,7 @@ class ModelSpec(T5Config):
     item_bias_gain: float = 5.0  # and their biases
     embedding_rms: float = 1.0  # the size of token vectors, which added ones must match
     has_events: bool = False  # whether histories hold events besides targets
-    any_script: bool = (
-        True  # whether items' words are found as in counts/item_text.py, or only between spaces
-    )
+    any_script: bool = True  # False finds items' words only between spaces
     cold_by_text: bool = True  # whether an item with no training row is served as a new one
     end_is_word: bool = True  # False in P5's released models, which give the end mark word id 0
 

@@ -44,7 +44,7 @@ class Tokenizer:
     def learn(sentences: Iterable[str], size: int) -> "Tokenizer":
         """Learns at most `size` pieces. Bytes spell whatever the pieces cannot, so no text is lost."""
         model, sentences = io.BytesIO(), list(sentences)
-        # Each character that the trainer meets takes a piece, so a large alphabet leaves its rarer ones to bytes.
+        # Each character that the trainer meets takes a piece, so a large alphabet's rare ones become bytes.
         counts = collections.Counter("".join(sentences))
         most = max((size - _BYTES) // 2, _LATIN)
         if rare := {ord(character): " " for character, _ in counts.most_common()[most:]}:
