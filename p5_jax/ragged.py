@@ -139,15 +139,26 @@ class Ragged:
         """[rows, width], with a 1 at each of a row's values."""
         return self.counts(width).sign()
 
-    def filled(self, value: int) -> "Ragged":
+    def filled(self, value: float) -> "Ragged":
         """Rows as long, of one value."""
-        return Ragged.repeat(np.full(self.lengths.max(initial=0), value), len(self)).head(self.lengths)
+        return Ragged(np.full(self.lengths.max(initial=0), value), np.zeros_like(self.starts), self.lengths)
+
+    def from_end(self, rows: np.ndarray, places: np.ndarray | int, fill: float) -> np.ndarray:
+        """The values at these places, counted from 1 at the end of these rows; `fill` before a start."""
+        left = self.lengths[rows] - places
+        found = np.full(len(rows), fill, self.values.dtype)
+        found[left >= 0] = self.values[(self.starts[rows] + left)[left >= 0]]
+        return found
+
+    def last(self, fill: float) -> np.ndarray:
+        """Each row's last value, or `fill` for an empty row."""
+        return self.from_end(np.arange(len(self)), 1, fill)
 
     def matrix(self) -> np.ndarray:
         """Lists of items, padded with -1, in at least one column."""
         return self.padded(int(self.lengths.max(initial=1)), fill=-1)
 
-    def padded(self, width: int | None = None, fill: int = 0) -> np.ndarray:
+    def padded(self, width: int | None = None, fill: float = 0) -> np.ndarray:
         width = int(self.lengths.max(initial=0)) if width is None else width
         matrix = np.full((len(self), width), fill, self.values.dtype)
         matrix[np.arange(width) < self.lengths[:, None]] = self.flat()

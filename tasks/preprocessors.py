@@ -7,7 +7,7 @@ import numpy as np
 import seqio
 import tensorflow as tf
 
-from p5_jax.prompts.examples import beside_inputs, encoder_features
+from p5_jax.prompts.examples import beside_inputs, encoder_features, no_prefixes
 from p5_jax.ragged import Ragged
 
 
@@ -25,6 +25,7 @@ def add_token_features(
     def add(example: dict[str, Any]) -> dict[str, Any]:
         types = [tf.int32] * len(names)
         arrays = tf.numpy_function(compute, [example["inputs"]], types, stateful=False)
-        return example | {k: tf.ensure_shape(x, [None]) for k, x in zip(names, arrays, strict=True)}
+        none = dict.fromkeys(no_prefixes(vocabulary, 0), tf.zeros([0], tf.int32))
+        return example | none | {k: tf.ensure_shape(x, [None]) for k, x in zip(names, arrays, strict=True)}
 
     return dataset.map(add)

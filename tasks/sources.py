@@ -76,5 +76,7 @@ class TaskSource:
         pairs = dataset.skip(start).map(lambda x: (x["inputs"], x["targets"]))
         for sides in pairs.padded_batch(BLOCK, padding_values=-1).as_numpy_iterator():
             inputs, targets = (Ragged.from_matrix(side, side >= 0) for side in sides)
-            yield {**examples.encoder_features(self._builder.vocabulary, inputs), "targets": targets}
+            vocabulary = self._builder.vocabulary
+            features = examples.encoder_features(vocabulary, inputs)
+            yield features | {"targets": targets} | examples.no_prefixes(vocabulary, len(inputs))
         raise P5Error(f"The task {self._task.name} has no training examples.")

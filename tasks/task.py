@@ -76,7 +76,7 @@ class FamilyTask(seqio.Task):
         self._builder, self.family, self._seed = builder, family, seed
         self._features = features(builder.vocabulary)
         self._cached: dict[str, RecordSource] = {}
-        counts = seqio.PassThroughVocabulary(1 << 16)
+        counts = seqio.PassThroughVocabulary(2**31 - 1)
         specs = {
             name: seqio.Feature(vocabulary if name in SIDES else counts, add_eos=name in SIDES)
             for name in self._features

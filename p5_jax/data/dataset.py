@@ -106,6 +106,13 @@ class Dataset:
             return np.full(len(self.user), np.nan)
         return self.column("rating").to_numpy()
 
+    @cached_property
+    def time(self) -> np.ndarray:
+        """In seconds since 1970; NaN where unknown."""
+        if "timestamp" not in self.columns:
+            return np.full(len(self.user), np.nan)
+        return self.column("timestamp").to_numpy().astype(float, copy=False)
+
     def _has(self, name: str) -> bool:
         """Whether a column of format 2 is there. In format 1, its name could be any column's in the log."""
         return self.manifest.format_version >= 2 and name in self.columns

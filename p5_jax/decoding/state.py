@@ -15,15 +15,18 @@ from p5_jax.device import tuning
 from p5_jax.model.dropout import Dropout
 from p5_jax.model.heads.head import ItemHead, Query
 from p5_jax.model.heads.vectors import ItemVectors
+from p5_jax.model.history import View, view_of
 from p5_jax.model.layers import Features, KeysValues, Memory
-from p5_jax.model.p5 import P5
+from p5_jax.model.p5 import P5, Reading
 from p5_jax.model.t5 import Step
+
+_Read = tuple[list[Memory], Reading]
 
 
 class DecoderState:
     """All that decoding sees of the model. Axes: B prompts, N beams, W a node's children, D width."""
 
-    def __init__(self, model: P5, items: ItemVectors | None, batch: Features, memory: list[Memory]) -> None:
+    def __init__(self, model: P5, items: ItemVectors | None, batch: Features, memory: _Read) -> None:
         self.model, self._items, self._batch, self._memory = model, items, batch, memory
         self.rows = len(batch["inputs"])
 
@@ -36,8 +39,9 @@ class DecoderState:
         The encoder takes the rows in `parts`, one after another.
         """
 
-        def read(part: Features) -> list[Memory]:
-            return model.t5.memory(model.encode(part, items, Dropout()), queries)
+        def read(part: Features) -> _Read:
+            encoded = model.encode(part, items, Dropout())
+            return model.t5.memory(encoded, queries), model.reading(part, encoded, _view(model, part))
 
         if parts == 1:
             return DecoderState(model, items, batch, read(batch))
@@ -52,8 +56,8 @@ class DecoderState:
         return self.model.t5.empty_caches(self.rows, slots)
 
     def step(self, tokens: Int[Array, "B N"], step: Step) -> tuple[Float[Array, "B N D"], list[KeysValues]]:
-        x = self.model.embed(tokens, self._items)
-        return self.model.t5.decode_step(x, step, self._memory, self._batch["inputs_segments"] > 0)
+        memory, (bias, start) = self._memory
+        return self.model.t5.decode_step(self.model.embed(tokens, self._items) + start, step, memory, bias)
 
     def likeliest_item(self, hidden: Float[Array, "B N D"]) -> Int[Array, "B N"]:
         head, vectors = self._head
@@ -75,7 +79,7 @@ class DecoderState:
 
         def one_row(row: tuple[Query, Array]) -> Array:
             query, nodes = row
-            batch_of_one = Query(*(x[None] for x in query))
+            batch_of_one = jax.tree.map(lambda x: x[None], query)
             return head.child_logits(batch_of_one, vectors, level, nodes.reshape(1, 1, -1))
 
         together = None if tuning().scores_codes_by_row else self.rows
@@ -93,4 +97,9 @@ class DecoderState:
 
     def _ask(self, hidden: Array) -> Query:
         head, vectors = self._head
-        return head.ask(hidden, vectors, self._batch, jnp.ones(hidden.shape[:2], jnp.int32), Dropout())
+        return head.ask(hidden, vectors, self._batch, _view(self.model, self._batch), Dropout())
+
+
+def _view(model: P5, batch: Features) -> View:
+    """Each row holds one prompt, and all of its beams read the whole of it."""
+    return view_of(model.spec, batch, jnp.ones((len(batch["inputs"]), 1), jnp.int32))

@@ -10,11 +10,11 @@ import numpy as np
 
 from p5_jax import keyed_random
 from p5_jax.feeds import packing
-from p5_jax.feeds.packing import Batch, RowShape
+from p5_jax.feeds.packing import Batch
 from p5_jax.feeds.sources import FamilySource, Source, family_sources
 from p5_jax.prompts import examples
 from p5_jax.prompts.builder import ExampleBuilder
-from p5_jax.prompts.config import SIDES
+from p5_jax.prompts.config import SIDES, Side
 from p5_jax.prompts.examples import Examples
 
 _CHUNK_ROWS = 1024
@@ -48,9 +48,8 @@ class Feed:
         self._shares = {source: rate / sum(sources.values()) for source, rate in sources.items()}
         sample, lengths = self.examples(0, _SAMPLE), builder.config.lengths
         if all(isinstance(source, FamilySource) for source in sources):
-            self.shape = _tight_shape(builder, sample)
-        else:
-            self.shape = packing.fit_shape(sample, lengths["inputs"], lengths["targets"])
+            lengths = _tight_lengths(builder, sample)
+        self.shape = packing.fit_shape(sample, *_with_windows(builder, lengths))
         packed = packing.pack(sample, self.shape)
         self.examples_per_row = _SLACK * _SAMPLE / len(packed["inputs"])
         self.widths = {name: x.shape[1] for name, x in packed.items()}
@@ -85,9 +84,22 @@ class Feed:
         return packing.pack_exactly(block, self.shape, _CHUNK_ROWS, generator)
 
 
-def _tight_shape(builder: ExampleBuilder, sample: Examples) -> RowShape:
+def _tight_lengths(builder: ExampleBuilder, sample: Examples) -> dict[Side, int]:
     """Attention costs the square of a row's length, so a row holds the longest prompt or four usual ones."""
     templates = builder.mixture.trained.values()
     inputs, targets = (max(builder.longest(template, side) for template in templates) for side in SIDES)
     wanted = -(-max(inputs, 4 * int(sample["inputs"].lengths.mean())) // 32) * 32
-    return packing.fit_shape(sample, min(wanted, builder.config.lengths["inputs"]), targets)
+    return {"inputs": min(wanted, builder.config.lengths["inputs"]), "targets": targets}
+
+
+def _with_windows(builder: ExampleBuilder, lengths: Mapping[Side, int]) -> tuple[int, int, int]:
+    """A row's inputs, targets and prefixes, which must take the longest window of a history."""
+    mixture = builder.mixture
+    inputs = max(builder.longest(template, "inputs") for template in mixture.trained.values())
+    windows = filter(None, (mixture.windows(family, "train") for family in mixture.rates))
+    prefixes = max((int(rows.lengths.max()) - 1 for rows in windows), default=0)
+    return (
+        lengths["inputs"] if inputs <= lengths["inputs"] else -(-inputs // 8) * 8,
+        lengths["targets"],
+        prefixes,
+    )

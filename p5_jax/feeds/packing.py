@@ -8,6 +8,7 @@ Inputs [7 8 1] and [9 1], in a row of six:
 
 import dataclasses
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from p5_jax.errors import P5Error
 from p5_jax.prompts.examples import Examples
 
 Batch = dict[str, np.ndarray]  # every array is [rows, length]
+_SIDES = ("inputs", "targets", "prefixes")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,12 +26,15 @@ class RowShape:
     inputs: int
     targets: int
     examples: int  # the most in one row
+    prefixes: int = 0
 
 
 def pack(examples: Examples, shape: RowShape, rows: int = 0) -> Batch:
     """Every example, in as many rows as that takes, and at least `rows`. Every feature is carried."""
-    sizes = {side: examples[side].lengths for side in ("inputs", "targets")}
-    row, segment = _place(sizes["inputs"], sizes["targets"], shape)
+    sizes = _sizes(examples)
+    row, segment = _place(sizes, shape)
+    if not shape.prefixes:
+        del sizes["prefixes"]
     rows, order = row.max(initial=rows - 1) + 1, np.lexsort((segment, row))
     batch = {}
     for side, lengths in sizes.items():
@@ -48,27 +53,35 @@ def pack_exactly(examples: Examples, shape: RowShape, rows: int, generator: np.r
     return take_rows(packed, generator.permutation(len(packed["inputs"]))[:rows])
 
 
-def _place(inputs: np.ndarray, targets: np.ndarray, shape: RowShape) -> tuple[np.ndarray, np.ndarray]:
+def _sizes(examples: Examples) -> dict[str, np.ndarray]:
+    none = np.zeros(len(examples["inputs"]), int)
+    return {side: examples[side].lengths if side in examples else none for side in _SIDES}
+
+
+def _place(lengths: Mapping[str, np.ndarray], shape: RowShape) -> tuple[np.ndarray, np.ndarray]:
     """Each example's row and segment number.
 
     It opens as few rows as could hold what is waiting. Round by round, the roomiest first, each row takes
     the longest example that it has room for. What is left over gets new rows in the same way.
     """
-    for side, lengths in (("inputs", inputs), ("targets", targets)):
-        if (longest := lengths.max(initial=0)) > getattr(shape, side):
+    for side in _SIDES:
+        if (longest := lengths[side].max(initial=0)) > getattr(shape, side):
             raise P5Error(f"An example has {longest} {side} tokens and a row has {getattr(shape, side)}.")
+    inputs = lengths["inputs"]
     row, segment = np.zeros((2, len(inputs)), np.int64)
-    sizes = np.stack([inputs, targets, np.ones_like(inputs)])
+    sizes = np.stack([inputs, lengths["targets"], np.ones_like(inputs), lengths["prefixes"]])
     capacity = np.array(dataclasses.astuple(shape))[:, None]
     waiting, opened = np.argsort(-inputs, kind="stable"), 0
     while len(waiting):
-        room = capacity.repeat(math.ceil((sizes[:, waiting] / capacity).sum(1).max()), 1)
+        room = capacity.repeat(math.ceil((sizes[:, waiting] / np.maximum(capacity, 1)).sum(1).max()), 1)
         while len(waiting):
-            rows = np.flatnonzero(room.min(0) > 0)
+            rows = np.flatnonzero(room[:3].min(0) > 0)
             rows = rows[np.argsort(-room[0, rows], kind="stable")]
             turn = np.arange(len(rows))
             picks = turn + np.maximum.accumulate(np.searchsorted(-inputs[waiting], -room[0, rows]) - turn)
-            fits = (picks < len(waiting)) & (targets[waiting.take(picks, mode="clip")] <= room[1, rows])
+            fits = (picks < len(waiting)) & (sizes[:, waiting.take(picks, mode="clip")] <= room[:, rows]).all(
+                0
+            )
             if not fits.any():
                 break
             rows, taken, waiting = rows[fits], waiting[picks[fits]], np.delete(waiting, picks[fits])
@@ -78,23 +91,30 @@ def _place(inputs: np.ndarray, targets: np.ndarray, shape: RowShape) -> tuple[np
     return row, segment
 
 
-def fit_shape(sample: Examples, inputs: int, targets: int) -> RowShape:
-    """The row of `inputs` tokens that takes `sample` in the fewest positions, counting both sides.
+def fit_shape(sample: Examples, inputs: int, targets: int, prefixes: int = 0) -> RowShape:
+    """The row of `inputs` tokens that takes `sample` in the fewest positions, counting every side.
 
-    The decoder and its softmax cost the same on padding as on answers. `targets` is the least that it
-    gets: the longest that one answer can be.
+    The decoder and its softmaxes cost the same on padding as on answers. `targets` and `prefixes` are the
+    least that it gets: the most that one example can have.
     """
-    sizes = sample["inputs"].lengths, sample["targets"].lengths
+    sizes = _sizes(sample)
 
-    def cost(shape: RowShape) -> int:
-        return (_place(*sizes, shape)[0].max() + 1) * (shape.inputs + shape.targets + shape.examples / 4)
+    def cost(shape: RowShape) -> float:
+        positions = shape.inputs + shape.targets + shape.examples / 4 + shape.prefixes
+        return (_place(sizes, shape)[0].max() + 1) * positions
 
-    usual = inputs / sizes[0].mean()
+    usual = inputs / sizes["inputs"].mean()
     counts = {math.ceil(usual * x) for x in (1, 1.15, 1.3, 1.5, 2, 3)}
-    widths = {max(targets, math.ceil(count * sizes[1].mean())) for count in counts}
+    widths = {max(targets, math.ceil(count * sizes["targets"].mean())) for count in counts}
     widths |= {math.ceil(targets * x) for x in (1, 1.25, 1.5)}
-    shapes = (RowShape(inputs, -(-w // 2) * 2, n) for w in sorted(widths) for n in sorted(counts))
-    return min(shapes, key=cost)
+    slots = sorted({_even(max(prefixes, usual * sizes["prefixes"].mean() * x)) for x in (1, 1.2, 1.5, 2)})
+    shapes = (RowShape(inputs, _even(w), n, slots[-1]) for w in sorted(widths) for n in sorted(counts))
+    best = min(shapes, key=cost)
+    return min((dataclasses.replace(best, prefixes=count) for count in slots), key=cost)
+
+
+def _even(size: float) -> int:
+    return 2 * math.ceil(size / 2)
 
 
 def take_rows(batch: Batch, rows: np.ndarray | slice) -> Batch:

@@ -44,6 +44,7 @@ class T5Config:
     item_shortcuts: bool = False  # let the item head read the item tokens of the prompt directly
     shortcut_dropout_rate: PartialShare = 0.3
     item_leads: bool = False  # give those shortcuts a successor embedding for each item
+    item_repeats: bool = False  # let them count how often a history has an item
     item_scale: Positive | None = None  # a logit is a bias plus this times a cosine; None follows the data
     item_samples: Annotated[int, Ge(2)] | None = None  # for a sampled softmax in training; None takes all
 
@@ -60,9 +61,12 @@ class ModelSpec(T5Config):
     item_rows: int = 0  # of the ID embedding
     embedding_gain: float = 1.0  # a token's vector is its stored row times this
     query_gain: float = 1.0  # likewise for attention's queries
+    bias_gain: float = 1.0  # and its biases
     item_word_gain: float = 1.0  # and for items' words
     item_bias_gain: float = 5.0  # and their biases
     embedding_rms: float = 1.0  # the size of token vectors, which added ones must match
+    causal_history: bool = False  # whether histories are read as in history.py
+    has_times: bool = False  # whether their items have times
     has_events: bool = False  # whether histories hold events besides targets
     any_script: bool = True  # False finds items' words only between spaces
     cold_by_text: bool = True  # whether an item with no training row is served as a new one

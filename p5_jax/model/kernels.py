@@ -53,6 +53,13 @@ def attend(scores: Array, kept: Array, values: Array) -> Array:
     return matmul((jax.nn.softmax(scores) * kept).astype(values.dtype), values)
 
 
+def by_bucket(table: Float[Array, "K C"], buckets: Int[Array, "..."]) -> list[Float[Array, "..."]]:
+    """Each column's entries. On an accelerator, a gather's gradient would queue up at so few rows."""
+    if jax.default_backend() == "cpu":
+        return [column.at[buckets].get(mode="promise_in_bounds") for column in table.T]
+    return list(jnp.einsum("...k,kc->c...", jax.nn.one_hot(buckets, len(table)), table, precision="highest"))
+
+
 def _by_rows(x: Array) -> Array:
     """Keeps a batch split by rows. Left free, XLA may split it by width to suit the weights instead."""
     if jax.sharding.get_abstract_mesh().empty:

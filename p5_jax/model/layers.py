@@ -65,7 +65,7 @@ class PositionBias(nnx.Module):
     def __init__(self, spec: ModelSpec, rngs: nnx.Rngs, bidirectional: bool) -> None:
         self.table = normal(rngs, 0, bucket=spec.position_buckets, bias_head=spec.heads)
         self.bidirectional = bidirectional
-        self.max_distance = spec.max_distance
+        self.max_distance, self.gain = spec.max_distance, spec.bias_gain
 
     def square(self, length: int) -> Float[Array, "H S S"]:
         """For places in order. Each distance is looked up once.
@@ -88,7 +88,7 @@ class PositionBias(nnx.Module):
         if self.bidirectional:
             bucket += jnp.where(ahead > 0, buckets, 0)
         one_hot = jax.nn.one_hot(bucket, self.table.shape[0])
-        return jnp.einsum("qsn,nh->hqs", one_hot, self.table[...], precision="highest")
+        return jnp.einsum("qsn,nh->hqs", one_hot, self.gain * self.table[...], precision="highest")
 
 
 class Attention(nnx.Module):
@@ -126,6 +126,10 @@ class Attention(nnx.Module):
             scores = attention_scores(queries, memory[0])
             mixed = self._attend(scores + bias, memory[1], drop).swapaxes(1, 2)
         return project(mixed.reshape(*x.shape[:2], -1), self.out)
+
+    def alone(self, x: Float[Array, "B Q D"]) -> Float[Array, "B Q D"]:
+        """Self-attention of tokens that each see only themselves."""
+        return project(project(x, self.value), self.out)
 
     def _read_states(self, queries: Array, states: Array, bias: Array, drop: Dropout) -> Array:
         """The same attention, as (q Wk') s' and (w s) Wv: a few queries are projected, not many states."""
@@ -191,5 +195,12 @@ class DecoderLayer(nnx.Module):
             write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=cache[1], axis=2)
             own = jax.tree.map(write, cache[0], own)
         x += drop(self.self_attention(normed, own, bias, drop))
+        return self._read(x, memory, memory_bias, drop), own
+
+    def first_tokens(self, x: Array, memory: Memory, memory_bias: Array, drop: Dropout) -> Array:
+        """For positions that each begin an answer of their own."""
+        return self._read(x + drop(self.self_attention.alone(self.self_norm(x))), memory, memory_bias, drop)
+
+    def _read(self, x: Array, memory: Memory, memory_bias: Array, drop: Dropout) -> Array:
         x += drop(self.cross_attention(self.cross_norm(x), memory, memory_bias, drop))
-        return x + drop(self.mlp(self.mlp_norm(x), drop)), own
+        return x + drop(self.mlp(self.mlp_norm(x), drop))

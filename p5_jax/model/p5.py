@@ -1,10 +1,12 @@
 """P5: a T5 with whole-word embeddings, token features, and item tokens beside the text vocabulary.
 
-Axes: B rows, S input tokens, T target tokens, D width.
+Axes: B rows, S input tokens, T target tokens, P prefixes, D width, H heads.
 
 The text vocabulary's last id, a sentinel, means "an item comes here", and the item head says which.
 So the two softmaxes make one distribution, and each is computed only where it is needed.
 """
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from flax import nnx
@@ -15,12 +17,20 @@ from p5_jax.model.config import ModelSpec
 from p5_jax.model.dropout import Dropout
 from p5_jax.model.heads import head_class
 from p5_jax.model.heads.vectors import ItemVectors
-from p5_jax.model.layers import Features, embed_feature, normal
+from p5_jax.model.history import HistoryReader, View, view_of
+from p5_jax.model.layers import Features, additive, embed_feature, normal
 from p5_jax.model.t5 import T5
 from p5_jax.prompts.examples import TOKEN_FEATURES
 from p5_jax.prompts.tokenizer import EOS, PAD
 
 _WORD_POSITIONS = 512
+
+
+class Reading(NamedTuple):
+    """How some decoder positions read their prompts."""
+
+    bias: Float[Array, "B H T S"]  # of attention to them
+    start: Float[Array, "B T D"]  # added to the positions' own tokens
 
 
 class P5(nnx.Module):
@@ -35,8 +45,9 @@ class P5(nnx.Module):
         self.word_embedding = None if deviation is None else normal(rngs, deviation, **sizes)
         self.feature_embeddings: nnx.Dict[nnx.Param] = nnx.Dict()
         for name, feature in TOKEN_FEATURES.items():
-            if getattr(spec, feature.setting):
+            if getattr(spec, feature.setting) and not (name == "recency" and spec.causal_history):
                 self.feature_embeddings[name] = normal(rngs, 0, value=feature.values, embed=spec.width)
+        self.history = HistoryReader(spec, rngs) if spec.causal_history else None
 
     @property
     def feature_gain(self) -> float:
@@ -70,11 +81,46 @@ class P5(nnx.Module):
             if name in self.feature_embeddings:
                 table = self.feature_embeddings[name][...]
                 x += self.feature_gain * embed_feature(table, batch[f"inputs_{name}"])
-        return self.t5.encode(x, batch["inputs_segments"], drop)
+        if self.history is None:
+            segments = batch["inputs_segments"]
+            return self.t5.encode(x, additive(segments[:, :, None] == segments[:, None]), drop)
+        x += self.feature_gain * self.history.embed(batch)
+        return self.t5.encode(x, self.history.encoder_bias(batch), drop)
+
+    def reading(
+        self,
+        batch: Features,
+        encoded: Float[Array, "B S D"],
+        view: View,
+        waits: Int[Array, "B T"] | None = None,
+    ) -> Reading:
+        """For the decoder positions of a view. By default their waits are their prompts'."""
+        if self.history is None or view.newest is None:
+            return Reading(additive(view.is_visible), jnp.zeros((len(encoded), 1, 1)))
+        if not self.spec.has_times:
+            waits = None
+        elif waits is None:
+            waits = jnp.take_along_axis(batch["inputs_wait"], jnp.maximum(view.newest, 0), 1)
+        bias = additive(view.is_visible) + self.history.memory_bias(view)
+        return Reading(bias, self.history.start(encoded, view, waits))
 
     def __call__(self, batch: Features, items: ItemVectors | None, drop: Dropout) -> Float[Array, "B T D"]:
         """The state that predicts each target token of a packed batch."""
-        segments = batch["targets_segments"]
+        return self.states({k: x for k, x in batch.items() if not k.startswith("prefixes")}, items, drop)[0]
+
+    def states(
+        self, batch: Features, items: ItemVectors | None, drop: Dropout
+    ) -> tuple[Float[Array, "B T D"], Float[Array, "B P D"] | None]:
+        """Those, and the state that predicts each prefix's target, from one pass of the encoder."""
+        segments, encoded = batch["targets_segments"], self.encode(batch, items, drop)
+        positions = segments.shape[1] + (batch["prefixes"].shape[1] if "prefixes" in batch else 0)
+        memory = self.t5.memory(encoded, positions)
         before, segments_before = (jnp.pad(x[:, :-1], ((0, 0), (1, 0))) for x in (batch["targets"], segments))
         x = self.embed(jnp.where(segments == segments_before, before, PAD), items)
-        return self.t5.decode(x, segments, self.encode(batch, items, drop), batch["inputs_segments"], drop)
+        bias, start = self.reading(batch, encoded, view_of(self.spec, batch, segments))
+        hidden = self.t5.decode(x + start, segments, memory, bias, drop)
+        if "prefixes" not in batch:
+            return hidden, None
+        view = view_of(self.spec, batch, batch["prefixes_segments"], batch["prefixes_skip"] - 1)
+        bias, start = self.reading(batch, encoded, view, batch["prefixes_wait"])
+        return hidden, self.t5.decode_first(self.t5.embed(jnp.array(PAD)) + start, memory, bias, drop)

@@ -1,6 +1,6 @@
 """A plain T5, over packed rows.
 
-Axes: B rows, S input tokens, T target tokens, N beams, L slots of a cache, D width, V vocabulary.
+Axes: B rows, S input tokens, T target tokens, N beams, L slots of a cache, D width, H heads, V vocabulary.
 """
 
 from collections.abc import Sequence
@@ -52,10 +52,11 @@ class T5(nnx.Module):
 
     @jax.named_scope("encoder")
     def encode(
-        self, x: Float[Array, "B S D"], segments: Int[Array, "B S"], drop: Dropout
+        self, x: Float[Array, "B S D"], bias: Float[Array, "B H S S"], drop: Dropout
     ) -> Float[Array, "B S D"]:
+        """`bias` masks what a token may not attend to."""
         # Segments are contiguous, so distances within the row serve for every example in it.
-        bias = self.encoder_bias.square(x.shape[1]) + additive(segments[:, :, None] == segments[:, None, :])
+        bias = self.encoder_bias.square(x.shape[1]) + bias
         x = drop(x.astype(self.dtype))
         for layer in self.encoder_layers:
             x = layer(x, bias, drop)
@@ -69,27 +70,36 @@ class T5(nnx.Module):
         self,
         x: Float[Array, "B T D"],
         segments: Int[Array, "B T"],
-        encoded: Float[Array, "B S D"],
-        input_segments: Int[Array, "B S"],
+        memory: Sequence[Memory],
+        memory_bias: Float[Array, "B H T S"],
         drop: Dropout,
     ) -> Float[Array, "B T D"]:
         """The final states of all positions at once, as in training."""
         places = jnp.arange(segments.shape[1])
         visible = (segments[:, :, None] == segments[:, None, :]) & (places[:, None] >= places)
         bias = self.decoder_bias(places, places) + additive(visible)
-        memory_bias = additive(segments[:, :, None] == input_segments[:, None, :])
-        return self._decode(x, bias, self.memory(encoded, len(places)), memory_bias, drop, None)[0]
+        return self._decode(x, bias, memory, memory_bias, drop, None)[0]
+
+    @jax.named_scope("decoder")
+    def decode_first(
+        self, x: Float[Array, "B T D"], memory: Sequence[Memory], memory_bias: Array, drop: Dropout
+    ) -> Float[Array, "B T D"]:
+        """As `decode`, where each position begins an answer of its own."""
+        x = drop(x.astype(self.dtype))
+        for layer, read in zip(self.decoder_layers, memory, strict=True):
+            x = layer.first_tokens(x, read, memory_bias, drop)
+        return drop(self.decoder_norm(x))
 
     def empty_caches(self, rows: int, slots: int) -> list[KeysValues]:
         zeros = jnp.zeros((rows, self.spec.heads, slots, self.spec.head_size), self.dtype)
         return [(zeros, zeros)] * self.spec.decoder_layers
 
     def decode_step(
-        self, x: Float[Array, "B N D"], step: Step, memory: Sequence[Memory], is_input: Bool[Array, "B S"]
+        self, x: Float[Array, "B N D"], step: Step, memory: Sequence[Memory], memory_bias: Array
     ) -> tuple[Float[Array, "B N D"], list[KeysValues]]:
         """The final state of one more token for each beam, and the caches with those tokens in them."""
         bias = self.decoder_bias(step.positions[step.slot][None], step.positions) + additive(step.visible)
-        return self._decode(x, bias, memory, additive(is_input[:, None]), Dropout(), step)
+        return self._decode(x, bias, memory, memory_bias, Dropout(), step)
 
     @jax.named_scope("lm_head")
     def logits(

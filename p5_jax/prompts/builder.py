@@ -11,10 +11,10 @@ from p5_jax import keyed_random
 from p5_jax.counts.events import TARGET
 from p5_jax.data.dataset import Dataset
 from p5_jax.errors import P5Error, unknown
-from p5_jax.prompts import examples
+from p5_jax.prompts import examples, timing
 from p5_jax.prompts.config import PromptConfig, Side
 from p5_jax.prompts.evidence_fields import EvidenceFields
-from p5_jax.prompts.examples import Examples
+from p5_jax.prompts.examples import PREFIX_FEATURES, Examples, no_prefixes
 from p5_jax.prompts.fields import Fields
 from p5_jax.prompts.mixture import Mixture
 from p5_jax.prompts.sampling import EVAL_CANDIDATES, RecordBatch, Sampler
@@ -31,6 +31,7 @@ from p5_jax.prompts.templates import (
 )
 from p5_jax.prompts.tokenizer import UNK, Tokenizer
 from p5_jax.prompts.vocabulary import Vocabulary, constants
+from p5_jax.prompts.windows import SHORT_HISTORY
 from p5_jax.ragged import Ragged
 
 _EVAL_LIST_LENGTH = 1024  # evaluation lists may be longer than those trained on
@@ -100,6 +101,9 @@ class ExampleBuilder:
         training = split == "train"
         rows = self.mixture.records(family, split)[numbers]
         keys = keyed_random.fold(seed, family, epoch, numbers)
+        if (windows := self.mixture.windows(family, split)) is not None:
+            windows = windows.take(numbers)  # a prompt that shares no prefixes takes one target of each
+            rows = windows.values[windows.starts + keyed_random.below(windows.lengths, keys, "target")]
         if self.mixture.draws_per_user(family, split):
             records = self.sampler.paper_draw(family, rows, keys)
         else:
@@ -109,18 +113,59 @@ class ExampleBuilder:
         weights = np.cumsum([mixture.weight(t) * mixture.suits(t, records.row, split) for t in templates], 0)
         chosen = (weights <= keyed_random.uniform(keys, "prompt") * weights[-1]).sum(0) % len(templates)
         count = self.config.train_candidates if training or short_lists else EVAL_CANDIDATES
-        blocks, cuts = [], []
+        blocks, cuts, asked = [], [], []
         for number in np.unique(chosen):
-            template = templates[number]
-            part = self.sampler.for_template(records.take(chosen == number), template, split, count)
+            template, part = templates[number], records.take(chosen == number)
+            shared = windows.take(chosen == number) if windows and template.shares_prefixes else None
+            if shared:
+                part = self.sampler.plain(shared.last(-1), part.key)
+            part = self.sampler.for_template(part, template, split, count)
+            if training and self.vocabulary.has_times:
+                part = timing.as_requests_come(self.data, part)
             inputs, cut = self.inputs(template, part, training)
             targets, target_cut = self.targets(template, part, training)
-            blocks.append({**inputs, "targets": targets})
+            prefixes = (
+                self._prefixes(shared, part, inputs) if shared else no_prefixes(self.vocabulary, len(part))
+            )
+            blocks.append({**inputs, "targets": targets, **prefixes})
             cuts.append(cut | target_cut)
+            asked.append(part.row)
         back = np.argsort(np.argsort(chosen, kind="stable"))
         prompts = np.array([template.id for template in templates])[chosen]
         in_order = examples.take(examples.stack(blocks), back)
-        return Filled(in_order, prompts, records.row, np.concatenate(cuts)[back])
+        return Filled(in_order, prompts, np.concatenate(asked)[back], np.concatenate(cuts)[back])
+
+    def _prefixes(self, windows: Ragged, records: RecordBatch, inputs: Examples) -> Examples:
+        """Every target of each window but its last, which `records` and `inputs` are for."""
+        data, earlier = self.data, windows.head(windows.lengths - 1)
+        rows, owners, recency = earlier.flat(), earlier.row_numbers(), inputs["inputs_recency"]
+        skipped = data.history_end[records.row][owners] - data.history_end[rows]
+        is_shown = skipped < recency.row_sums(recency.flat() > 1)[owners]
+        rows, owners, skipped = rows[is_shown], owners[is_shown], skipped[is_shown]
+        waits = timing.told_times(data, rows, records.key[owners]) - records.times.from_end(
+            owners, 1 + skipped, np.nan
+        )
+        columns = self.vocabulary.tokenizer.size + data.item[rows], 1 + skipped, examples.time_feature(waits)
+        lengths = earlier.row_sums(is_shown)
+        return {
+            name: Ragged.of(x.astype(np.int32), lengths)
+            for name, x in zip(PREFIX_FEATURES, columns, strict=True)
+        }
+
+    def most_history(self, template: Template, training: bool = False) -> int:
+        """Items. Unless the length is set, a prompt that trains one target at a time gets few in training."""
+        if training and not self.config.max_history and not self.mixture.shares_prefixes(template):
+            return SHORT_HISTORY
+        return self.mixture.max_history
+
+    def _longest_input(self, template: Template, training: bool) -> int:
+        """Where prefixes are shared, only a short history's items count towards the set length."""
+        limit = self.config.lengths["inputs"]
+        if "candidates" in template.fields and not training:
+            limit = self.longest_prompt
+        if self.vocabulary.shares_prefixes and self._strict and "history" in template.fields:
+            limit += max(self.most_history(template, training) - SHORT_HISTORY, 0)
+        return limit
 
     def inputs(
         self, template: Template, records: RecordBatch, training: bool = False
@@ -129,17 +174,16 @@ class ExampleBuilder:
 
         A long prompt loses its oldest history, then the tail of its review or evidence, then of other texts.
         """
-        limit = self.config.lengths["inputs"]
-        if "candidates" in template.fields and not training:
-            limit = self.longest_prompt
+        limit, most = self._longest_input(template, training), self.most_history(template, training)
         parts = parse(template.input, self.constants)
+        records = self.shown(records)
         pieces = self._pieces(parts, records, training, reword=training)
         ages = {}
         excess = np.sum([piece.lengths for piece in pieces], axis=0) + 1 - limit
         truncated = np.zeros(len(records), bool)
         for index, part in enumerate(parts):
             if part == Field("history"):
-                pieces[index], ages[index], truncated = self.fields.history(self.shown(records), -excess)
+                pieces[index], ages[index], truncated = self.fields.history(records, most, -excess)
                 excess += pieces[index].lengths
         truncated |= excess > 0
         for index in _cutting_order(parts) if truncated.any() else ():
@@ -160,8 +204,8 @@ class ExampleBuilder:
         """A model that was trained on targets alone would take any other event for one, so it sees none."""
         if self.vocabulary.context_names is not None or not self.data.has_context:
             return records
-        targets = records.histories(self.data.num_items).targets
-        return dataclasses.replace(records, history=targets, events=targets.filled(TARGET))
+        is_target = records.events.flat() == TARGET
+        return records.with_histories(lambda x: x.where(is_target))
 
     def assemble(
         self, template: Template, records: RecordBatch, pieces: Sequence[Ragged], ages: Mapping[int, Ragged]
@@ -175,11 +219,7 @@ class ExampleBuilder:
             none = Ragged.repeat(np.zeros(inputs.lengths.max(initial=0)), len(records))
             aged = [ages.get(index, none).head(piece.lengths) for index, piece in enumerate(pieces)]
             age = Ragged.join([*aged, none.head(1)]).values
-            features["recency"] = 1 + age
-            if self.vocabulary.context_names is not None:
-                ends, events = records.events.starts + records.events.lengths, np.full(len(age), TARGET)
-                events[age > 0] = records.events.values[(inputs.spread(ends) - age)[age > 0]]
-                features["event"] = events
+            features = self._history_features(records, inputs.row_numbers(), age)
         if not set(RATING_FIELDS).isdisjoint(template.target_fields):
             names_user = self.config.user_ids and template.input_fields & {"user", "name"}
             items = records.item if template.input_fields.intersection(ITEM_FIELDS) else None
@@ -187,6 +227,24 @@ class ExampleBuilder:
             levels = self.fields.rating_biases.levels(users, items, records.row)
             features["leaning"] = inputs.spread(2 + levels)
         return examples.encoder_features(self.vocabulary, inputs, **features)
+
+    def _history_features(
+        self, records: RecordBatch, owners: np.ndarray, ages: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """For tokens, from each one's record and the age of its item, which is 0 outside a history."""
+        is_item, own = ages > 0, {}
+        places = owners[is_item], ages[is_item]
+        own["recency"] = 1 + ages[is_item]
+        if self.vocabulary.context_names is not None:
+            own["event"] = records.events.from_end(*places, TARGET)
+        if self.vocabulary.has_times:
+            newest = records.times.last(np.nan)
+            own["delay"] = examples.time_feature(newest[places[0]] - records.times.from_end(*places, np.nan))
+            own["wait"] = examples.time_feature(records.asked_at - newest)[places[0]]
+        features = {name: np.ones(len(ages), np.int32) for name in own}
+        for name, values in own.items():
+            features[name][is_item] = values
+        return features
 
     def targets(
         self, template: Template, records: RecordBatch, training: bool = False
@@ -246,13 +304,15 @@ class ExampleBuilder:
             if isinstance(part, str):
                 total += len(self._words(part).values)
             elif part.name in ("history", "candidates"):
-                items = config.max_history if part.name == "history" else config.train_candidates
+                items = (
+                    self.most_history(template, True) if part.name == "history" else config.train_candidates
+                )
                 total += self.fields.longest_list(items)
             elif part.name in EVIDENCE_FIELDS:
                 total += self.evidence.longest(part.name)
             else:
                 total += self.fields.longest(part.name)
-        return min(total, config.lengths[side])
+        return min(total, self._longest_input(template, True) if side == "inputs" else config.lengths[side])
 
 
 def _cut(pieces: list[Ragged], index: int, excess: np.ndarray) -> np.ndarray:

@@ -25,7 +25,9 @@ class PromptConfig:
     item_ids: str = "digits"  # "auto", or a scheme in item_ids.py
     user_ids: bool = True
     lengths: Lengths = dataclasses.field(default_factory=lambda: {"inputs": 512, "targets": 64})
-    max_history: Count = 512
+    max_history: Count | None = 512  # None follows the data
+    share_prefixes: bool = False  # train many of a history's targets in one pass of the encoder
+    times: bool = False  # with that, tell the model the times between events
     train_candidates: Annotated[int, Ge(2)] = 100
     separators: Sequence[str] = (",", "->")  # between history items, drawn per example; lists use the first
     rating_noise: bool = True

@@ -11,8 +11,13 @@ from p5_jax.prompts.tokenizer import EOS
 from p5_jax.prompts.vocabulary import Vocabulary
 from p5_jax.ragged import Ragged
 
-# "inputs" and "targets", and any features named inputs_* or targets_* that run beside them.
+# "inputs", "targets" and any "prefixes", and the features named inputs_* and so on that run beside them.
 Examples = dict[str, Ragged]
+# In a run with times: 2 + the seconds from a history's item to its newest, and from that to the request.
+TIME_FEATURES = ("delay", "wait")
+# For each shorter history that an example trains: its target's token, 1 + the newest items that it skips,
+# and its own wait.
+PREFIX_FEATURES = ("prefixes", "prefixes_skip", "prefixes_wait")
 
 
 class TokenFeature(NamedTuple):
@@ -33,14 +38,27 @@ TOKEN_FEATURES = {
 
 
 def beside_inputs(vocabulary: Vocabulary | None = None) -> list[str]:
-    """The features that run beside the input tokens. Events are there only if the vocabulary has some."""
-    has_events = vocabulary is not None and vocabulary.context_names is not None
-    return [f"inputs_{name}" for name in ("word_ids", *TOKEN_FEATURES) if has_events or name != "event"]
+    """The features that run beside the input tokens. Events and times are there only if the run has some."""
+    names = ["word_ids", "recency", "leaning"]
+    if vocabulary is not None and vocabulary.context_names is not None:
+        names.append("event")
+    if vocabulary is not None and vocabulary.has_times:
+        names += TIME_FEATURES
+    return [f"inputs_{name}" for name in names]
 
 
 def features(vocabulary: Vocabulary) -> list[str]:
     """All that the model reads."""
-    return ["inputs", *beside_inputs(vocabulary), "targets"]
+    return ["inputs", *beside_inputs(vocabulary), "targets", *no_prefixes(vocabulary, 0)]
+
+
+def no_prefixes(vocabulary: Vocabulary, count: int) -> Examples:
+    """The rest of the features of examples that have one target each."""
+    return dict.fromkeys(PREFIX_FEATURES if vocabulary.shares_prefixes else (), Ragged.repeat([], count))
+
+
+def time_feature(seconds: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(seconds), 1, 2 + np.clip(seconds, 0, 1 << 30)).astype(np.int32)
 
 
 def take(examples: Examples, index: np.ndarray | slice) -> Examples:

@@ -97,9 +97,9 @@ class Fields:
     def is_noisy(self, name: str | None) -> bool:
         return name == "noisy_rating" and self.config.rating_noise
 
-    def history(self, records: RecordBatch, room: np.ndarray) -> tuple[Ragged, Ragged, np.ndarray]:
-        """The newest whole items that fit in `room` tokens, each token's age, and which rows were cut."""
-        items = records.history.tail(self.config.max_history)
+    def history(self, records: RecordBatch, most: int, room: np.ndarray) -> tuple[Ragged, Ragged, np.ndarray]:
+        """The `most` newest items, or those that fit in `room` tokens; each token's age; and the cut rows."""
+        items = records.history.tail(most)
         style = keyed_random.below(len(self._separators), records.key, "separator")
         tokens, entries = self._entered(items, style)
         kept = items

@@ -10,13 +10,16 @@ from p5_jax.errors import P5Error, unknown
 from p5_jax.prompts.evidence_fields import EvidenceFields
 from p5_jax.prompts.fields import Fields
 from p5_jax.prompts.sampling import EVAL_CANDIDATES, PAPER_DRAWS_PER_USER
-from p5_jax.prompts.templates import CONSTANTS, EVIDENCE_FIELDS, ITEM_FIELDS, Template
+from p5_jax.prompts.templates import CONSTANTS, EVIDENCE_FIELDS, ID_FIELDS, ITEM_FIELDS, Template
+from p5_jax.prompts.windows import SHORT_HISTORY, windows
+from p5_jax.ragged import Ragged
 
 _PLURALS = {
     **{"summary": "summaries", "feature": "feature words", "history": "histories"},
     **{"category": "item categories", "keywords": "item texts"},
 }
 MIXTURE = "p5"
+_SAMPLED_PASS = 80_000  # records
 
 
 def task_name(family: str) -> str:
@@ -32,6 +35,8 @@ class Mixture:
         self.fields, self.data, self.config = fields, fields.data, fields.config
         self.templates = templates
         self._records: dict[tuple[str, str], np.ndarray] = {}
+        self._windows: dict[str, Ragged] = {}
+        self.max_history = self.config.max_history or fields.vocabulary.history_length or SHORT_HISTORY
         self.families = families = list(dict.fromkeys(template.family for template in templates.values()))
         for kind, names, known in (
             ("family", self.config.families or (), families),
@@ -148,7 +153,24 @@ class Mixture:
                 if not (template.held_out and split == "train"):
                     usable |= self.suits(template, rows, split)
             self._records[family, split] = rows[usable]
+            if split == "train" and self._has_windows(family):
+                self._windows[family] = windows(self.data, rows[usable], self.max_history)
+                self._records[family, split] = self._windows[family].last(-1)
         return self._records[family, split]
+
+    def windows(self, family: str, split: str) -> Ragged | None:
+        """Each record's target rows, where a record is a window of a history."""
+        self.records(family, split)
+        return self._windows.get(family) if split == "train" else None
+
+    def shares_prefixes(self, template: Template) -> bool:
+        return template.shares_prefixes and self._has_windows(template.family)
+
+    def _has_windows(self, family: str) -> bool:
+        if not (self.fields.vocabulary.shares_prefixes and self.config.every_prefix):
+            return False
+        templates = [template for template in self.prompts(family) if not template.held_out]
+        return all("history" in t.fields for t in templates) and any(t.shares_prefixes for t in templates)
 
     def splits(self, family: str) -> dict[str, int]:
         """How many records a family has in each split where it has any."""
@@ -161,7 +183,14 @@ class Mixture:
         families = {name: None for name in families if len(self.records(name, "train"))}
         if not families:
             raise P5Error(f"The chosen prompts leave nothing to train on. {' '.join(self.left_out())}")
-        return {name: self.config.rates.get(name, 1) * len(self.records(name, "train")) for name in families}
+        return {name: self.config.rates.get(name, 1) * self._pass_size(name) for name in families}
+
+    def _pass_size(self, family: str) -> int:
+        """Windows teach items cheaply, so beside them a large log's other prompts for items need a sample."""
+        count, windowed = len(self.records(family, "train")), list(filter(self._has_windows, self.families))
+        if windowed and any(template.answer_field in ID_FIELDS for template in self.prompts(family)):
+            return min(count, max(_SAMPLED_PASS, *(len(self.records(name, "train")) for name in windowed)))
+        return count
 
     def ranking_prompt(self, named: bool = True) -> Template | None:
         """The trained prompt that asks for the next item: P5's 2-3, or else the first that does.

@@ -1,7 +1,7 @@
 """What an example is about: its user, item, history and candidates, before any words."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -32,6 +32,8 @@ class RecordBatch:
     truth: np.ndarray  # the answer to a yes/no prompt
     history: Ragged  # items, oldest first
     events: Ragged  # beside each of those, its code in counts/events.py
+    times: Ragged  # and its time in seconds, or NaN
+    asked_at: np.ndarray  # the request's own time, if it gives one, or NaN
     candidates: Ragged
     keywords: Ragged  # what a request in words asks for
     key: np.ndarray  # for the record's own random draws
@@ -47,14 +49,22 @@ class RecordBatch:
         count, none = len(user), Ragged.repeat([], len(user))
         defaults: dict[str, Any] = {"row": np.full(count, -1), "truth": np.ones(count, bool)}
         defaults |= {"candidates": none, "keywords": none, "rating": np.asarray(rating, float)}
+        defaults["asked_at"] = np.full(count, np.nan)
         if "events" not in others:
             others["events"] = history.filled(TARGET)
+        if "times" not in others:
+            others["times"] = history.filled(np.nan)
         if "key" not in others:
             others["key"] = keyed_random.fold(0, np.zeros(count, int))
         return RecordBatch(user=user, item=item, history=history, **defaults | others)
 
     def histories(self, catalogue: int) -> Histories:
         return Histories(self.history, self.events, catalogue)
+
+    def with_histories(self, change: Callable[[Ragged], Ragged]) -> "RecordBatch":
+        """With the same change to the histories' items, events and times."""
+        items, events, times = map(change, (self.history, self.events, self.times))
+        return dataclasses.replace(self, history=items, events=events, times=times)
 
     def take(self, index: np.ndarray | slice) -> "RecordBatch":
         arrays = {name: x for name, x in vars(self).items() if name != "texts"}
@@ -94,11 +104,10 @@ class Sampler:
         data = self.data
         user = data.user[rows]
         start, end = data.offsets[user], data.history_end[rows] if end is None else end
-        history, events = (Ragged(values, start, end - start) for values in (data.item, self._events))
+        history, events, times = (Ragged(x, start, end - start) for x in (data.item, self._events, data.time))
         keys = keyed_random.fold(0, "evaluation", rows) if keys is None else keys
-        return RecordBatch.of(
-            user, data.item[rows], data.rating[rows], history, row=rows, key=keys, events=events
-        )
+        item, rating = data.item[rows], data.rating[rows]
+        return RecordBatch.of(user, item, rating, history, row=rows, key=keys, events=events, times=times)
 
     def futures(self, users: np.ndarray) -> RecordBatch:
         """Each user after their whole history. The row is their last, and only fills unused fields."""
@@ -127,8 +136,7 @@ class Sampler:
         records = self.plain(rows[low + keyed_random.below(last - low + 1, keys, "target")], keys)
         lengths = records.history.lengths
         skipped = keyed_random.below(np.clip(lengths - 1, 1, 3), keys, "start")
-        history, events = (x.tail(lengths - skipped) for x in (records.history, records.events))
-        return dataclasses.replace(records, history=history, events=events)
+        return records.with_histories(lambda x: x.tail(lengths - skipped))
 
     @cached_property
     def _training_rows(self) -> np.ndarray:

@@ -104,6 +104,12 @@ class Template:
         shown = self.input_fields - {*CONSTANTS, "history"}
         return self.answer_field in ID_FIELDS and {name.split(".")[0] for name in shown} <= {"user", "name"}
 
+    @cached_property
+    def shares_prefixes(self) -> bool:
+        """Whether cutting it short after any item of its history leaves the prompt for that prefix."""
+        parts = parse(self.input)
+        return self.asks_next_item and parts[-1] == Field("history") and parts.count(parts[-1]) == 1
+
 
 def needs_item(fields: Iterable[str]) -> bool:
     """Whether filling these fields takes one particular item."""

@@ -23,6 +23,7 @@ from p5_jax.prompts.item_ids import SCHEMES, ItemIds, continued, scheme_named
 from p5_jax.prompts.scale import Scale
 from p5_jax.prompts.templates import TEXT_FIELDS, Template, parse
 from p5_jax.prompts.tokenizer import Tokenizer
+from p5_jax.prompts.windows import history_length
 from p5_jax.ragged import Ragged
 
 TOKENIZER_FILE = "spiece.model"
@@ -40,9 +41,9 @@ class Vocabulary:
     scale: Scale
     item_ids: ItemIds
     user_numbers: np.ndarray  # the N of user_N, for each row of the user table
-    context_names: Sequence[str] | None = (
-        None  # types of event besides targets; None if it knows only targets
-    )
+    context_names: Sequence[str] | None = None  # types of event besides targets, if it knows any
+    history_length: int | None = None  # that suits the data, if a history's prefixes share an example
+    has_times: bool = False
 
     @staticmethod
     def build(
@@ -56,7 +57,12 @@ class Vocabulary:
             if size == PromptConfig.vocabulary_size and set(TEXT_FIELDS).isdisjoint(data.columns):
                 size = _PIECES_WITHOUT_TEXT
             tokenizer = Tokenizer.learn(_corpus(data, templates, constants(data, scale), item_ids), size)
-        return Vocabulary(tokenizer, scale, item_ids, item_ids.user_numbers(), context_names(data))
+        vocabulary = Vocabulary(tokenizer, scale, item_ids, item_ids.user_numbers(), context_names(data))
+        # A prefix must be a whole prompt, and one that ended with a separator would not be.
+        if config.share_prefixes and item_ids.is_token and not config.separators:
+            has_times = config.times and "timestamp" in data.columns
+            return dataclasses.replace(vocabulary, history_length=history_length(data), has_times=has_times)
+        return vocabulary
 
     def remapped(self, old: Dataset, new: Dataset) -> "Vocabulary":
         """For newer data. Users and items that `old` has keep their numbers, and the others follow on."""
@@ -66,7 +72,12 @@ class Vocabulary:
 
     def save(self, folder: Path, data: Dataset) -> None:
         (folder / TOKENIZER_FILE).write_bytes(self.tokenizer.model)
-        stored = {"item_ids": self.item_ids.name, "ratings": self.scale.levels, "context": self.context_names}
+        stored: dict[str, object] = {"item_ids": self.item_ids.name, "ratings": self.scale.levels}
+        stored |= {
+            "context": self.context_names,
+            "history_length": self.history_length,
+            "times": self.has_times,
+        }
         (folder / _FILE).write_text(json.dumps(stored), "utf-8")
         write_table(folder / _ITEMS_FILE, {"item_id": data.items["item_id"], **self.item_ids.columns()})
         write_table(folder / _USERS_FILE, {"user_id": data.users["user_id"], "number": self.user_numbers})
@@ -77,7 +88,12 @@ class Vocabulary:
         tokenizer = Tokenizer((folder / TOKENIZER_FILE).read_bytes())
         item_ids = SCHEMES[stored["item_ids"]](data, **_read_numbers(folder / _ITEMS_FILE))
         users = _read_numbers(folder / _USERS_FILE)["number"]
-        return Vocabulary(tokenizer, Scale(tuple(stored["ratings"])), item_ids, users, stored.get("context"))
+        histories = stored.get("context"), stored.get("history_length"), stored.get("times", False)
+        return Vocabulary(tokenizer, Scale(tuple(stored["ratings"])), item_ids, users, *histories)
+
+    @property
+    def shares_prefixes(self) -> bool:
+        return self.history_length is not None
 
     @property
     def item_token_count(self) -> int:

@@ -56,7 +56,7 @@ class Parent:
         return own if recipe.training.prior else Calibration(own.hide_seen, own_text=own.own_text)
 
     def new_builder(self, data: Dataset, recipe: Recipe) -> ExampleBuilder:
-        for name in ("item_ids", "pretrained", "vocabulary_size"):
+        for name in ("item_ids", "pretrained", "vocabulary_size", "share_prefixes", "times"):
             if recipe.settings[name] != self.recipe.settings[name]:
                 raise P5Error(f"A run that starts from {self.run.path} keeps its {recipe.full_name(name)}.")
         if self.read_weights:

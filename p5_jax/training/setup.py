@@ -24,7 +24,9 @@ def starting_model(recipe: Recipe, builder: ExampleBuilder) -> tuple[ModelSpec, 
     pretrained = Pretrained(training.pretrained) if training.pretrained else None
     sized = pretrained.spec(recipe.model) if pretrained else recipe.model
     spec = ModelSpec.of(sized, vocab_size=vocabulary.tokenizer.size)
-    spec = ModelSpec.of(spec, has_events=vocabulary.context_names is not None)
+    spec = ModelSpec.of(spec, has_events=vocabulary.context_names is not None, has_times=vocabulary.has_times)
+    if vocabulary.shares_prefixes:
+        spec = ModelSpec.of(spec, causal_history=True)
     weights: Arrays = {}
     if pretrained and training.pretrained_weights:
         weights = pretrained.weights(spec)
@@ -36,6 +38,8 @@ def starting_model(recipe: Recipe, builder: ExampleBuilder) -> tuple[ModelSpec, 
         # would barely move and its attention would saturate, so both are stored at the other weights' size.
         gains = {"embedding_gain": spec.width**0.5, "query_gain": spec.head_size**-0.5}
         spec = ModelSpec.of(spec, **gains, embedding_rms=1.0)
+        if spec.causal_history:
+            spec = ModelSpec.of(spec, bias_gain=4.0)
     if not vocabulary.item_ids.is_token:
         return spec, weights
     if spec.item_scale is None:

@@ -18,7 +18,7 @@ from p5_jax.feeds.packing import Batch
 from p5_jax.model.heads.tables import PREFIX
 from p5_jax.model.kernels import ROWS
 from p5_jax.model.layers import Features
-from p5_jax.model.loss import example_count, summed_loss
+from p5_jax.model.loss import answer_count, summed_loss
 from p5_jax.model.sharding import row_shards, weight_shardings
 from p5_jax.model.weights import TOKEN_TABLES, AbstractModel, Weights, rounded
 from p5_jax.runs.checkpoints import State
@@ -144,7 +144,7 @@ class Trainer:
 
     def _updated(self, state: State, batches: Features, seeds: jax.Array) -> tuple[State, jax.Array]:
         weights = state["weights"]
-        parameters, count = self._trainable(weights), jnp.maximum(example_count(batches), 1)
+        parameters, count = self._trainable(weights), jnp.maximum(answer_count(batches), 1)
         factors = rounded(weights, self.abstract_model.spec)  # once, for all microbatches
 
         @jax.value_and_grad

@@ -13,7 +13,7 @@ from p5_jax.counts.ratings import LEVELS, REACH
 from p5_jax.errors import P5Error
 from p5_jax.model.formats.names import STARTS_WORD, WORD_TABLE, layer_names
 from p5_jax.model.formats.renaming import Tensors
-from p5_jax.model.heads.head import ALL, COPY_GAIN, POOLING_GAIN, QUERY_GAIN, RECENCIES, ItemHead
+from p5_jax.model.heads.head import ALL, BUCKETS, COPY_GAIN, POOLING_GAIN, QUERY_GAIN, ItemHead
 from p5_jax.model.heads.tree import CLUSTERS, GROUPS, TreeHead
 from p5_jax.model.heads.vectors import unit
 from p5_jax.model.layers import MASKED
@@ -90,10 +90,10 @@ def settings(model: P5, builder: ExampleBuilder) -> dict[str, Any]:
         "end_is_word": spec.end_is_word,
         "feature_rows": {name: len(table) for name, table in _features(model).items()},
         "item_levels": [nodes for nodes in levels if nodes],
-        "item_ages": RECENCIES,
+        "item_ages": BUCKETS,
         "item_scale": spec.item_scale or 1.0,
         "item_leads": spec.item_leads and spec.item_shortcuts,
-        "max_history": builder.config.max_history,
+        "max_history": builder.mixture.max_history,
         "history_separator": next(iter(builder.config.separators), ""),
         "leaning_edges": np.linspace(-REACH, REACH, LEVELS + 1)[1:-1].tolist(),
     }
@@ -112,7 +112,7 @@ def _is_tied(model: P5) -> bool:
 
 
 def _item_head(head: ItemHead) -> dict[str, Any]:
-    spec, items, none = head.spec, np.arange(head.count), np.zeros(RECENCIES, np.float32)
+    spec, items, none = head.spec, np.arange(head.count), np.zeros(BUCKETS, np.float32)
     theirs = {
         "query.weight": head.query[...].T * (QUERY_GAIN * spec.width**-0.5),
         "pooling": head.pooling[...] * POOLING_GAIN if spec.item_shortcuts else none,

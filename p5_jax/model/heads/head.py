@@ -15,13 +15,14 @@ from p5_jax.counts.events import EVENT_CODES
 from p5_jax.model.config import ModelSpec
 from p5_jax.model.dropout import Dropout
 from p5_jax.model.heads.vectors import WORDS_PER_ITEM, ItemVectors, SomeVectors, add_words, unit
-from p5_jax.model.kernels import logits
+from p5_jax.model.history import BUCKETS, View
+from p5_jax.model.kernels import by_bucket, logits, matmul
 from p5_jax.model.layers import MASKED, Features, embed_feature, normal, project
 
-RECENCIES = 32  # that the shortcuts tell apart
 _POOLED_LIST = 10  # a longer list adds no more to a query, or its random items would swamp it
 # Adam moves every weight at about the same speed, so these set how fast each part of the head learns.
-QUERY_GAIN, POOLING_GAIN, COPY_GAIN = 0.3, 2, 25
+QUERY_GAIN, POOLING_GAIN, COPY_GAIN, REPEAT_GAIN = 0.3, 2, 25, 5
+_MOST_GAIN = 30  # in logits, so that its exponential is finite
 ALL = slice(None)
 
 
@@ -30,9 +31,9 @@ class Query(NamedTuple):
 
     vector: Float[Array, "B M D"]  # as long as the head's scale
     items: Int[Array, "B S"]
-    recency: Int[Array, "B S"]
-    events: Int[Array, "B S"]
-    is_shown: Bool[Array, "B M S"]  # whether a token is an item in this query's own prompt
+    ages: Int[Array, "B M S"]
+    is_shown: Bool[Array, "B M S"]  # whether a token is an item that this query reads
+    copying: Float[Array, "B M S"] | None  # what its item's logit gains by it, under the shortcuts
 
 
 class Biases(NamedTuple):
@@ -40,11 +41,7 @@ class Biases(NamedTuple):
 
     static: Float[Array, "C"]
     shown: Int[Array, "B S"]  # the node of each item in the prompts
-    copying: Float[Array, "B S"] | None  # and what that node gains by it, under the shortcuts
-
-    def for_shown(self, query: Query) -> Float[Array, "B M S"]:
-        assert self.copying is not None
-        return query.is_shown * self.copying[:, None] * COPY_GAIN
+    copying: Float[Array, "B M S"] | None  # and what that node gains by it, under the shortcuts
 
 
 class ItemHead(nnx.Module):
@@ -58,12 +55,20 @@ class ItemHead(nnx.Module):
         self.query = nnx.Param(jnp.eye(spec.width), axes=("embed", None))
         self.bias = normal(rngs, 0, vocab=spec.num_items)
         if spec.item_shortcuts:
-            age = jnp.arange(RECENCIES) - 2  # 0 for a history's newest item
+            age = jnp.arange(BUCKETS) - 2  # 0 for a history's newest item
             self.pooling = nnx.Param(jnp.where(age >= 0, 0.7**age, 0) / POOLING_GAIN, axes=("age",))
-            self.copying = normal(rngs, 0, age=RECENCIES)
+            self.copying = normal(rngs, 0, age=BUCKETS)
             if spec.has_events:  # how much more or less than a target each kind of event counts
                 self.event_pooling, self.event_copying = (
                     normal(rngs, 0, event=EVENT_CODES) for _ in range(2)
+                )
+            if spec.has_times:  # and likewise each delay
+                self.delay_weights = normal(rngs, 0, age=BUCKETS, shortcut=2)
+            if spec.item_repeats:
+                self.repeat_gates = normal(rngs, 0, embed=spec.width, shortcut=2)
+                self.repeat_bias, self.recurrence = (
+                    normal(rngs, 0, shortcut=1),
+                    normal(rngs, 0, embed=spec.width),
                 )
         if spec.item_words:
             self.word_embedding = normal(rngs, 0.05, vocab=spec.item_words, embed=spec.width)
@@ -96,10 +101,10 @@ class ItemHead(nnx.Module):
         hidden: Float[Array, "B M D"],
         vectors: ItemVectors,
         batch: Features,
-        segments: Int[Array, "B M"],
+        view: View,
         drop: Dropout,
     ) -> Query:
-        """From decoder states, of the examples numbered `segments` in their rows.
+        """From decoder states, and what they read of their prompts.
 
         Two shortcuts lead from the items in an example's prompt, each with a learnt weight for every
         age in a history and one for anywhere else, such as a list. Their vectors are added to the query:
@@ -109,21 +114,57 @@ class ItemHead(nnx.Module):
         """
         query = project(hidden, self.query).astype(jnp.float32) * QUERY_GAIN * hidden.shape[-1] ** -0.5
         items = batch["inputs"] - self.spec.vocab_size
-        is_shown = (segments[:, :, None] == batch["inputs_segments"][:, None, :]) & (items >= 0)[:, None, :]
-        items, recency = jnp.maximum(items, 0), jnp.minimum(batch["inputs_recency"], RECENCIES - 1)
-        events = batch["inputs_event"] if self.spec.has_events else jnp.ones_like(items)
+        is_shown, items, copying = view.is_visible & (items >= 0)[:, None], jnp.maximum(items, 0), None
         if self.spec.item_shortcuts:
+            pooling, copying = self._token_weights(batch, view)
             shown = vectors[items]
+            if self.spec.item_repeats:
+                copying = self._repeats(hidden, items, shown, is_shown & (view.ages > 1), copying)
             if self.successor_embedding is not None:
                 shown += self.rows_of(self.successor_embedding, items)
-            listed = is_shown & (recency == 1)[:, None]
+            listed = is_shown & (view.ages == 1)
             shares = jnp.where(listed, jnp.minimum(1, _POOLED_LIST / listed.sum(-1, keepdims=True)), is_shown)
-            weights = shares * self.pooling[...][recency][:, None] * POOLING_GAIN
-            if self.spec.has_events:
-                weights *= 1 + POOLING_GAIN * embed_feature(self.event_pooling[...], events)[:, None]
-            query += weights @ drop(shown, self.spec.shortcut_dropout_rate)
+            query += matmul(shares * pooling, drop(shown, self.spec.shortcut_dropout_rate))
+            copying = jnp.where(is_shown, copying, 0)
         scaled = (self.spec.item_scale or 1.0) * unit(query)
-        return Query(scaled.astype(hidden.dtype), items, recency, events, is_shown)
+        return Query(scaled.astype(hidden.dtype), items, view.ages, is_shown, copying)
+
+    def _token_weights(
+        self, batch: Features, view: View
+    ) -> tuple[Float[Array, "B M S"], Float[Array, "B M S"]]:
+        """Each token's weight in the query and its item's gain in logit, by age, time and kind of event."""
+        by_age = jnp.stack([POOLING_GAIN * self.pooling[...], COPY_GAIN * self.copying[...]], 1)
+        pooling, copying = by_bucket(by_age, view.ages)
+        if view.delays is not None:
+            table = self.delay_weights[...] * jnp.array([POOLING_GAIN, REPEAT_GAIN])
+            more_pooling, more_copying = by_bucket(table.at[1].set(0), view.delays)
+            pooling, copying = pooling * (1 + more_pooling), copying + more_copying
+        if self.spec.has_events:
+            events = batch["inputs_event"][:, None]
+            pooling *= 1 + POOLING_GAIN * embed_feature(self.event_pooling[...], events)
+            copying += COPY_GAIN * embed_feature(self.event_copying[...], events)
+        return pooling, copying
+
+    def _repeats(
+        self,
+        hidden: Float[Array, "B M D"],
+        items: Int[Array, "B S"],
+        vectors: Float[Array, "B S D"],
+        in_history: Bool[Array, "B M S"],
+        copying: Float[Array, "B M S"],
+    ) -> Float[Array, "B M S"]:
+        """`copying`, but a history's item gains once, however often it is there, and its tokens share that.
+
+        It gains the logarithm of its weighted count and a constant, both of which the decoder's state can
+        raise or lower, and its own tendency to recur.
+        """
+        is_same = (items[:, :, None] == items[:, None]).astype(jnp.float32)
+        weights = jnp.where(in_history, jnp.exp(jnp.clip(copying, -_MOST_GAIN, _MOST_GAIN)), 0)
+        count, tokens = matmul(weights, is_same), in_history.astype(jnp.float32) @ is_same
+        gates = project(hidden, self.repeat_gates).astype(jnp.float32) * hidden.shape[-1] ** -0.5
+        gain = (1 + gates[..., :1]) * jnp.log(jnp.where(in_history, count, 1)) + REPEAT_GAIN * gates[..., 1:]
+        gain += COPY_GAIN * self.repeat_bias[...] + REPEAT_GAIN * (vectors @ self.recurrence[...])[:, None]
+        return jnp.where(in_history, gain / jnp.maximum(tokens, 1), copying)
 
     def root_logits(self, query: Query, vectors: ItemVectors) -> Float[Array, "B M C"]:
         """For every node of the first softmax."""
@@ -155,15 +196,12 @@ class ItemHead(nnx.Module):
         raise NotImplementedError
 
     def _item_biases(self, query: Query) -> Biases:
-        copying = self.copying[...][query.recency] if self.spec.item_shortcuts else None
-        if copying is not None and self.spec.has_events:
-            copying += embed_feature(self.event_copying[...], query.events)
-        return Biases(self.bias[...], query.items, copying)
+        return Biases(self.bias[...], query.items, query.copying)
 
     def _biased(self, query: Query, cosines: Array, biases: Biases, nodes: Int[Array, "B M C"]) -> Array:
         total = cosines + self.spec.item_bias_gain * biases.static[nodes]
         if biases.copying is not None:
-            total += dots(biases.for_shown(query), nodes[..., None] == biases.shown[:, None, None])
+            total += dots(biases.copying, nodes[..., None] == biases.shown[:, None, None])
         return jnp.where(nodes >= 0, total, MASKED)
 
     def _shared_logits(
@@ -174,7 +212,7 @@ class ItemHead(nnx.Module):
         if biases.copying is None:
             return total
         add = jax.vmap(lambda row, places, x: row.at[:, places].add(x, mode="drop"))
-        return add(total, biases.shown, biases.for_shown(query))
+        return add(total, biases.shown, biases.copying)
 
 
 def dots(query: Float[Array, "B M D"], vectors: Float[Array, "B M C D"]) -> Float[Array, "B M C"]:

@@ -6,10 +6,11 @@ from jax import Array
 
 from p5_jax.counts.clusters import BRANCHES
 from p5_jax.model.config import ModelSpec
-from p5_jax.model.heads.head import RECENCIES, Biases, ItemHead, Query, dots, fixed_table
+from p5_jax.model.heads.head import COPY_GAIN, Biases, ItemHead, Query, dots, fixed_table
 from p5_jax.model.heads.vectors import ItemVectors, SomeVectors, inverse_length, unit
-from p5_jax.model.kernels import cross_entropy
-from p5_jax.model.layers import MASKED, embed_feature, normal
+from p5_jax.model.history import BUCKETS
+from p5_jax.model.kernels import by_bucket, cross_entropy
+from p5_jax.model.layers import MASKED, normal
 
 GROUPS, CLUSTERS, ITEMS = range(3)  # the levels
 
@@ -22,7 +23,7 @@ class TreeHead(ItemHead):
         sizes = (spec.item_groups, spec.item_groups * BRANCHES)
         self.node_embeddings = nnx.List([normal(rngs, 0.02, vocab=size, embed=spec.width) for size in sizes])
         self.node_biases = nnx.List([normal(rngs, 0, vocab=size) for size in sizes])
-        self.node_copying = normal(rngs, 0, level=2, age=RECENCIES)
+        self.node_copying = normal(rngs, 0, level=2, age=BUCKETS)
         self.cluster = fixed_table(spec.num_items)
         self.members = fixed_table(sizes[CLUSTERS], spec.cluster_size)  # padded with -1
         self.id_row = fixed_table(spec.num_items)  # a large catalogue's items share rows of their embeddings
@@ -86,6 +87,9 @@ class TreeHead(ItemHead):
         return jnp.where(self.members[...][clusters, 0] >= 0, clusters, -1)
 
     def _node_biases(self, query: Query, level: int) -> Biases:
-        # A listed item gives its nodes no bias, or those with the most candidates would win.
-        copying = embed_feature(self.node_copying[level], query.recency) if self.spec.item_shortcuts else None
+        copying = None
+        if self.spec.item_shortcuts:
+            # A listed item gives its nodes no bias, or those with the most candidates would win.
+            (gains,) = by_bucket(COPY_GAIN * self.node_copying[level][:, None], query.ages)
+            copying = jnp.where(query.is_shown & (query.ages > 1), gains, 0)
         return Biases(self.node_biases[level][...], self.node(level, query.items), copying)

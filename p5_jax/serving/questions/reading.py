@@ -85,14 +85,12 @@ def _own_words(
     parts: list[str | Mention],
     history: Mention | None,
 ) -> Examples:
-    pieces, ages = [], {}
+    pieces, ages, record = [], {}, builder.shown(record)
     for index, part in enumerate(parts):
         if isinstance(part, str):
             piece = builder.vocabulary.tokenizer.encode([" ".join(part.split())])
         elif part is history:
-            piece, ages[index] = builder.fields.listed(
-                builder.shown(record).history.tail(builder.config.max_history)
-            )
+            piece, ages[index] = builder.fields.listed(record.history.tail(builder.mixture.max_history))
         elif len(part.numbers) > 1:
             piece, _ = builder.fields.listed(Ragged.from_lists([part.numbers]))
         else:
