@@ -147,18 +147,19 @@ def _launch(args: argparse.Namespace, job: Job) -> int:
         when = "now" if args.action else "when the job ends"
         shell.confirm(f"Delete {job.name} in {args.project}, {args.zone}, with its disks, {when}?")
     status = 0
-    if job.arguments:
-        with tempfile.TemporaryDirectory() as folder:
-            # Packed once, so that a restart days later runs the same code.
-            archive.pack(packed := Path(folder) / "checkout.tar.gz", args.send)
-            try:
+    with tempfile.TemporaryDirectory() as folder:
+        packed = Path(folder) / "checkout.tar.gz"
+        if job.arguments:
+            archive.pack(packed, args.send)  # once, so that a restart days later runs the same code
+        try:
+            if job.arguments:
                 status = runner.run(packed)
-            except (LaunchError, KeyboardInterrupt):
-                _remind(args)
-                raise
-    if deleting:
-        runner.delete()
-    else:
+            if deleting:
+                runner.delete()
+        except BaseException:
+            _remind(args)
+            raise
+    if not deleting:
         _remind(args)
     return status
 

@@ -1,6 +1,7 @@
 """A Cloud TPU VM or slice, through the TPU API's queued resources or through Compute Engine."""
 
 import abc
+import contextlib
 import dataclasses
 import json
 import math
@@ -35,6 +36,7 @@ class Cloud(Machines):
     spot: bool
     create_flags: Sequence[str]
     ssh_flags: Sequence[str]
+    has_deleted: bool = dataclasses.field(default=False, init=False)  # whether it has found anything to
 
     # Without these, the TPU runtime joins all of a slice's hosts, each of which has four chips.
     alone = ("TPU_PROCESS_BOUNDS=1,1,1", "TPU_CHIPS_PER_PROCESS_BOUNDS=2,2,1", "TPU_VISIBLE_CHIPS=0,1,2,3")
@@ -45,21 +47,28 @@ class Cloud(Machines):
 
     @abc.abstractmethod
     def delete(self) -> None:
-        """Deletes whatever exists of them."""
+        """Deletes whatever exists of them, and returns only if they are then seen to be gone."""
+
+    def recreate(self) -> None:
+        self.delete()
+        self.create()
 
     def joining(self, worker: int) -> list[str]:
         return ["--multihost"]
 
-    def _gcloud(self, command: str, *words: str) -> list[str]:
-        return ["gcloud", "compute", *command.split(), *words, f"--project={self.project}", "--quiet"]
+    def _gcloud(self, command: str, *words: str, group: str = "compute") -> list[str]:
+        return ["gcloud", *group.split(), *command.split(), *words, f"--project={self.project}", "--quiet"]
 
     def _run(self, command: str, *words: str) -> None:
         self.shell.output(self._gcloud(command, *words))
 
     def _list(self, command: str, *words: str) -> list[Any]:
-        return json.loads(
-            self.shell.output(self._gcloud(command, *words, "--format=json"), timeout=300) or "[]"
-        )
+        """An empty list is printed as [], so a reply with nothing in it proves nothing."""
+        reply = self.shell.output(self._gcloud(command, *words, "--format=json"), timeout=300)
+        with contextlib.suppress(ValueError):
+            if isinstance(found := [] if self.shell.dry_run else json.loads(reply), list):
+                return found
+        raise LaunchError(f"gcloud compute {command} answered {reply[:200]!r}, which is not a list.")
 
     def _find(self, kind: str, name: str, *words: str) -> Any:
         """By listing, since `describe` fails alike for a missing resource and a dropped network."""
@@ -67,7 +76,10 @@ class Cloud(Machines):
 
     def _remove(self, kind: str, name: str, listing: Sequence[str], *words: str) -> None:
         if self._find(kind, name, *listing) or self.shell.dry_run:
+            self.has_deleted = True
             self._run(f"{kind} delete", name, *words)
+            if self._find(kind, name, *listing):
+                raise LaunchError(f"gcloud compute {kind} still lists {name}, after deleting it.")
 
     @property
     def _here(self) -> str:
@@ -90,7 +102,7 @@ class QueuedTpu(Cloud):
 
     def look(self) -> tuple[State, str]:
         request = self._find("tpus queued-resources", self.name, self._here)
-        if request and (state := request["state"]["state"]) != "ACTIVE":
+        if request and (state := request.get("state", {}).get("state", "CREATING")) != "ACTIVE":
             if state == "FAILED":
                 error = request["state"].get("failedData", {}).get("error", {})
                 return State.ENDED, f"FAILED ({error.get('message', 'no reason given')})"
@@ -100,16 +112,20 @@ class QueuedTpu(Cloud):
         self._node = self._find("tpus tpu-vm", self.name, self._here)
         if not self._node:
             return (State.CHANGING, "without a node") if request else (State.ABSENT, "absent")
-        state, kind = self._node["state"], self._node.get("acceleratorType")
+        state, kind = self._node.get("state", "CREATING"), self._node.get("acceleratorType")
         if self.accelerator and kind and kind != self.accelerator:
             raise LaunchError(
                 f"{self.name} is a {kind}, not a {self.accelerator}. Use another name, or --delete."
             )
+        if state == "READY" and not self.count():
+            raise LaunchError(f"{self.name} is READY, but lists no workers.")
         return _NODE_STATES.get(state, State.CHANGING), state
 
     def count(self) -> int:
         if self._node:
-            return len(self._node["networkEndpoints"])
+            # Each worker has an endpoint on each of the node's networks.
+            networks = len(self._node.get("networkConfigs", ())) or 1
+            return len(self._node.get("networkEndpoints", ())) // networks
         # A dry run has no node to ask. These two families are sized in chips, and the others in cores.
         chips = self._size if self._family in ("v6e", "v5litepod") else self._size // 2
         return 1 if self._size <= 8 else chips // 4
@@ -117,7 +133,8 @@ class QueuedTpu(Cloud):
     def ssh(self, worker: int, script: str) -> list[str]:
         # Not --worker=all, which mixes the workers' output and cannot give each its own input.
         flags = (self._here, f"--worker={worker}", _KEEP_ALIVE, *self.ssh_flags)
-        return self._gcloud("tpus tpu-vm ssh", self.name, *flags, f"--command={script}")
+        group = "alpha compute" if "--tunnel-through-iap" in flags else "compute"  # only alpha has that flag
+        return self._gcloud("tpus tpu-vm ssh", self.name, *flags, f"--command={script}", group=group)
 
     def create(self) -> None:
         self._run(

@@ -11,6 +11,7 @@ COMMANDS = ("train", "eval", "infer")
 BAD_INPUT = 2
 TERMINATED = 143  # by SIGTERM, which `p5 train` answers by saving
 GRACE = 120  # seconds from SIGTERM to SIGKILL
+RUNS_ON = "A job that has started runs on, and the same command rejoins it."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,10 +57,13 @@ class Job:
         env = ["env", "-u", "LD_LIBRARY_PATH", "PYTHONUNBUFFERED=1", *variables]
         return [*env, f"{self.state}/venv/bin/p5", *self.arguments, *flags]
 
-    def rejoin(self, digest: str) -> None:
-        """Called when something is already running under this name."""
+    def check_own(self, digest: str) -> None:
         if digest != self.digest:
             raise LaunchError(f"{self.name} is running another command. Use --logs, --stop or another name.")
+
+    def rejoin(self, digest: str) -> None:
+        """Called when something is already running under this name."""
+        self.check_own(digest)
         say(f"{self.name} is already running this command; following it.")
 
     def check_outputs(self, beginnings: tuple[str, ...], problem: str) -> None:
@@ -74,8 +78,9 @@ class Job:
 class Patience:
     """Paces the tries at something that does not answer, and gives up in the end."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, outcome: str = RUNS_ON) -> None:
+        """`outcome` tells the user how things stand if it gives up."""
+        self._job, self._outcome = job, outcome
         self._deadline: float | None = None
 
     def wait(self, problem: object) -> None:
@@ -83,7 +88,7 @@ class Patience:
             self._deadline = time.monotonic() + self._job.patience
             say(f"{problem}\nTrying again for {self._job.patience:g} s.")
         elif time.monotonic() > self._deadline:
-            raise LaunchError(f"{problem}\nA job that has started runs on, and the same command rejoins it.")
+            raise LaunchError(f"{problem}\n{self._outcome}")
         time.sleep(self._job.poll)
 
 

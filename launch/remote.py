@@ -8,13 +8,13 @@ import dataclasses
 import re
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from launch.archive import UNPACK
 from launch.cloud import Cloud
-from launch.job import BAD_INPUT, GRACE, TERMINATED, Job, Log, Patience
+from launch.job import BAD_INPUT, GRACE, RUNS_ON, TERMINATED, Job, Log, Patience
 from launch.machines import Machines, State
 from launch.shell import LaunchError, Shell, say
 
@@ -75,13 +75,20 @@ class Remote:
 
     def delete(self) -> None:
         """Stops the job first, so that it saves and no other launcher takes this for a preemption."""
-        assert isinstance(self._machines, Cloud)
+        machines, name = self._machines, self._job.name
+        assert isinstance(machines, Cloud)
+        hasty = Remote(self._shell, machines, dataclasses.replace(self._job, patience=0))
         try:
-            Remote(self._shell, self._machines, dataclasses.replace(self._job, patience=0)).stop()
+            hasty.stop()
         except (LaunchError, Interrupted) as error:
             say(f"No job was stopped. {error}")
-        self._machines.delete()
-        self._shell.progress(f"Deleted {self._job.name}.")
+        self._answered |= hasty._answered
+        machines.has_deleted = False
+        self._patiently(machines.delete, f"{name} may not have been deleted.")
+        if machines.has_deleted:
+            self._shell.progress(f"Deleted {name}.")
+        else:
+            say(f"Nothing was deleted: {machines.project} has no {name} of this kind in {machines.zone}.")
 
     def _acquire(self) -> None:
         machines, name = self._machines, self._job.name
@@ -92,12 +99,15 @@ class Remote:
             raise LaunchError(f"{name} is {words}. That is no preemption, so it is not made again.")
         if state is not State.READY:
             assert isinstance(machines, Cloud)
-            if state is not State.ABSENT:
-                if not (self._held and machines.spot):
-                    self._shell.confirm(f"{name} is {words}. Delete it, with its disks, and make it again?")
-                machines.delete()
+            if state is not State.ABSENT and not (self._held and machines.spot):
+                self._shell.confirm(f"{name} is {words}. Delete it, with its disks, and make it again?")
             self._shell.progress(f"Creating {name}.")
-            machines.create()
+            if state is State.ABSENT:
+                machines.create()
+            elif self._held:  # these settings have worked before
+                self._patiently(machines.recreate, f"{name} was not made again.")
+            else:
+                machines.recreate()
             self._held, state, words = True, State.CHANGING, "requested"
             while state is State.CHANGING and not self._shell.dry_run:
                 state, words = self._await_change(words)
@@ -134,8 +144,14 @@ class Remote:
             command = job.command(count, machines.joining(worker), machines.alone)
             shard = [f"--shard_id={worker}"] if job.sharded and count > 1 else []
             scripts.append(self._script("start", job.digest, *command, *shard))
-        self._call(scripts)
-        self._shell.progress("Started. Ctrl-C leaves it running.")
+        digests = [reply.decode(errors="replace").strip() for reply in self._call(scripts)]
+        if self._shell.dry_run:
+            return
+        for digest in digests:
+            if not digest:
+                raise Interrupted("A worker lost its files before it could start.")
+            job.check_own(digest.split()[-1])
+        say("Started. Ctrl-C leaves it running.")
 
     def _follow(self) -> int:
         logs = self._logs()
@@ -224,18 +240,21 @@ class Remote:
             raise LaunchError(f"{self._job.name} is {words}.")
 
     def _look(self) -> tuple[State, str]:
-        """A failure at the first look is a wrong setting. A later one is taken for the network's."""
-        patience = Patience(self._job)
+        return self._patiently(self._machines.look)
+
+    def _patiently[T](self, ask: Callable[[], T], outcome: str = RUNS_ON) -> T:
+        """A failure at the first request is a wrong setting. A later one is taken for the network's."""
+        patience = Patience(self._job, outcome)
         while True:
             try:
-                seen = self._machines.look()
+                answer = ask()
             except LaunchError as error:
                 if not self._answered:
                     raise
                 patience.wait(error)
             else:
                 self._answered = True
-                return seen
+                return answer
 
 
 def _exit_status(statuses: Sequence[str]) -> int:

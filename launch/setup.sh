@@ -14,4 +14,4 @@ if ! command -v uv > /dev/null; then
 fi
 [[ -x $folder/venv/bin/python ]] || uv venv --quiet --python 3.14 "$folder/venv"
 uv pip install --quiet --compile-bytecode --python "$folder/venv/bin/python" \
-  --constraint requirements.txt --editable ".${extras:+[$extras]}"
+  --constraint requirements.txt ./compat/editdistance --editable ".${extras:+[$extras]}"

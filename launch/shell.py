@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parent.parent
+# Otherwise `gcloud compute ... list` answers an API error with a warning, an empty list and status 0.
+_STRICT = {"CLOUDSDK_COMPUTE_ALLOW_PARTIAL_ERROR": "false"}
 
 
 class LaunchError(Exception):
@@ -33,9 +35,12 @@ class Shell:
             # One write, since threads share the stream.
             sys.stdout.write(shlex.join(words) + (f" < {shlex.quote(stdin.name)}\n" if stdin else "\n"))
             return subprocess.CompletedProcess(words, 0, b"", b"")
+        env = os.environ | _STRICT
         with (stdin or Path(os.devnull)).open("rb") as source:
             try:
-                return subprocess.run(words, stdin=source, capture_output=True, timeout=timeout, cwd=CHECKOUT)
+                return subprocess.run(
+                    words, stdin=source, capture_output=True, timeout=timeout, cwd=CHECKOUT, env=env
+                )
             except FileNotFoundError:
                 raise LaunchError(f"{words[0]} is not installed here, or is not on PATH.") from None
             except subprocess.TimeoutExpired:

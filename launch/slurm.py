@@ -1,11 +1,14 @@
 """Submits the job from a Slurm login node. Slurm and slurm.sh requeue it, so the launcher may leave."""
 
 import dataclasses
+import re
 import time
 from collections.abc import Sequence
 
-from launch.job import GRACE, TERMINATED, Job, Log, Patience
+from launch.job import GRACE, RUNS_ON, TERMINATED, Job, Log, Patience
 from launch.shell import CHECKOUT, LaunchError, Shell, say
+
+_CPUS_PER_TASK = 4  # Slurm's default of one would leave the GPU waiting for its batches
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,15 +44,18 @@ class Slurm:
             if ended:
                 break
             time.sleep(self.job.poll)
-        if not (state / "status").exists():
+        status = (state / "status").read_text().strip() if (state / "status").exists() else ""
+        if not status.isdecimal():
             say("The job has left no exit status: it was cancelled, killed or never submitted.")
             return TERMINATED
-        status = int((state / "status").read_text())
         say(f"Exit status: {status}.")
-        return status
+        return int(status)
 
     def stop(self) -> None:
         self.shell.output(["scancel", "--me", f"--name={self._name}"])
+        patience = Patience(self.job, "It may not have been stopped.")
+        while self._queued():
+            patience.wait(f"{self.job.name} is still in Slurm's queue.")
 
     @property
     def _name(self) -> str:
@@ -72,13 +78,15 @@ class Slurm:
         command = job.command(tasks, ["--multiprocess_gpu"])
         if job.sharded and tasks > 1:
             command = ["bash", "-c", 'exec "$@" --shard_id="$SLURM_PROCID"', "shard", *command]
-        number = self.shell.output(
+        sets_cpus = any(flag.startswith("--cpus-per-") for flag in self.flags)  # Slurm takes only one kind
+        reply = self.shell.output(
             [
                 "sbatch",
                 f"--nodes={self.nodes}",
                 f"--ntasks-per-node={self.gpus}",
                 # Joined tasks must see all their node's GPUs: JAX picks one by the task's number.
                 "--gpus-per-task=1" if job.sharded else f"--gpus-per-node={self.gpus}",
+                *([] if sets_cpus else [f"--cpus-per-task={_CPUS_PER_TASK}"]),
                 f"--signal=TERM@{GRACE}",
                 "--requeue",
                 *self.flags,
@@ -94,4 +102,7 @@ class Slurm:
                 *command,
             ]
         )
-        self.shell.progress(f"Submitted job {number.strip()}. Ctrl-C leaves it running.")
+        if number := re.search(r"(?m)^(\d+)(;.*)?$", reply):
+            say(f"Submitted job {number[1]}. Ctrl-C leaves it running.")
+        elif not self.shell.dry_run:
+            raise LaunchError(f"sbatch answered {reply!r}, with no job's number. {RUNS_ON}")

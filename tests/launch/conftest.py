@@ -18,7 +18,8 @@ class World:
 
     def __init__(self, root, programs):
         self.root, self.checkout, self._started = root, root / "check out", []
-        shutil.copytree(Path(__file__).parents[2] / "launch", self.checkout / "launch")
+        for name in ("launch", "compat"):
+            shutil.copytree(Path(__file__).parents[2] / name, self.checkout / name)
         (self.checkout / "requirements.txt").touch()
         (self.checkout / ".gitignore").write_text("/out/\n__pycache__/\n")
         (root / "bin").symlink_to(programs)

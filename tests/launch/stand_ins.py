@@ -19,6 +19,7 @@ MACHINE = (
     "machine-type!= maintenance-policy= image-project= image-family= boot-disk-size= scopes= "
     "provisioning-model= instance-termination-action= network= threads-per-core="
 )
+HOSTS = {"v6e-8": 1, "v4-16": 2}
 LOGIN = "zone!= command= ssh-flag= internal-ip"
 # From gcloud's reference and Slurm's manual pages. "=" marks a flag with a value, and "!" one that is needed.
 FLAGS = {
@@ -43,7 +44,7 @@ FLAGS = {
     "ssh": f"{LOGIN} tunnel-through-iap",
     "sbatch": (
         "nodes= ntasks-per-node= gpus-per-node= gpus-per-task= signal= requeue parsable job-name= comment= "
-        "output= open-mode= partition= time="
+        "output= open-mode= partition= time= cpus-per-task= cpus-per-gpu="
     ),
     "srun": "label kill-on-bad-exit= wait=",
     "squeue": "me noheader name= format=",
@@ -84,6 +85,15 @@ def once(mishap):
     return True
 
 
+def fault():
+    """How this call goes wrong, by $WORLD/fault: some words, a kind, the calls to spare and those to spoil."""
+    words, kind, spared, spoilt = read("fault") or ("", None, 0, 0)
+    if not (spoilt and f" {words} " in f" {' '.join([os.path.basename(sys.argv[0]), *sys.argv[1:]])} "):
+        return None
+    write("fault", [words, kind, max(spared - 1, 0), spoilt - (not spared)])
+    return None if spared else kind
+
+
 def parse(known, words, leading=False):
     """Flags and the other words. With `leading`, flags end at the first other word."""
     specs = {spec.rstrip("!="): spec for spec in known.split()}
@@ -121,9 +131,11 @@ def ssh(words):
 
 
 def gcloud(words):
+    alpha = words[0] == "alpha" and words.pop(0)
     assert words.pop(0) == "compute"
     command = max((name for name in FLAGS if words[: len(name.split())] == name.split()), key=len)
-    flags, names = parse(f"{FLAGS[command]} project!= quiet! format=", words[len(command.split()) :])
+    known = f"{FLAGS[command]} project!= quiet! format= {'tunnel-through-iap' if alpha else ''}"
+    flags, names = parse(known, words[len(command.split()) :])
     kind, _, verb = command.removesuffix(" workload-policy").rpartition(" ")
     assert len(names) == (verb != "list")
     name, made = "".join(names), read(kind) if kind else None
@@ -131,6 +143,8 @@ def gcloud(words):
     if verb == "ssh":
         if lost:
             sys.exit("ERROR: the machine is not running")
+        if kind and int(flags["worker"]) >= HOSTS[made["accelerator-type"]]:
+            sys.exit("ERROR: worker index is larger than the valid worker indexes on this TPU VM")
         # gcloud hands ssh the command cut at every space.
         log_in(f"{name}-{flags['worker']}" if kind else name, flags["command"].split(" "))
     elif verb == "create":
@@ -152,8 +166,11 @@ def create(kind, name, flags):
     if read(kind):
         sys.exit(f"ERROR: {name} already exists")
     if kind == "instance-groups managed":
+        policy = flags.get("workload-policy")
+        if not read("instance-templates") or (policy and not read("resource-policies")):
+            sys.exit("ERROR: a resource was not found")
         assert read("instance-templates")["name"] == flags["template"]
-        if policy := flags.get("workload-policy"):
+        if policy:
             made = read("resource-policies")
             assert (
                 policy
@@ -171,12 +188,13 @@ def describe(kind, made, lost):
         state = "SUSPENDED" if lost else "WAITING_FOR_RESOURCES" if once("queued") else "ACTIVE"
         found["state"] = read("refuse") or {"state": state, "stateInitiator": read("initiator", "SERVICE")}
     elif kind == "tpus tpu-vm":
-        hosts = {"v6e-8": 1, "v4-16": 2}[made["accelerator-type"]]
+        hosts, networks = HOSTS[made["accelerator-type"]], read("networks", 1)
         found |= {
             "state": "READY",
             "acceleratorType": made["accelerator-type"],
-            "networkEndpoints": [{}] * hosts,
+            "networkEndpoints": [{}] * hosts * networks,
         }
+        found |= {"networkConfigs": [{}] * networks} if networks > 1 else {"networkConfig": {}}
     elif kind == "instance-groups managed":
         found["targetSize"] = int(made["size"])
     return found
@@ -200,6 +218,8 @@ def start(words, variables):
 def sbatch(words):
     flags, script = parse(FLAGS["sbatch"], words, leading=True)
     assert flags["open-mode"] == "append" and flags["requeue"] and flags["parsable"]
+    if "cpus-per-task" in flags and "cpus-per-gpu" in flags:
+        sys.exit("sbatch: fatal: --cpus-per-gpu is mutually exclusive with --cpus-per-task")
     ready, tell = os.pipe()
     if os.fork():
         os.read(ready, 1)
@@ -216,6 +236,7 @@ def sbatch(words):
     while not restarts or once("requeued"):
         variables = {"SLURM_JOB_ID": "41", "SLURM_NTASKS": str(tasks)}
         variables |= {"SLURM_RESTART_COUNT": str(restarts)} if restarts else {}
+        variables |= {"SLURM_CPUS_PER_TASK": flags["cpus-per-task"]} if "cpus-per-task" in flags else {}
         os.waitpid(start(["bash", *script], variables), 0)
         restarts += 1
     once("job")
@@ -256,6 +277,8 @@ def uv(words):
             os.symlink(at("bin", "uv"), f"{rest[0]}/bin/{name}")
     elif read("no-wheel") or not os.path.exists(flags["constraint"]):
         sys.exit("No solution found when resolving dependencies")
+    elif not any(os.path.exists(f"{folder}/editdistance.py") for folder in rest):
+        sys.exit("Failed to build editdistance: this host has no C++ compiler")
 
 
 def p5(words):
@@ -308,4 +331,12 @@ def meet(address, count, index):
 def main():
     name = os.path.basename(sys.argv[0])
     record("calls", [name, *sys.argv[1:]])
-    globals()[name](sys.argv[1:])
+    if (kind := fault()) == "error":
+        # Compute Engine's lists only warn, unless they are told otherwise.
+        is_lenient = os.environ.get("CLOUDSDK_COMPUTE_ALLOW_PARTIAL_ERROR", "true").lower() == "true"
+        if not (is_lenient and "list" in sys.argv and "tpus" not in sys.argv):
+            sys.exit("ERROR: 503, the service is unavailable")
+        print("WARNING: Some requests did not succeed.", file=sys.stderr)
+        print("[]")
+    elif kind != "silence":  # in which it does nothing, prints nothing and exits with 0
+        globals()[name](sys.argv[1:])

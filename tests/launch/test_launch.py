@@ -205,3 +205,105 @@ def test_what_cannot_start_says_why(world, mishap, value, route, message):
 def test_bad_input_is_refused_before_anything_is_called(world, route, words, message):
     status, output = world.launch(route, *words)
     assert status == 2 and message in output and not world.read("calls")
+
+
+def test_a_tpu_with_several_networks_is_reached_through_a_tunnel(world):
+    world.arrange("networks", 2)
+    status, output = world.launch(TPU, "--patience=0", "--login-flag=--tunnel-through-iap", *TRAIN)
+    assert status == 0, output
+    assert [run["host"] for run in runs(world)] == ["job-0", "job-1"]
+    assert world.count("alpha") == world.count("ssh")
+
+
+@pytest.mark.parametrize(
+    ("flag", "cpus"), [("time=9", "4"), ("cpus-per-task=9", "9"), ("cpus-per-gpu=9", None)]
+)
+def test_a_slurm_task_gets_several_cpus(world, flag, cpus):
+    assert world.launch(SLURM[:2], f"--sbatch-flag=--{flag}", *TRAIN)[0] == 0
+    assert runs(world)[0]["env"].get("SRUN_CPUS_PER_TASK") == cpus
+
+
+# What each route makes, in the order in which it is deleted.
+MADE = {
+    ONE_TPU: ["tpus queued-resources", "tpus tpu-vm"],
+    GCE: ["instance-groups managed", "instance-templates", "resource-policies"],
+}
+FAULTS = ["error", "silence"]
+FOR_GOOD = 1000
+
+
+def left(world):
+    return [kind for kinds in MADE.values() for kind in kinds if (world.root / kind).exists()]
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("verb", ["list", "delete"])
+@pytest.mark.parametrize(("route", "kind"), [(route, kind) for route in MADE for kind in MADE[route]])
+def test_a_deletion_that_is_not_seen_to_work_is_a_failure(world, route, kind, verb, fault):
+    name = "job" if kind.startswith(("tpus", "instance-groups")) else "p5-jax-job"
+    world.arrange(kind, {"name": name, "accelerator-type": "v6e-8", "size": 2})
+    world.arrange("preempted")  # so there is no job to stop
+    world.arrange("fault", [f"{kind} {verb}", fault, 0, FOR_GOOD])
+    status, output = world.launch(route, "--delete", "--yes", "--patience=0")
+    assert status == 2 and "Deleted" not in output and "billed until" in output, output
+    assert left(world) == [kind]
+
+
+def test_deleting_what_is_not_there_says_so(world):
+    status, output = world.launch(GCE, "--delete", "--yes")
+    assert status == 0 and "Nothing was deleted: mine has no job" in output and "Deleted" not in output
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(
+    ("route", "step"),
+    [
+        *((ONE_TPU, step) for step in ("queued-resources list", "queued-resources create", "tpu-vm list")),
+        *((GCE, step) for step in ("managed list", "instance-templates create", "create workload-policy")),
+        *((GCE, step) for step in ("managed create", "list-instances")),
+        (ONE_TPU, "ssh"),
+        (SLURM, "sbatch"),
+    ],
+)
+def test_a_step_that_keeps_failing_starts_nothing(world, route, step, fault):
+    world.arrange("fault", [step, fault, 0, FOR_GOOD])
+    status, output = world.launch(route, "--patience=0", *TRAIN)
+    assert status == 2 and "Started" not in output and "Submitted" not in output, output
+    assert not runs(world) and not world.count("delete") and ("billed until" in output) == (route != SLURM)
+
+
+@pytest.mark.parametrize(
+    ("route", "fault"),
+    [
+        (GCE[:-1], ["managed list", "error", 3, 2]),  # while it asks why a worker is silent
+        (GCE[:-1], ["managed create", "error", 1, 1]),
+        (ONE_TPU, ["queued-resources list", "silence", 3, 2]),
+        (ONE_TPU, ["queued-resources delete", "error", 1, 1]),
+    ],
+)
+def test_a_spot_job_outlasts_a_passing_fault(world, route, fault):
+    world.arrange("plan-job-0", ["preempted"])
+    world.arrange("fault", fault)
+    status, output = world.launch(route, "--spot", "--delete-after", "--yes", *TRAIN)
+    assert status == 0 and "Trying again" in output and "Deleted job." in output, output
+    assert len(runs(world)) == 2 and not left(world)
+
+
+def test_a_ready_tpu_without_workers_is_no_success(world):
+    world.arrange("tpus tpu-vm", {"name": "job", "accelerator-type": "v6e-8"})
+    world.arrange("networks", 0)
+    status, output = world.launch(ONE_TPU, *TRAIN)
+    assert status == 2 and "lists no workers" in output
+
+
+@pytest.mark.parametrize(
+    ("step", "fault"), [("scancel", "silence"), ("scancel", "error"), ("squeue", "error")]
+)
+def test_a_slurm_job_is_stopped_only_once_it_has_left_the_queue(world, step, fault):
+    world.arrange("plan-task-0", ["wait"])
+    first = world.start(SLURM[:2], *TRAIN)
+    world.await_runs(1)
+    first.kill()
+    world.arrange("fault", [step, fault, 0, FOR_GOOD])
+    status, output = world.launch(SLURM[:2], "--stop", "--patience=0")
+    assert status == 2 and ("503" if fault == "error" else "may not have been stopped") in output
