@@ -18,6 +18,7 @@ from p5_jax.model.heads.vectors import ItemVectors
 from p5_jax.model.kernels import top_k
 from p5_jax.model.layers import Features, KeysValues
 from p5_jax.model.p5 import P5
+from p5_jax.model.precision import in_own_precision
 from p5_jax.model.t5 import Step
 from p5_jax.prompts.tokenizer import EOS, PAD
 
@@ -34,6 +35,7 @@ class _Rows(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnames=("length", "parts"))
+@in_own_precision
 def greedy(
     model: P5, items: ItemVectors | None, batch: Features, length: int, parts: int = 1
 ) -> Int[Array, "B length"]:

@@ -18,6 +18,7 @@ from p5_jax.decoding.trie import Level
 from p5_jax.model.heads.vectors import ItemVectors
 from p5_jax.model.layers import Features
 from p5_jax.model.p5 import P5
+from p5_jax.model.precision import in_own_precision
 from p5_jax.model.t5 import Step
 
 Allowed = Sequence[Bool[Array, "nodes"]] | None  # at each level, the nodes that lead to an allowed answer
@@ -69,6 +70,7 @@ class _Walk:
 
 
 @functools.partial(jax.jit, static_argnames="width")
+@in_own_precision
 def search(
     model: P5,
     items: ItemVectors | None,

@@ -12,12 +12,14 @@ from p5_jax.model.dropout import Dropout
 from p5_jax.model.kernels import cross_entropy
 from p5_jax.model.layers import Features
 from p5_jax.model.p5 import P5
+from p5_jax.model.precision import in_own_precision
 
 
 def summed_loss(model: P5, batch: Features, item_slots: int, seed: Array | None = None) -> Array:
     return row_losses(model, batch, item_slots, seed).sum()
 
 
+@in_own_precision
 def row_losses(model: P5, batch: Features, item_slots: int, seed: Array | None = None) -> Float[Array, "B"]:
     """`item_slots` is the most item tokens in one row's targets. A seed turns dropout and sampling on."""
     targets, segments = batch["targets"], batch["targets_segments"]

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 
 import jax
+import numpy as np
+from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from p5_jax.errors import P5Error
@@ -21,7 +23,15 @@ def make_mesh(sizes: Sequence[int]) -> Mesh:
     shape = [devices // -math.prod(sizes) if size == -1 else size for size in sizes] if valid else []
     if not valid or list(sizes).count(-1) > 1 or not 0 < math.prod(shape) <= devices:
         raise P5Error(f"MESH={sizes} must be (data, fsdp, tensor) sizes that fit {devices} device(s).")
-    return jax.make_mesh(shape, MESH_AXES, (AxisType.Auto,) * 3, devices=jax.devices()[: math.prod(shape)])
+    return Mesh(_arranged(shape, jax.devices()[: math.prod(shape)]), MESH_AXES, (AxisType.Auto,) * 3)
+
+
+def _arranged(shape: Sequence[int], devices: Sequence[jax.Device]) -> np.ndarray:
+    """Along the fastest links. jax.make_mesh refuses several GPU hosts, and most splits of a TPU's axes."""
+    try:
+        return mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    except (AssertionError, NotImplementedError):  # TPU chips that are not one whole block
+        return np.array(devices).reshape(shape)
 
 
 def row_shards(mesh: Mesh) -> int:
