@@ -13,6 +13,7 @@ from p5_jax.model.history import view_of
 from p5_jax.model.kernels import cross_entropy
 from p5_jax.model.layers import Features
 from p5_jax.model.p5 import P5
+from p5_jax.model.precision import in_own_precision
 
 # A prefix's answer is an item and the end mark. That it is an item, and ends, the whole history teaches.
 _PREFIX_WEIGHT = 0.5
@@ -31,6 +32,7 @@ def summed_loss(model: P5, batch: Features, item_slots: int, seed: Array | None 
     return row_losses(model, batch, item_slots, seed).sum()
 
 
+@in_own_precision
 def row_losses(model: P5, batch: Features, item_slots: int, seed: Array | None = None) -> Float[Array, "B"]:
     """`item_slots` is the most item tokens in one row's targets. A seed turns dropout and sampling on."""
     targets, segments = batch["targets"], batch["targets_segments"]
