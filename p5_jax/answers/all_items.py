@@ -6,13 +6,12 @@ from typing import ClassVar
 import numpy as np
 
 from p5_jax.answers.answerer import Answerer
-from p5_jax.answers.calibration import HIDDEN, KEPT
 from p5_jax.answers.filters import Filters
 from p5_jax.answers.kind import Answers, Query
 from p5_jax.answers.metrics import CUTOFFS, Columns
 from p5_jax.answers.prior import CandidatePool
 from p5_jax.answers.ranking import ListKind
-from p5_jax.decoding.predictor import Ranking
+from p5_jax.decoding.predictor import BEAM_WIDTHS, Ranking
 from p5_jax.prompts import examples
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.sampling import RecordBatch
@@ -50,7 +49,7 @@ class AllItems(ListKind):
             rankings, pools = zip(*results, strict=True)
             alone, pool = Ranking.stack(rankings), pools[0] and CandidatePool.stack(pools)
             own = self._served(
-                answerer, records.take(order), one, Answers(alone, alone, "", _mode(one), pool)
+                answerer, records.take(order), one, Answers(alone, alone, "", self.prior_mode(one), pool)
             )
             terms = pool.take(back) if pool and query.is_fitted else None
             answers.append(Answers(alone.take(back), own.served.take(back), own.added, own.mode, terms))
@@ -71,13 +70,14 @@ class AllItems(ListKind):
         """Beside the model's best, the prior's suggestions compete, and the items with a request's words."""
         trie, allowed, count = answerer.trie(self.field), filters[0].allowed, filters[0].count or BEAMS
         none, histories = np.zeros((len(records), 0), int), records.histories(self.builder.data.num_items)
-        history = answerer.history_features(histories, *map(_mode, filters))
+        history = answerer.history_features(histories, *map(self.prior_mode, filters))
         hidden = [one.hidden(histories) for one in filters]
         with_seen = not all(one.hide_seen for one in filters)
         suggested = history.suggestions(allowed, with_seen) if history else none
         by_words = self._matches_words(answerer)
         matches = [self._matches(records, filters[0], own) if by_words else none for own in hidden]
         beams = max(count, _FLAT_BEAMS if history and len(trie.levels) == 1 else BEAMS)
+        beams = next((width for width in BEAM_WIDTHS if width >= beams), beams)
         others = [suggested, *matches]
         tops, scores = answerer.predictor.search(prompts, trie, beams, hidden, allowed, np.hstack(others))
         if not (history or by_words):
@@ -109,7 +109,3 @@ def _parts(records: RecordBatch) -> list[np.ndarray]:
     is_long = records.history.lengths > _LONG_HISTORY
     groups = (np.flatnonzero(~is_long), _BLOCK), (np.flatnonzero(is_long), _LONG_BLOCK)
     return [group[start : start + size] for group, size in groups for start in range(0, len(group), size)]
-
-
-def _mode(filters: Filters) -> str:
-    return HIDDEN if filters.hide_seen else KEPT

@@ -43,7 +43,10 @@ class Answerer:
             ids = self.builder.vocabulary.item_ids
             of_items = field in ID_FIELDS and ids.is_token
             answers = Ragged.from_matrix(ids.paths) if of_items else self.builder.fields.table(field)
-            self._tries[field] = Trie(answers, of_items)
+            trie, spec = Trie(answers, of_items), self.predictor.model.spec
+            if of_items and spec.num_items > len(answers):  # the model has spare rows for new items
+                trie.make_room(spec.num_items, spec.cluster_size or spec.num_items)
+            self._tries[field] = trie
         return self._tries[field]
 
     def write(self, prompts: Examples) -> list[str]:

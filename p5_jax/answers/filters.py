@@ -3,9 +3,11 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
-from jaxtyping import Bool, Int
+import scipy.sparse as sp
+from jaxtyping import Bool, Float, Int
 
 from p5_jax.counts.histories import Histories
 from p5_jax.data.dataset import Dataset
@@ -14,8 +16,24 @@ from p5_jax.errors import P5Error
 from p5_jax.ragged import Ragged, lookup
 
 _log = logging.getLogger(__name__)
-_MOST_ITEMS = 1000
+MOST_ITEMS = 1000
 Ids = Sequence[str] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Caps:
+    """Groups of items, such as brands, and how many of each one list may hold."""
+
+    groups: sp.csr_array  # [I, groups]
+    limits: Int[np.ndarray, "groups"]
+
+    @cached_property
+    def groups_of(self) -> Ragged:
+        return Ragged.from_sparse(self.groups)
+
+    @cached_property
+    def members(self) -> Ragged:
+        return Ragged.from_sparse(self.groups.T.tocsr())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,14 +44,17 @@ class Filters:
     allowed: Bool[np.ndarray, "I"] | None = None
     excluded: Ragged | None = None  # each record's own
     count: int | None = None
+    # These three are for served lists only. reranking.py applies the first two.
+    boosts: Float[np.ndarray, "I"] | None = None  # added to scores
+    caps: Caps | None = None
+    because: bool = False  # whether each item names the history items that counted most for it
 
     @staticmethod
     def of(
-        data: Dataset, hide_seen: bool, count: int, allowed: Ids = None, excluded: Ids = None
+        data: Dataset, hide_seen: bool, count: int | None, allowed: Ids = None, excluded: Ids = None
     ) -> "Filters":
         """From the user's own IDs, for every record alike."""
-        if not 1 <= count <= _MOST_ITEMS:
-            raise P5Error(f"A list can have from 1 to {_MOST_ITEMS:,} items, not {count:,}.")
+        check_count(count)
         if allowed is None and excluded is None:
             return Filters(hide_seen, count=count)
         mask = np.full(data.num_items, allowed is None)
@@ -62,6 +83,11 @@ class Filters:
         is_repeat = np.diff(np.take_along_axis(items, order, 1)) == 0
         gone[np.arange(len(items))[:, None], order[:, 1:]] |= is_repeat
         return np.where(gone, -1, items)
+
+
+def check_count(count: int | None) -> None:
+    if count is not None and not 1 <= count <= MOST_ITEMS:
+        raise P5Error(f"A list can have from 1 to {MOST_ITEMS:,} items: that is the range of k, or TOP_K.")
 
 
 def _known(data: Dataset, ids: Sequence[str], label: str) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Answers that are lists of items, and the two kinds that rank each record's own candidates."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -10,12 +11,18 @@ import pyarrow as pa
 from p5_jax import keyed_random
 from p5_jax.answers.answerer import Answerer
 from p5_jax.answers.baselines import Baselines
-from p5_jax.answers.calibration import BLIND, LISTED
+from p5_jax.answers.calibration import BLIND, HIDDEN, KEPT, LISTED
 from p5_jax.answers.choice import log_odds
 from p5_jax.answers.filters import Filters
 from p5_jax.answers.kind import SAMPLES, Answers, Kind, Line, Query
 from p5_jax.answers.metrics import Columns, ranks
 from p5_jax.answers.prior import CandidatePool
+from p5_jax.answers.because import reasons
+from p5_jax.answers.reranking import reranked
+from p5_jax.data.dataset import Dataset
+from p5_jax.errors import P5Error
+from p5_jax.prompts import examples
+from p5_jax.prompts.examples import Examples
 from p5_jax.counts.histories import distinct
 from p5_jax.decoding.predictor import Ranking
 from p5_jax.prompts.sampling import RecordBatch
@@ -39,10 +46,38 @@ class ListKind(Kind[Ranking]):
         return f"by {self.template.request_field}" if self.template.request_field else self.title
 
     def lines(self, predictions: Ranking) -> list[Line]:
-        items, scores = predictions.items, predictions.scores.astype(float).round(5).tolist()
-        ids = self.builder.data.items["item_id"].take(np.maximum(items, 0).ravel()).to_numpy()
-        rows = zip(ids.reshape(items.shape).tolist(), scores, (items >= 0).sum(1), strict=True)
-        return [{"items": names[:count], "scores": values[:count]} for names, values, count in rows]
+        return list_lines(self.builder.data, predictions)
+
+    def serve(
+        self, answerer: Answerer, records: RecordBatch, filters: Filters, prompts: Examples | None = None
+    ) -> list[Line]:
+        def ranker(index: np.ndarray, own: Filters) -> Ranking:
+            query = Query(records.take(index), [own], prompts and examples.take(prompts, index), False)
+            return self.answer(answerer, query)[0].served
+
+        ranking = reranked(ranker, len(records), filters)
+        lines = self.lines(ranking)
+        if filters.because:
+            scorer = functools.partial(self.rescored, answerer, filters)
+            found = reasons(scorer, records, ranking.items, answerer.predictor.item_vectors)
+            ids = self.builder.data.items["item_id"]
+            for line, lists in zip(lines, found, strict=True):
+                line["because"] = [[ids[item].as_py() for item in items] for items in lists]
+        return lines
+
+    def rescored(
+        self, answerer: Answerer, filters: Filters, records: RecordBatch, items: np.ndarray
+    ) -> np.ndarray:
+        """The served score of each record's own items, less what no history can change."""
+        mode, prompts = self.prior_mode(filters), self.builder.inputs(self.template, records)[0]
+        scores = answerer.predictor.score(prompts, answerer.trie(self.field), items)
+        history = answerer.history_features(records.histories(self.builder.data.num_items), mode)
+        return history.pool(items, scores).scores(answerer.prior(mode) or {}) if history else scores
+
+    def prior_mode(self, filters: Filters) -> str:
+        if self.is_listed:
+            return LISTED if "history" in self.template.fields else BLIND
+        return HIDDEN if filters.hide_seen else KEPT
 
     def samples(self, predictions: Ranking) -> list[str]:
         vocabulary = self.builder.vocabulary
@@ -112,8 +147,7 @@ class Listed(ListKind):
     is_listed, title, metric, most_users = True, "ranking listed candidates", "HR@10", 5_000
 
     def answer(self, answerer: Answerer, query: Query) -> list[Lists]:
-        records, items = query.records, _candidates(query)
-        mode = LISTED if "history" in self.template.fields else BLIND
+        records, items, mode = query.records, _candidates(query), self.prior_mode(query.filters[0])
         scores = answerer.predictor.score(self.prompts(query), answerer.trie(self.field), items)
         history = answerer.history_features(records.histories(self.builder.data.num_items), mode)
         alone, pool = Ranking.of(items, scores), history.pool(items, scores) if history else None
@@ -143,6 +177,18 @@ class YesNoRanked(ListKind):
 
     def samples(self, predictions: Ranking) -> list[str]:
         return []  # one prompt of the hundred would say little
+
+    def rescored(
+        self, answerer: Answerer, filters: Filters, records: RecordBatch, items: np.ndarray
+    ) -> np.ndarray:
+        raise P5Error(f"Prompt {self.template.id} ranks by yes or no, so it cannot say because.")
+
+
+def list_lines(data: Dataset, ranking: Ranking) -> list[Line]:
+    items, scores = ranking.items, ranking.scores.astype(float).round(5).tolist()
+    ids = data.items["item_id"].take(np.maximum(items, 0).ravel()).to_numpy()
+    rows = zip(ids.reshape(items.shape).tolist(), scores, (items >= 0).sum(1), strict=True)
+    return [{"items": names[:count], "scores": values[:count]} for names, values, count in rows]
 
 
 def _candidates(query: Query) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from p5_jax.counts.item_text import ItemWords
-from p5_jax.counts.neighbours import Neighbours, heaviest, neighbours_of
+from p5_jax.counts.neighbours import Neighbours, heaviest, neighbours_of, text_neighbours
 from p5_jax.data.dataset import Dataset
 
 BRANCHES = 32  # items in a cluster, and clusters in a group
@@ -36,7 +36,7 @@ def join_clusters(data: Dataset, clusters: np.ndarray, places: np.ndarray) -> np
     """
     joined, new = np.where(places >= 0, clusters[places], -1), np.flatnonzero(places < 0)
     if len(new):
-        nearest = heaviest(neighbours_of(data).text[new].multiply(places >= 0).tocsr(), 1).tocoo()
+        nearest = heaviest(text_neighbours(data, new).multiply(places >= 0).tocsr(), 1).tocoo()
         sizes = np.bincount(joined[places >= 0], minlength=clusters.max() + 1)
         for item, cluster in zip(new[nearest.row].tolist(), joined[nearest.col].tolist(), strict=True):
             if sizes[cluster] < 2 * BRANCHES:

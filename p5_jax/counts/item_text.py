@@ -2,9 +2,12 @@
 
 import functools
 import unicodedata
+import weakref
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import regex
 import scipy.sparse as sp
 
@@ -32,6 +35,7 @@ class ItemWords:
 
         self._columns = [name for name in TEXT_COLUMNS if name in data.items.column_names]
         texts, self._any_script = self._texts(data), any_script
+        self._own_texts = pa.array(texts, pa.large_string())
         analyzer = functools.partial(_terms, affixes=_has_compounds(texts)) if any_script else "word"
         self._vectorizer = vectorizer = TfidfVectorizer(analyzer=analyzer, min_df=min_items, dtype=np.float32)
         try:
@@ -42,10 +46,17 @@ class ItemWords:
 
     def rows_of(self, other: Dataset, is_new: np.ndarray) -> sp.csr_array:
         """Another catalogue's rows, in these words and with their weights."""
+        if not self.words:
+            return sp.csr_array((other.num_items, 0), dtype=np.float32)
         texts = self._texts(other)
-        for item in np.flatnonzero(is_new) if self._any_script else ():
+        places = pc.index_in(pa.array(texts, pa.large_string()), self._own_texts).fill_null(-1).to_numpy().copy()
+        if not len(unread := np.flatnonzero(places < 0)):
+            return self.rows[places]
+        for item in unread[is_new[unread]] if self._any_script else ():
             texts[item] = " ".join([texts[item], *self._known_parts(texts[item])])
-        return sp.csr_array(self._vectorizer.transform(texts))
+        places[unread] = self.rows.shape[0] + np.arange(len(unread))
+        read = self._vectorizer.transform([texts[item] for item in unread])
+        return sp.vstack([self.rows, sp.csr_array(read)], "csr")[places]
 
     def _known_parts(self, text: str) -> list[str]:
         """The longest known word at each end of each unknown one: "shampoo" for "kräutershampoo"."""
@@ -59,6 +70,36 @@ class ItemWords:
     def _texts(self, data: Dataset) -> list[str]:
         columns = [data.items[name].to_pylist() for name in self._columns]
         return [" ".join(filter(None, x)) for x in zip(*columns, strict=True)] or [""] * data.num_items
+
+
+_fitted: weakref.WeakKeyDictionary[Dataset, dict[tuple[int, bool], ItemWords]] = weakref.WeakKeyDictionary()
+_rows: weakref.WeakKeyDictionary[Dataset, sp.csr_array] = weakref.WeakKeyDictionary()
+
+
+def item_words(data: Dataset, min_items: int = 1, any_script: bool = True) -> ItemWords:
+    """Fitted once for each open data set."""
+    fitted = _fitted.setdefault(data, {})
+    if (min_items, any_script) not in fitted:
+        fitted[min_items, any_script] = ItemWords(data, min_items, any_script)
+    return fitted[min_items, any_script]
+
+
+def text_rows(data: Dataset) -> sp.csr_array:
+    """[items, words], whose products are cosines. Items that were added since move no word's weight."""
+    if data is data.original:
+        return item_words(data).rows
+    if data not in _rows:
+        _rows[data] = item_words(data.original).rows_of(data, is_reworded(data, data.original))
+    return _rows[data]
+
+
+def is_reworded(data: Dataset, earlier: Dataset) -> np.ndarray:
+    """Which items are new, or have another text, in a copy that `with_items` made."""
+    changed = np.arange(data.num_items) >= earlier.num_items
+    for name in set(TEXT_COLUMNS).intersection(earlier.items.column_names):
+        now, then = (one.items[name][: earlier.num_items].fill_null("") for one in (data, earlier))
+        changed[: earlier.num_items] |= pc.not_equal(now, then).to_numpy()
+    return changed
 
 
 def words_of_item(text: str) -> list[str]:

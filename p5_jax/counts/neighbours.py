@@ -7,6 +7,7 @@ from typing import IO
 import numpy as np
 import scipy.sparse as sp
 
+from p5_jax.counts.item_text import is_reworded, text_rows
 from p5_jax.counts.rules import Rules
 from p5_jax.data.dataset import Dataset
 
@@ -45,14 +46,56 @@ _found: weakref.WeakKeyDictionary[Dataset, Neighbours] = weakref.WeakKeyDictiona
 def neighbours_of(data: Dataset) -> Neighbours:
     """From training rows and the catalogue. They are worked out once for each open data set."""
     if data not in _found:
-        rules, length = Rules(data), int(np.clip(_MOST_PAIRS // data.num_items, *_LIST_LENGTHS))
+        rules, length = Rules(data), list_length(data)
         transitions = sp.vstack([heaviest(block, length) for block in rules.transition_blocks()], "csr")
-        # A common word leads only to the items in which it weighs most, or the search would be quadratic.
-        postings = heaviest(rules.text.T.tocsr(), max(length, _MOST_PRODUCTS // max(rules.text.nnz, 1)))
-        text = heaviest_product(rules.text, postings, length)
+        text = _nearest_texts(rules.text, rules.text, length)
         reverse = heaviest(transitions.T.tocsr(), length)
         _found[data] = Neighbours(transitions, text, reverse, rules.popularity)
     return _found[data]
+
+
+def amended(original: Neighbours, data: Dataset) -> Neighbours:
+    """For a copy that `with_items` made. Only the links of new and reworded items are worked out.
+
+    An added item counts as being of middling popularity, since the prior would take none for a verdict.
+    """
+    if data is data.original:
+        return original
+    if data not in _found:
+        changed, shape = is_reworded(data, data.original), (data.num_items, data.num_items)
+        transitions, text, reverse = (enlarged(getattr(original, name), data.num_items) for name in _TABLES)
+        if changed.any():
+            links = text_neighbours(data, np.flatnonzero(changed)).tocoo()
+            fresh = sp.csr_array((links.data, (np.flatnonzero(changed).astype(np.int32)[links.row], links.col)), shape)
+            kept = sp.diags_array(~changed, dtype=np.float32)
+            text = (kept @ text @ kept + fresh + kept @ fresh.T).tocsr()
+        added = data.num_items - len(original.popularity)
+        popularity = np.pad(original.popularity, (0, added), constant_values=np.median(original.popularity))
+        _found[data] = Neighbours(transitions, text, reverse, popularity)
+    return _found[data]
+
+
+def text_neighbours(data: Dataset, items: np.ndarray) -> sp.csr_array:
+    """[these items, all items]: the cosines of the most similar texts."""
+    rows = text_rows(data)
+    return _nearest_texts(rows[items], rows, list_length(data))
+
+
+def _nearest_texts(asked: sp.csr_array, rows: sp.csr_array, length: int) -> sp.csr_array:
+    # A common word leads only to the items in which it weighs most, or the search would be quadratic.
+    postings = heaviest(rows.T.tocsr(), max(length, _MOST_PRODUCTS // max(rows.nnz, 1)))
+    return heaviest_product(asked, postings, length)
+
+
+def list_length(data: Dataset) -> int:
+    """How many neighbours an item keeps."""
+    return int(np.clip(_MOST_PAIRS // data.num_items, *_LIST_LENGTHS))
+
+
+def enlarged(table: sp.csr_array, items: int) -> sp.csr_array:
+    """[items, items], with nothing in the added rows and columns. It shares the table's entries."""
+    starts = np.pad(table.indptr, (0, items - table.shape[0]), mode="edge")
+    return sp.csr_array((table.data, table.indices, starts), (items, items))
 
 
 def heaviest(matrix: sp.csr_array, count: int) -> sp.csr_array:

@@ -59,6 +59,7 @@ class Dataset:
         self.num_users = self.manifest.counts["users"]
         self.num_items = self.manifest.counts["items"]
         self.columns: list[str] = self._open(INTERACTIONS).schema_arrow.names
+        self._original: Dataset | None = None
 
     def _open(self, name: str) -> pq.ParquetFile:
         # Given a gs:// name, Arrow would use a client of its own, with other credentials.
@@ -77,13 +78,18 @@ class Dataset:
     def items(self) -> pa.Table:
         return self._open(ITEMS).read()
 
-    def with_items(self, added: pa.Table, fingerprint: str) -> "Dataset":
-        """A copy whose catalogue ends with more items. It shares this one's interactions."""
+    @property
+    def original(self) -> "Dataset":
+        """The data set as it is stored, before any `with_items`."""
+        return self._original or self
+
+    def with_items(self, items: pa.Table, fingerprint: str) -> "Dataset":
+        """A copy whose catalogue has the same items first, and maybe more. It shares the interactions."""
+        popularity = np.pad(self.popularity, (0, len(items) - self.num_items))
         data = copy.copy(self)
-        data.items = pa.concat_tables([self.items, added], promote_options="default")
-        data.num_items = len(data.items)
-        data.popularity = np.pad(self.popularity, (0, len(added)))
+        data.items, data.num_items, data.popularity = items, len(items), popularity
         data.manifest = dataclasses.replace(self.manifest, fingerprint=fingerprint)
+        data._original = self.original
         return data
 
     @cached_property

@@ -13,7 +13,7 @@ _indexes: weakref.WeakKeyDictionary[Dataset, dict[str, dict[str, int]]] = weakre
 
 def numbers(data: Dataset, kind: str, ids: Sequence[str | None]) -> np.ndarray:
     """Each ID's row in the table of that kind, "user" or "item", or -1. The first call builds an index."""
-    indexes = _indexes.setdefault(data, {})
+    indexes = _indexes.setdefault(data.original if kind == "user" else data, {})
     if kind not in indexes and any(ids):
         known = getattr(data, f"{kind}s")[f"{kind}_id"].to_pylist()
         indexes[kind] = {name: row for row, name in enumerate(known)}

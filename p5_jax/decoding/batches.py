@@ -52,6 +52,17 @@ def map_batches(
             rows = min(rows, max(round_up(len(order) - start), rows // 4))
         planned.append((order.take(np.arange(start, start + rows), mode="clip"), length))
         start += rows
+    return run_batches(function, prompts, planned, order)
+
+
+def run_batches(
+    function: Callable[[Batch, np.ndarray], Sequence[jax.Array]],
+    prompts: Examples,
+    planned: Sequence[tuple[np.ndarray, int]],
+    order: np.ndarray,
+) -> list[np.ndarray]:
+    """Each planned batch is an index and a length. End to end, the indexes begin with `order`."""
+    lengths = prompts["inputs"].lengths
 
     def run(own: Sequence[tuple[np.ndarray, int]]) -> list[Sequence[np.ndarray]]:
         outputs = []

@@ -23,6 +23,7 @@ from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.tokenizer import EOS
 from p5_jax.ragged import Ragged
 
+BEAM_WIDTHS = (20, 50, 100)  # lists are searched with few widths, since each is compiled apart
 _MOST_SCORES = 1 << 22  # in one batch's largest array of children
 _SHORT_PROMPT = 32  # tokens
 
@@ -63,6 +64,13 @@ class Predictor:
     @cached_property
     def _items(self) -> ItemVectors | None:
         return jax.jit(P5.item_vectors)(self.model)
+
+    @cached_property
+    def item_vectors(self) -> Float[np.ndarray, "items width"] | None:
+        """At unit length, in the catalogue's order. None if items are no tokens of their own."""
+        if self._items is None:
+            return None
+        return np.asarray(jax.device_get(self._items)[np.arange(self.model.spec.num_items)], np.float32)
 
     def search(
         self,

@@ -106,7 +106,7 @@ def _beam_search(
         holds = (walk.nodes[:, None, :] == parents[:, :, None]) & jnp.isfinite(walk.scores)[:, None, :]
         beam = jnp.where(holds.any(-1), holds.argmax(-1), count)  # past the end, where a write is dropped
         scores = scores.at[jnp.arange(rows)[:, None], beam, slots].set(-jnp.inf, mode="drop")
-        best, place = jax.lax.top_k(scores.reshape(rows, -1), keep)
+        best, place = jax.lax.top_k(scores.reshape(rows, -1), min(keep, count * widest))
         beam, slot = jnp.divmod(place, widest)
         nodes = level.first_child[jnp.take_along_axis(walk.nodes, beam, 1)] + slot
         walk.advance(level, beam, jnp.where(jnp.isfinite(best), nodes, 0), best)

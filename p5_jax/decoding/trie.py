@@ -59,13 +59,24 @@ class Trie:
         self.levels = tuple(levels)
         self.answer_of_leaf = np.argsort(node)
 
+    def make_room(self, leaves: int, widest: int) -> None:
+        """Pads the last level, so that a catalogue can grow without a change to any compiled shape."""
+        *upper, last = self.levels
+        padded = {
+            name: jax.device_put(np.pad(np.asarray(table), (0, leaves - len(table))))
+            for name, table in (("token", last.token), ("column", last.column), ("vocabulary", last.vocabulary))
+        }
+        self.levels = (*upper, dataclasses.replace(last, widest=widest, **padded))  # type: ignore[arg-type]
+
     def paths(self, answers: np.ndarray) -> np.ndarray:
         """Answers [B, C] -> the node that each reaches at each depth, [depth, B, C]."""
         return np.stack([nodes[answers] for nodes in self._nodes]).astype(np.int32)
 
     def sizes(self, allowed: np.ndarray | None) -> list[np.ndarray]:
         """For each depth, how many allowed answers are under each node."""
-        return self._sizes if allowed is None else [np.bincount(nodes, allowed) for nodes in self._nodes]
+        if allowed is None:
+            return self._sizes
+        return [np.bincount(x, allowed, len(level.token)) for x, level in zip(self._nodes, self.levels, strict=True)]
 
     def closed(self, excluded: Ragged, width: int, sizes: list[np.ndarray]) -> np.ndarray:
         """The nodes with no allowed answer left under them once each row's `excluded` are gone.

@@ -7,6 +7,7 @@ import json
 import logging
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Self
 
 import jax
 
@@ -86,7 +87,10 @@ class LoadedRun:
         spec, weights = remapped_head(self.run.spec, self.weights, self.run.builder.data, self.builder)
         return AbstractModel(spec).model(jax.device_put(weights))
 
-    def on(self, data: Dataset) -> "LoadedRun":
+    def _predictor(self) -> Predictor:
+        return Predictor(self.model())
+
+    def on(self, data: Dataset) -> Self:
         """This checkpoint, for newer histories, users and items, which are matched by their own IDs."""
         if data.manifest.fingerprint == self.builder.data.manifest.fingerprint:
             return self
@@ -107,5 +111,5 @@ class LoadedRun:
                 raise P5Error(f"{run.path} has no prior: it was trained without one, or without validation.")
             calibration = dataclasses.replace(calibration, prior_modes=list(calibration.prior_weights))
         if self._alone is None:
-            self._alone = Answerer(builder, Predictor(self.model()), partial(run.neighbours, builder.data))
+            self._alone = Answerer(builder, self._predictor(), partial(run.neighbours, builder.data))
         return self._alone if prior is False else dataclasses.replace(self._alone, calibration=calibration)

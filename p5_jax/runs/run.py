@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from p5_jax.counts.neighbours import Neighbours, neighbours_of
+from p5_jax.counts.neighbours import Neighbours, amended, neighbours_of
 from p5_jax.data.dataset import INTERACTIONS, ITEMS, MANIFEST, USERS, Dataset
 from p5_jax.errors import P5Error
 from p5_jax.model.config import ModelSpec, T5Config
@@ -101,7 +101,8 @@ class Run:
 
     def neighbours(self, data: Dataset) -> Neighbours:
         """The stored ones for the run's own data, and otherwise that data's."""
-        return self._neighbours if data is self.builder.data else neighbours_of(data)
+        is_own = data.original is self.builder.data
+        return amended(self._neighbours if is_own else neighbours_of(data.original), data)
 
     @cached_property
     def _neighbours(self) -> Neighbours:

@@ -15,6 +15,12 @@ def id_column(table: RawTable, kind: str, named: Mapping[str, str]) -> str:
     return columns.match(table.header, columns.SIDES[kind], named)[kind]
 
 
+def is_an_id(column: str, cell: str) -> str:
+    """SQL for whether a cell of a table's ID column is neither a gap, a header nor a footer."""
+    no_items = literals([column.lower(), "total", "totals", "grand total"])
+    return f"{values.present(cell)} IS NOT NULL AND lower({cell}) NOT IN {no_items}"
+
+
 def number(db: Database, source: Source, named: Mapping[str, str], catalogue: RawTable | None) -> None:
     """Makes the tables `users` (`id`, `guest`, `n`) and `items` (`id`, `logged`, `n`).
 
@@ -27,9 +33,7 @@ def number(db: Database, source: Source, named: Mapping[str, str], catalogue: Ra
     if catalogue:
         column = id_column(catalogue, "item", named)
         cell = catalogue.cell(column)
-        no_items = literals([column.lower(), "total", "totals", "grand total"])  # a header or a footer
-        items += f""" UNION ALL SELECT {cell}, false FROM {catalogue.name}
-                      WHERE {values.present(cell)} IS NOT NULL AND lower({cell}) NOT IN {no_items}"""
+        items += f" UNION ALL SELECT {cell}, false FROM {catalogue.name} WHERE {is_an_id(column, cell)}"
     tables = {
         "users": "SELECT user_id AS id, bool_and(guest) AS guest FROM log GROUP BY 1",
         "items": f"SELECT id, bool_or(logged) AS logged FROM ({items}) GROUP BY 1",
@@ -59,11 +63,11 @@ def describe(
         _check_match(db, kind, table, id_cell)
         joins.append(_first_of_each(db, kind, table, id_cell))
         for name, column in (fields | others).items():
-            candidates.setdefault(name, []).append(_cleaned(name, f"{joins[-1]}.{table.cell(column)}"))
+            candidates.setdefault(name, []).append(cleaned(name, f"{joins[-1]}.{table.cell(column)}"))
     for field, cell in in_log.items():
         if field in candidates:
             joins.append(_from_log(db, kind, cell))
-            candidates[field].append(_cleaned(field, f"{joins[-1]}.value"))
+            candidates[field].append(cleaned(field, f"{joins[-1]}.value"))
     if kind == "user" and db.value("SELECT bool_or(guest) FROM users"):
         candidates["guest"] = ["users.guest"]
     facts = "".join(
@@ -79,7 +83,7 @@ def describe(
     return f"SELECT {', '.join(select)} FROM {tables} ORDER BY facts.{kind}"
 
 
-def _cleaned(field: str, cell: str) -> str:
+def cleaned(field: str, cell: str) -> str:
     if field == "price":  # Amazon 2018 has scraps of web pages here
         return f"if(contains({cell}, '{{'), NULL, clean({values.decimal_point(values.present(cell))}))"
     if field == "categories":

@@ -1,14 +1,15 @@
-"""A file that lists items."""
+"""A file that lists items, or that describes them."""
 
 import contextlib
 import re
 import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from p5_jax.data import columns
 from p5_jax.data.dataset import Dataset
 from p5_jax.data.matching import numbers
-from p5_jax.data.prepare import readers, sources
+from p5_jax.data.prepare import catalogue, readers, sources
 from p5_jax.data.prepare.database import Database
 from p5_jax.data.prepare.files import BadInput
 from p5_jax.data.prepare.options import Options
@@ -22,24 +23,53 @@ def read_items(path: Path, data: Dataset) -> list[str]:
 
     Some may be unknown to the data. If all are, the file is not the list that was meant.
     """
-    written = _read(path, data)
-    # pandas writes whole numbers as 318.0 once a column has a gap.
-    whole = [re.sub(r"^(-?\d+)\.0+$", r"\1", name) for name in written]
-    use_whole = (numbers(data, "item", written) < 0) & (numbers(data, "item", whole) >= 0)
-    ids = [new if use else old for old, new, use in zip(written, whole, use_whole, strict=True)]
+    ids = respelt(_read(path, data), data)
     if ids and (numbers(data, "item", ids) < 0).all():
         example = data.items["item_id"][0].as_py()
         raise P5Error(f"No ID in {path} (such as {ids[0]!r}) is an item of the data (such as {example!r}).")
     return ids
 
 
-def _read(path: Path, data: Dataset) -> list[str]:
-    with (
-        tempfile.TemporaryDirectory(prefix="p5-") as scratch,
-        Database(Path(scratch), Options(header=["item"])) as db,
-    ):
+def respelt(written: Sequence[str], data: Dataset) -> list[str]:
+    """pandas writes whole numbers as 318.0 once a column has a gap."""
+    whole = [re.sub(r"^(-?\d+)\.0+$", r"\1", name) for name in written]
+    use_whole = (numbers(data, "item", written) < 0) & (numbers(data, "item", whole) >= 0)
+    return [new if use else old for old, new, use in zip(written, whole, use_whole, strict=True)]
+
+
+def read_rows(path: Path) -> list[dict[str, str | None]]:
+    """A table that `--items` would take, cleaned as it would be. Where it repeats an ID, the first counts."""
+    with _opened(path, Options()) as (db, local):
+        try:
+            table = sources.read_side(db, local, "item", {})
+        except P5Error as error:
+            raise _about(path, local, error) from None
+        fields = columns.match(table.header, columns.ITEMS, {})
+        field_of, id_cell = {column: name for name, column in fields.items()}, table.cell(fields["item"])
+        cells = ", ".join(catalogue.cleaned(field_of.get(name, ""), table.cell(name)) for name in table.header)
+        rows = db.rows(f"""SELECT {cells} FROM {table.name} WHERE {catalogue.is_an_id(fields["item"], id_cell)}
+            QUALIFY row_number() OVER (PARTITION BY {id_cell} ORDER BY rowid) = 1 ORDER BY rowid""")
+        return [dict(zip(table.header, row, strict=True)) for row in rows]
+
+
+@contextlib.contextmanager
+def _opened(path: Path, options: Options) -> Iterator[tuple[Database, Path]]:
+    """A database, and a local copy of the file."""
+    with tempfile.TemporaryDirectory(prefix="p5-") as scratch, Database(Path(scratch), options) as db:
         local = Path(scratch) / f"list-{path.name}"
         copy(path, local)
+        yield db, local
+
+
+def _about(path: Path, local: Path, error: P5Error) -> P5Error:
+    """The error, with the user's own file in it and no advice on the flags of `p5 prepare`."""
+    problem = error.problem if isinstance(error, BadInput) else str(error)
+    advice = " Name it item_id." if isinstance(error, MissingColumn) else ""
+    return P5Error(problem.replace(str(local), str(path)) + advice)
+
+
+def _read(path: Path, data: Dataset) -> list[str]:
+    with _opened(path, Options(header=["item"])) as (db, local):
         named = _after_index(local)
         try:
             table = sources.read_side(db, local, "item", named)
@@ -49,9 +79,7 @@ def _read(path: Path, data: Dataset) -> list[str]:
                 return _lines(db, local, data)
             if isinstance(error, NoRows):
                 return []
-            problem = error.problem if isinstance(error, BadInput) else str(error)
-            advice = " Name it item_id." if isinstance(error, MissingColumn) else ""
-            raise P5Error(problem.replace(str(local), str(path)) + advice) from None
+            raise _about(path, local, error) from None
 
 
 def _after_index(path: Path) -> dict[str, str]:

@@ -1,19 +1,20 @@
 """The item head's sizes and fixed tables, for a new model or for a newer catalogue."""
 
+import functools
 from typing import Any
 
 import jax
 import numpy as np
 
 from p5_jax import keyed_random
-from p5_jax.counts.clusters import members
-from p5_jax.counts.item_text import ItemWords
+from p5_jax.counts.clusters import BRANCHES, members
+from p5_jax.counts.item_text import ItemWords, item_words
 from p5_jax.data.dataset import TRAIN, Dataset
 from p5_jax.data.matching import matches
 from p5_jax.model.config import ModelSpec
 from p5_jax.model.heads.tree import CLUSTERS, GROUPS
 from p5_jax.model.heads.vectors import heaviest_words
-from p5_jax.model.weights import Weights
+from p5_jax.model.weights import AbstractModel, Weights
 from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.item_ids import ItemIds
 
@@ -63,7 +64,7 @@ def remapped_head(
         spec = ModelSpec.of(spec, item_words=len(places))
         head |= {"word_embedding": _rows(head["word_embedding"], places, 0), **heaviest_words(words.rows)}
     elif spec.item_words:  # with other words or weights, the trained items' vectors would move
-        head |= heaviest_words(ItemWords(old, 2, spec.any_script).rows_of(new, places < 0))
+        head |= heaviest_words(item_words(old, 2, spec.any_script).rows_of(new, places < 0))
     return spec, arrays | {PREFIX + name: table for name, table in head.items()}
 
 
@@ -80,6 +81,23 @@ def with_cold_items(spec: ModelSpec, weights: Weights, data: Dataset) -> Weights
         changed[name] = np.array(weights[name])
         changed[name][is_cold] = blank[name.removeprefix(PREFIX)]
     return weights | jax.device_put(changed)
+
+
+def with_spare_rows(spec: ModelSpec, weights: Weights, items: int) -> tuple[AbstractModel, Weights]:
+    """The weights for `items` items, of which the added ones can never be an answer."""
+    cluster_size = spec.cluster_size and max(spec.cluster_size, 2 * BRANCHES)  # as far as a cluster grows
+    roomy = _abstract(ModelSpec.of(spec, num_items=items, cluster_size=cluster_size))
+    fills, padded = {f"{PREFIX}bias": -np.inf, f"{PREFIX}members": -1}, dict(weights)
+    for name, shape in roomy.shapes.items():
+        if (own := weights[name].shape) != shape.shape:
+            spare = [(0, wanted - size) for wanted, size in zip(shape.shape, own, strict=True)]
+            padded[name] = np.pad(np.asarray(weights[name]), spare, constant_values=fills.get(name, 0))  # type: ignore[assignment]
+    return roomy, jax.device_put(padded)
+
+
+@functools.lru_cache(2)
+def _abstract(spec: ModelSpec) -> AbstractModel:
+    return AbstractModel(spec)
 
 
 def _add_tree(tables: Arrays, spec: ModelSpec, ids: ItemIds) -> ModelSpec:
