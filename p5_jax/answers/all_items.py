@@ -76,8 +76,10 @@ class AllItems(ListKind):
         suggested = history.suggestions(allowed, with_seen) if history else none
         by_words = self._matches_words(answerer)
         matches = [self._matches(records, filters[0], own) if by_words else none for own in hidden]
-        beams = max(count, _FLAT_BEAMS if history and len(trie.levels) == 1 else BEAMS)
-        beams = next((width for width in BEAM_WIDTHS if width >= beams), beams)
+        if trie.is_flat:
+            beams = max(count, _FLAT_BEAMS if history else BEAMS)
+        else:
+            beams = next((width for width in BEAM_WIDTHS if width >= count), count)
         others = [suggested, *matches]
         tops, scores = answerer.predictor.search(prompts, trie, beams, hidden, allowed, np.hstack(others))
         if not (history or by_words):

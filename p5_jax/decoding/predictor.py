@@ -23,7 +23,7 @@ from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.tokenizer import EOS
 from p5_jax.ragged import Ragged
 
-BEAM_WIDTHS = (20, 50, 100)  # lists are searched with few widths, since each is compiled apart
+BEAM_WIDTHS = (20, 50, 100)  # of a search down several levels; each is compiled apart
 _MOST_SCORES = 1 << 22  # in one batch's largest array of children
 _SHORT_PROMPT = 32  # tokens
 
@@ -41,6 +41,22 @@ class Ranking:
     def of(items: np.ndarray, scores: np.ndarray) -> "Ranking":
         order = np.argsort(-scores, axis=1, kind="stable")
         return Ranking(*(np.take_along_axis(x, order, 1) for x in (items, scores)))
+
+    @staticmethod
+    def of_leaves(trie: Trie, leaves: np.ndarray, scores: np.ndarray) -> "Ranking":
+        return Ranking(np.where(np.isfinite(scores), trie.answer_of_leaf[leaves], -1), scores)
+
+    @staticmethod
+    def best(
+        scores: Float[np.ndarray, "P items"], count: int, hidden: Ragged, allowed: np.ndarray | None
+    ) -> "Ranking":
+        """The top of every item's scores, without each row's `hidden` items."""
+        scores = scores.copy() if allowed is None else np.where(allowed, scores, -np.inf)
+        scores[hidden.row_numbers(), hidden.flat()] = -np.inf
+        count = min(count, scores.shape[1])
+        items = np.sort(np.argpartition(scores, -count, 1)[:, -count:], 1)
+        top = np.take_along_axis(scores, items, 1)
+        return Ranking.of(np.where(np.isfinite(top), items, -1), top)
 
     @staticmethod
     def stack(blocks: Sequence["Ranking"]) -> "Ranking":
@@ -63,6 +79,9 @@ class Predictor:
 
     @cached_property
     def _items(self) -> ItemVectors | None:
+        return self._composed_items()
+
+    def _composed_items(self) -> ItemVectors | None:
         return jax.jit(P5.item_vectors)(self.model)
 
     @cached_property
@@ -95,10 +114,7 @@ class Predictor:
 
         most_rows = self._most_rows(trie, beams + listed.shape[1])
         *tops, scores = map_batches(run, prompts, self._tokens, most_rows, self._fine)
-        rankings = [
-            Ranking(np.where(np.isfinite(best), trie.answer_of_leaf[leaves], -1), best)
-            for leaves, best in zip(tops[::2], tops[1::2], strict=True)
-        ]
+        rankings = [Ranking.of_leaves(trie, *top) for top in zip(tops[::2], tops[1::2], strict=True)]
         return rankings, np.where(listed >= 0, scores, -np.inf)
 
     def score(

@@ -92,6 +92,12 @@ def search(
     return leaves, None if paths is None else _score_paths(state, levels, paths)
 
 
+@in_own_precision
+def item_scores(model: P5, items: ItemVectors, batch: Features) -> Float[Array, "B W"]:
+    """Every item's log-probability, where all are in one softmax."""
+    return DecoderState.encode(model, items, batch, 1).root_scores[:, 0]
+
+
 def _beam_search(
     state: DecoderState, levels: Sequence[Level], closed: Array, allowed: Allowed, width: int
 ) -> Leaves:

@@ -59,6 +59,11 @@ class Trie:
         self.levels = tuple(levels)
         self.answer_of_leaf = np.argsort(node)
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether its answers are items, which one softmax scores."""
+        return self.levels[0].of_items and len(self.levels) == 1
+
     def make_room(self, leaves: int, widest: int) -> None:
         """Pads the last level, so that a catalogue can grow without a change to any compiled shape."""
         *upper, last = self.levels
