@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 from p5_jax.answers.calibration import Calibration
-from p5_jax.answers.prior import REPEAT_TERMS, HistoryFeatures, Weights
+from p5_jax.answers.prior import REPEAT_TERMS, TREND_TERMS, HistoryFeatures, Weights
 from p5_jax.counts.histories import Histories
 from p5_jax.counts.neighbours import Neighbours
 from p5_jax.decoding.predictor import Predictor
@@ -35,7 +35,8 @@ class Answerer:
         if not (terms := {term for mode in modes for term in self.prior(mode) or ()}):
             return None
         rates = None if terms.isdisjoint(REPEAT_TERMS) else self.builder.sampler.repeats.rates
-        return HistoryFeatures(self.neighbours(), histories, rates)
+        trends = None if terms.isdisjoint(TREND_TERMS) else self.builder.sampler.trends
+        return HistoryFeatures(self.neighbours(), histories, rates, trends)
 
     def trie(self, field: str) -> Trie:
         """All the answers that a target field allows."""

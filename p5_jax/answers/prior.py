@@ -12,16 +12,15 @@ from jaxtyping import Float, Int
 from p5_jax.counts.histories import Histories
 from p5_jax.counts.neighbours import Neighbours, heaviest
 from p5_jax.counts.rules import HISTORY, recent
+from p5_jax.counts.trends import Trends
 from p5_jax.decoding.predictor import Ranking
 from p5_jax.prompts.sampling import RecordBatch
 from p5_jax.ragged import Ragged, lookup
 
-ITEM_TERMS = (
-    *("model", "transitions", "log_transitions", "text", "squared_text", "reverse"),
-    *("last_transitions", "last_text", "last_reverse", "popularity", "seen"),
-)
 # Added where users repeat, or where histories hold other events than targets.
 REPEAT_TERMS = ("count", "lately", "repeat_rate", "context", "context_transitions")
+# Added where the log has times: popularity when the list is made, over two memories, and where the data ends.
+TREND_TERMS = ("trend", "slow_trend", "final_trend")
 RATING_TERMS = ("offset", "model", "user", "item", "lately")
 Weights = Mapping[str, float]  # by term; one that is missing is 0
 _SUGGESTED = 20  # by each rule
@@ -30,10 +29,13 @@ _PULL = 1.0  # towards the model alone, as strong as about this many records
 
 
 class HistoryFeatures:
-    """What the rules make of a block of histories. With `repeat_rates`, that includes the REPEAT_TERMS."""
+    """What the rules make of a block of histories. `repeat_rates` and `trends` each add their terms."""
 
-    def __init__(self, neighbours: Neighbours, histories: Histories, repeat_rates: np.ndarray | None) -> None:
-        self._histories, self._popularity, self._repeat_rates = histories, neighbours.popularity, repeat_rates
+    def __init__(
+        self, neighbours: Neighbours, histories: Histories, repeat_rates: np.ndarray | None, trends: Trends | None
+    ) -> None:
+        self._histories, self._popularity = histories, neighbours.popularity
+        self._repeat_rates, self._trends = repeat_rates, trends
         targets, catalogue = histories.targets, histories.catalogue
         tables = neighbours.transitions, neighbours.text, neighbours.reverse
         self._scores = [recent(targets, catalogue, most) @ x for most in (HISTORY, 1) for x in tables]
@@ -63,41 +65,46 @@ class HistoryFeatures:
         histories, looked_up = self._histories, [lookup(scores, items) for scores in self._scores]
         transitions, text, reverse, last_transitions, last_text, last_reverse = looked_up
         seen = histories.at(histories.is_seen, items)
-        terms = [np.where(items >= 0, model, 0), transitions, _log(transitions), text, text**2, _log(reverse)]
-        terms += [
-            _log(last_transitions),
-            last_text,
-            _log(last_reverse),
-            np.log1p(self._popularity[items]),
-            seen,
-        ]
+        terms = {
+            "model": np.where(items >= 0, model, 0),
+            "transitions": transitions,
+            "log_transitions": _log(transitions),
+            "text": text,
+            "squared_text": text**2,
+            "reverse": _log(reverse),
+            "last_transitions": _log(last_transitions),
+            "last_text": last_text,
+            "last_reverse": _log(last_reverse),
+            "popularity": np.log1p(self._popularity[items]),
+            "seen": seen,
+        }
         if self._repeat_rates is not None:
-            terms += [
-                np.log1p(histories.at(histories.kept_counts, items)),
-                np.log1p(lookup(self._lately, items)),
-            ]
-            terms += [np.where(seen, self._repeat_rates[items], 0), np.log1p(lookup(self._context, items))]
-            terms.append(_log(lookup(self._context_transitions, items)))
-        return CandidatePool(items, np.stack(terms, -1, dtype=np.float32))
+            terms["count"] = np.log1p(histories.at(histories.kept_counts, items))
+            terms["lately"] = np.log1p(lookup(self._lately, items))
+            terms["repeat_rate"] = np.where(seen, self._repeat_rates[items], 0)
+            terms["context"] = np.log1p(lookup(self._context, items))
+            terms["context_transitions"] = _log(lookup(self._context_transitions, items))
+        if self._trends is not None:
+            terms["trend"], terms["slow_trend"] = np.log1p(self._trends.at(items, histories.listed_at))
+            terms["final_trend"] = np.log1p(self._trends.at(items, np.full(len(items), np.nan))[-1])
+        return CandidatePool(items, np.stack(list(terms.values()), -1, dtype=np.float32), tuple(terms))
 
 
 @dataclasses.dataclass(frozen=True)
 class CandidatePool:
-    """The items that compete for each record's list, with their ITEM_TERMS and any REPEAT_TERMS."""
+    """The items that compete for each record's list, with the prior's terms for each."""
 
     items: Int[np.ndarray, "R C"]  # distinct in a row, but for -1
     terms: Float[np.ndarray, "R C T"]
+    names: Sequence[str]  # of the terms, of which the first is the model's
 
     @staticmethod
     def stack(pools: Sequence["CandidatePool"]) -> "CandidatePool":
-        return CandidatePool(np.vstack([x.items for x in pools]), np.vstack([x.terms for x in pools]))
-
-    @property
-    def names(self) -> Sequence[str]:
-        return (*ITEM_TERMS, *REPEAT_TERMS)[: self.terms.shape[2]]
+        items, terms = np.vstack([x.items for x in pools]), np.vstack([x.terms for x in pools])
+        return CandidatePool(items, terms, pools[0].names)
 
     def take(self, index: np.ndarray) -> "CandidatePool":
-        return CandidatePool(self.items[index], self.terms[index])
+        return CandidatePool(self.items[index], self.terms[index], self.names)
 
     def scores(self, weights: Weights) -> Float[np.ndarray, "R C"]:
         factors = np.array([weights.get(term, 0) for term in self.names], np.float32)

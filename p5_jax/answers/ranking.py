@@ -59,7 +59,8 @@ class ListKind(Kind[Ranking]):
         """
         if self.is_listed or not self.template.asks_next_item:
             return (np.arange(len(records)),) * 2
-        return distinct(keyed_random.fold(records.history.starts, records.history.lengths, records.user))
+        history, times = records.history, np.nan_to_num(records.asked_at).astype(np.int64)
+        return distinct(keyed_random.fold(history.starts, history.lengths, records.user, times))
 
     def baselines(self, rules: Baselines, records: RecordBatch) -> dict[str, list[Ranking]]:
         first, owner = self.distinct(records)

@@ -15,7 +15,7 @@ from p5_jax.errors import P5Error
 from p5_jax.evaluation import report, transfer
 from p5_jax.evaluation.audit import audit
 from p5_jax.evaluation.eval_sets import Systems, Users, default_prompts, eval_sets
-from p5_jax.evaluation.grading import filtered_next_item, grade
+from p5_jax.evaluation.grading import filtered_next_item, grade, told_the_time
 from p5_jax.evaluation.later import Later
 from p5_jax.evaluation.tables import Json, ResultTable, best_baseline, tables_of
 from p5_jax.paths import as_path
@@ -78,6 +78,8 @@ def evaluate(
         for template in one.kind.table:
             systems, samples[template.id] = grade(answerer, one, template)
             model |= systems
+        if graded is source.data:
+            model |= told_the_time(answerer, one)
         made = tables_of(one, model, one.baselines(baselines) | filtered_next_item(answerer, one))
         tables += made if loaded.hide_seen else made[::-1]  # the one that is served comes first
 

@@ -16,7 +16,8 @@ class Histories:
     Each Ragged has a row for each record. Each matrix has one for each distinct history, and `at` reads it.
     """
 
-    def __init__(self, items: Ragged, events: Ragged, catalogue: int) -> None:
+    def __init__(self, items: Ragged, events: Ragged, catalogue: int, listed_at: np.ndarray) -> None:
+        self.listed_at = listed_at  # when each record's list is made; NaN is after all of the data
         first, self.owner = distinct(keyed_random.fold(items.starts, items.lengths))
         self._items, self._codes, self.catalogue = items.take(first), events.take(first).flat(), catalogue
         self._targets = self._of(self._codes == TARGET)

@@ -30,6 +30,15 @@ def grade(answerer: Answerer, eval_set: EvalSet, template: Template) -> tuple[Sy
     return eval_set.graded(systems), [{"input": x, "target": y, "answer": z} for x, y, z in samples]
 
 
+def told_the_time(answerer: Answerer, eval_set: EvalSet) -> Systems:
+    """Next-item lists for requests that give their target's time, as a live service can and a nightly job cannot."""
+    builder, kind, records = answerer.builder, eval_set.kind, eval_set.records
+    if not (isinstance(kind, AllItems) and kind.template.asks_next_item and builder.vocabulary.has_times):
+        return {}
+    answers = kind.measure(answerer, dataclasses.replace(records, asked_at=builder.data.time[records.row]))
+    return eval_set.graded({f"{kind.template.id} + the request's time": [one.served for one in answers]})
+
+
 def filtered_next_item(answerer: Answerer, eval_set: EvalSet) -> Systems:
     """For requests in words, what a shop could do without them: filter the run's next-item lists."""
     builder, records, template = answerer.builder, eval_set.records, answerer.builder.mixture.ranking_prompt()

@@ -11,6 +11,7 @@ from p5_jax import keyed_random
 from p5_jax.counts.events import TARGET, event_codes
 from p5_jax.counts.histories import Histories
 from p5_jax.counts.repeats import Repeats
+from p5_jax.counts.trends import Trends
 from p5_jax.data.dataset import SPLITS, Dataset
 from p5_jax.prompts.keywords import Keywords
 from p5_jax.prompts.scale import Scale
@@ -34,6 +35,7 @@ class RecordBatch:
     events: Ragged  # beside each of those, its code in counts/events.py
     times: Ragged  # and its time in seconds, or NaN
     asked_at: np.ndarray  # the request's own time, if it gives one, or NaN
+    known_until: np.ndarray  # the time from which other users' rows are its future; NaN if none is
     candidates: Ragged
     keywords: Ragged  # what a request in words asks for
     key: np.ndarray  # for the record's own random draws
@@ -49,7 +51,7 @@ class RecordBatch:
         count, none = len(user), Ragged.repeat([], len(user))
         defaults: dict[str, Any] = {"row": np.full(count, -1), "truth": np.ones(count, bool)}
         defaults |= {"candidates": none, "keywords": none, "rating": np.asarray(rating, float)}
-        defaults["asked_at"] = np.full(count, np.nan)
+        defaults |= {"asked_at": np.full(count, np.nan), "known_until": np.full(count, np.nan)}
         if "events" not in others:
             others["events"] = history.filled(TARGET)
         if "times" not in others:
@@ -59,7 +61,8 @@ class RecordBatch:
         return RecordBatch(user=user, item=item, history=history, **defaults | others)
 
     def histories(self, catalogue: int) -> Histories:
-        return Histories(self.history, self.events, catalogue)
+        listed_at = np.where(np.isnan(self.asked_at), self.known_until, self.asked_at)
+        return Histories(self.history, self.events, catalogue, listed_at)
 
     def with_histories(self, change: Callable[[Ragged], Ragged]) -> "RecordBatch":
         """With the same change to the histories' items, events and times."""
@@ -94,6 +97,10 @@ class Sampler:
         return Keywords(self.data)
 
     @cached_property
+    def trends(self) -> Trends:
+        return Trends(self.data)
+
+    @cached_property
     def _events(self) -> np.ndarray:
         return event_codes(self.data, self._context_names)
 
@@ -102,12 +109,14 @@ class Sampler:
     ) -> RecordBatch:
         """The rows as they are. By default a record's draws depend on its row alone, as evaluation needs."""
         data = self.data
-        user = data.user[rows]
+        user, is_past = data.user[rows], end is None and data.manifest.split != "time"
         start, end = data.offsets[user], data.history_end[rows] if end is None else end
         history, events, times = (Ragged(x, start, end - start) for x in (data.item, self._events, data.time))
         keys = keyed_random.fold(0, "evaluation", rows) if keys is None else keys
         item, rating = data.item[rows], data.rating[rows]
-        return RecordBatch.of(user, item, rating, history, row=rows, key=keys, events=events, times=times)
+        records = RecordBatch.of(user, item, rating, history, row=rows, key=keys, events=events, times=times)
+        # A split by user has training rows that came after a held-out one. A list cannot know their trends.
+        return dataclasses.replace(records, known_until=times.last(-np.inf)) if is_past else records
 
     def futures(self, users: np.ndarray) -> RecordBatch:
         """Each user after their whole history. The row is their last, and only fills unused fields."""

@@ -9,7 +9,7 @@ from p5_jax.answers.answerer import Answerer
 from p5_jax.answers.calibration import HIDDEN, KEPT, MODES, Calibration
 from p5_jax.answers.kind import Answers, Kind
 from p5_jax.answers.metrics import LOWER_IS_BETTER
-from p5_jax.answers.prior import REPEAT_TERMS, Weights
+from p5_jax.answers.prior import REPEAT_TERMS, TREND_TERMS, Weights
 from p5_jax.answers.quotes import QUOTABLE
 from p5_jax.answers.ranking import Listed
 from p5_jax.answers.rating import Rating
@@ -27,6 +27,8 @@ def trial(builder: ExampleBuilder, with_prior: bool) -> Calibration:
     weights, modes = {"model": 1.0}, MODES if with_prior else ()
     if builder.vocabulary.context_names is not None or builder.sampler.repeats.share > _LEAST_REPEATS:
         weights |= dict.fromkeys(REPEAT_TERMS, 0.0)
+    if builder.vocabulary.has_times:
+        weights |= dict.fromkeys(TREND_TERMS, 0.0)
     return Calibration(None, dict.fromkeys(modes, weights), modes, dict.fromkeys(QUOTABLE, True))
 
 

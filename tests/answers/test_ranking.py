@@ -10,7 +10,7 @@ from p5_jax.answers.calibration import HIDDEN, KEPT, Calibration
 from p5_jax.answers.filters import Filters
 from p5_jax.answers.kind import Query
 from p5_jax.answers.kinds import kind_of
-from p5_jax.answers.prior import ITEM_TERMS, CandidatePool
+from p5_jax.answers.prior import CandidatePool
 from p5_jax.counts import rules
 from p5_jax.counts.neighbours import Neighbours, heaviest, neighbours_of
 from p5_jax.ragged import Ragged
@@ -81,9 +81,10 @@ def test_filters_remove_items_and_change_no_score(setting, shop):
 
 def test_fitting_recovers_planted_weights():
     rng = np.random.default_rng(0)
-    terms, planted = rng.normal(size=(4000, 12, len(ITEM_TERMS))), rng.normal(0, 0.5, len(ITEM_TERMS))
+    names = ("model", "transitions", "text", "popularity", "seen")
+    terms, planted = rng.normal(size=(4000, 12, len(names))), rng.normal(0, 0.5, len(names))
     records = types.SimpleNamespace(item=(terms @ planted + rng.gumbel(size=(4000, 12))).argmax(1))
-    pool = CandidatePool(np.tile(np.arange(12), (4000, 1)), terms.astype(np.float32))
+    pool = CandidatePool(np.tile(np.arange(12), (4000, 1)), terms.astype(np.float32), names)
     np.testing.assert_allclose(list(pool.fit(records, slice(None)).values()), planted, atol=0.08)
 
 
