@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 from p5_jax.answers.calibration import Calibration
 from p5_jax.answers.prior import REPEAT_TERMS, TREND_TERMS, HistoryFeatures, Weights
@@ -25,6 +26,7 @@ class Answerer:
     neighbours: Callable[[], Neighbours]  # read when the prior first needs them
     calibration: Calibration | None = None
     _tries: dict[str, Trie] = dataclasses.field(default_factory=dict)  # which copies of it share
+    related: dict[str, Any] = dataclasses.field(default_factory=dict)  # likewise; related.py fills it
 
     def prior(self, mode: str) -> Weights | None:
         """The prior's weights, if it is on in this mode."""

@@ -1,9 +1,8 @@
-""""Because you bought": the history items without which a recommended item's score would fall furthest.
+"""The reasons for a list: the history items without which a recommended item's score would fall furthest.
 
 It asks only for scores, so it holds for any model and any prior. Axes: R records, C listed items.
 """
 
-import dataclasses
 from collections.abc import Callable
 
 import numpy as np
@@ -62,7 +61,7 @@ def _suspects(history: np.ndarray, listed: np.ndarray, vectors: np.ndarray | Non
 def _without(records: RecordBatch, items: np.ndarray) -> RecordBatch:
     """Each record, with no event of its entry of `items`."""
     kept = records.history.flat() != records.history.spread(items)
-    return dataclasses.replace(records, history=records.history.where(kept), events=records.events.where(kept))
+    return records.with_histories(lambda x: x.where(kept))
 
 
 def _weightiest(suspects: list[int], drops: np.ndarray) -> list[int]:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from p5_jax.answers.conditions import Condition
-from p5_jax.answers.filters import Caps, Filters
+from p5_jax.answers.conditions import WHERE_EXAMPLE, Condition, Test
+from p5_jax.answers.filters import Caps, Filters, Ids
 from p5_jax.checks import as_list
 from p5_jax.data.dataset import Dataset
 from p5_jax.data.item_columns import item_column
@@ -19,6 +19,7 @@ from p5_jax.errors import P5Error
 MOST_BOOSTS = 32  # rules, and distinct products of their factors: each of those costs a search
 _MOST_FACTOR, _MOST_CAPS, _MOST_CAP = 1e6, 8, 1000
 _BOOST_EXAMPLE = '{"where": {"brand": "Acme"}, "by": 2}'
+_EXAMPLES = {"where": WHERE_EXAMPLE, "boost": _BOOST_EXAMPLE, "cap": '{"brand": 2}'}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,10 +31,14 @@ class BusinessRules:
     caps: tuple[tuple[str, int], ...] = ()
 
     @staticmethod
-    def of(where: Any = None, boost: Any = None, cap: Any = None) -> "BusinessRules":
-        """Each may also be its JSON text."""
+    def of(where: Any = None, boost: Any = None, cap: Any = None, allowed: Ids = None) -> "BusinessRules":
+        """Each of the first three may also be its JSON text."""
         where, boost, cap = _parsed("where", where), _parsed("boost", boost), _parsed("cap", cap)
-        return BusinessRules(None if where is None else Condition.of(where), _boosts(boost), _caps(cap))
+        condition = None if where is None else Condition.of(where)
+        if allowed is not None:
+            only = Test("item_id", "in", tuple(allowed))
+            condition = Condition((only,), ((condition,),) if condition else ())
+        return BusinessRules(condition, _boosts(boost), _caps(cap))
 
     def added_to(self, filters: Filters, data: Dataset) -> Filters:
         """The filters' own rules still hold."""
@@ -60,7 +65,7 @@ def _parsed(name: str, given: Any) -> Any:
     try:
         return json.loads(given)
     except (ValueError, RecursionError):
-        raise P5Error(f"{name} is not JSON. A rule is data, as in {_BOOST_EXAMPLE}, and never code.") from None
+        raise P5Error(f"{name} is not JSON. A rule is data, as in {_EXAMPLES[name]}, and never code.") from None
 
 
 def _boosts(given: Any) -> tuple[tuple[Condition, float], ...]:
@@ -82,7 +87,7 @@ def _caps(given: Any) -> tuple[tuple[str, int], ...]:
     if given is None:
         return ()
     if not isinstance(given, Mapping) or len(given) > _MOST_CAPS:
-        raise P5Error(f'cap must map at most {_MOST_CAPS} item columns to counts, as in {{"brand": 2}}.')
+        raise P5Error(f"cap must map at most {_MOST_CAPS} item columns to counts, as in {_EXAMPLES['cap']}.")
     caps = tuple((str(column), as_list(most)) for column, most in given.items())
     for column, most in caps:
         if type(most) is not int or not 1 <= most <= _MOST_CAP:

@@ -20,8 +20,9 @@ _ORDERS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": oper
 _OPPOSITES = {"ne": "eq", "not_in": "in"}
 OPERATORS = ("eq", "ne", "in", "not_in", *_ORDERS, "contains", "exists")
 _ANY = "any"  # stands in a column's place, before a list of alternatives
+_TRUTHS = {True: ("true", "yes", "y", "t", "1", "1.0"), False: ("false", "no", "n", "f", "0", "0.0")}
 _MOST_TESTS, _MOST_DEPTH, _MOST_VALUES = 100, 4, 100_000
-_EXAMPLE = '{"stock": {"gt": 0}}'
+WHERE_EXAMPLE = '{"stock": {"gt": 0}}'
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Condition:
     @staticmethod
     def of(given: Any, label: str = "where", depth: int = 1) -> "Condition":
         if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
-            raise P5Error(f"{label} must map item columns to conditions, as in {_EXAMPLE}.")
+            raise P5Error(f"{label} must map item columns to conditions, as in {WHERE_EXAMPLE}.")
         if depth > _MOST_DEPTH or len(given) > _MOST_TESTS:
             raise _too_large(label)
         tests, alternatives = [], []
@@ -109,13 +110,19 @@ def _operands(label: str, name: str, given: Any) -> tuple[Value, ...]:
     if name in ("in", "not_in"):
         if not isinstance(given, list | tuple | set) or len(given) > _MOST_VALUES:
             raise P5Error(f"{label} must be a list of at most {_MOST_VALUES:,} values.")
-        return tuple(_value(label, as_list(one)) for one in given)
+        return tuple(spelt for one in given for spelt in _spellings(_value(label, as_list(one))))
     value = _value(label, given)
+    if name in ("eq", "ne"):
+        return _spellings(value)
     if name == "exists" and not isinstance(value, bool):
         raise P5Error(f"{label} must be true or false.")
     if name == "contains" and not isinstance(value, str):
         raise P5Error(f"{label} must be text.")
     return (_bound(label, value) if name in _ORDERS else value,)
+
+
+def _spellings(value: Value) -> tuple[Value, ...]:
+    return _TRUTHS[value] if isinstance(value, bool) else (value,)
 
 
 def _value(label: str, given: Any) -> Value:

@@ -11,25 +11,26 @@ import pyarrow as pa
 from p5_jax import keyed_random
 from p5_jax.answers.answerer import Answerer
 from p5_jax.answers.baselines import Baselines
+from p5_jax.answers.because import Scorer, reasons
 from p5_jax.answers.calibration import BLIND, HIDDEN, KEPT, LISTED
 from p5_jax.answers.choice import log_odds
 from p5_jax.answers.filters import Filters
 from p5_jax.answers.kind import SAMPLES, Answers, Kind, Line, Query
 from p5_jax.answers.metrics import Columns, ranks
 from p5_jax.answers.prior import CandidatePool
-from p5_jax.answers.because import reasons
-from p5_jax.answers.reranking import reranked
+from p5_jax.answers.reranking import Ranker, reranked
+from p5_jax.counts.histories import distinct
 from p5_jax.data.dataset import Dataset
+from p5_jax.decoding.predictor import Predictor, Ranking
 from p5_jax.errors import P5Error
 from p5_jax.prompts import examples
 from p5_jax.prompts.examples import Examples
-from p5_jax.counts.histories import distinct
-from p5_jax.decoding.predictor import Ranking
 from p5_jax.prompts.sampling import RecordBatch
 from p5_jax.prompts.templates import ID_FIELDS
 from p5_jax.ragged import Ragged
 
 Lists = Answers[Ranking]
+BECAUSE_COLUMN = {"because": pa.list_(pa.list_(pa.string()))}
 _MISSING_WORD = 100  # off an item's score, which is more than scores differ by
 _YES_NO_PROMPTS = 1 << 16  # filled at a time
 
@@ -55,14 +56,15 @@ class ListKind(Kind[Ranking]):
             query = Query(records.take(index), [own], prompts and examples.take(prompts, index), False)
             return self.answer(answerer, query)[0].served
 
-        ranking = reranked(ranker, len(records), filters)
+        scorer = functools.partial(self.rescored, answerer, filters)
+        return served_lines(self.builder.data, records, filters, ranker, scorer, answerer.predictor)
+
+    def serve_popular(self, records: RecordBatch, filters: Filters) -> list[Line]:
+        ranking = reranked(lambda at, own: self.popular(records.take(at), own), len(records), filters)
         lines = self.lines(ranking)
-        if filters.because:
-            scorer = functools.partial(self.rescored, answerer, filters)
-            found = reasons(scorer, records, ranking.items, answerer.predictor.item_vectors)
-            ids = self.builder.data.items["item_id"]
-            for line, lists in zip(lines, found, strict=True):
-                line["because"] = [[ids[item].as_py() for item in items] for items in lists]
+        for line in lines:
+            line |= {"because": [[] for _ in line["items"]]} if filters.because else {}
+            line["fallback"] = "popularity"
         return lines
 
     def rescored(
@@ -183,6 +185,24 @@ class YesNoRanked(ListKind):
         self, answerer: Answerer, filters: Filters, records: RecordBatch, items: np.ndarray
     ) -> np.ndarray:
         raise P5Error(f"Prompt {self.template.id} ranks by yes or no, so it cannot say because.")
+
+
+def served_lines(
+    data: Dataset,
+    records: RecordBatch,
+    filters: Filters,
+    ranker: Ranker,
+    scorer: Scorer,
+    predictor: Predictor,
+) -> list[Line]:
+    """Any kind of list as it is served: boosted, capped, and with its reasons if they are wanted."""
+    ranking = reranked(ranker, len(records), filters)
+    lines = list_lines(data, ranking)
+    if filters.because:
+        found, ids = reasons(scorer, records, ranking.items, predictor.item_vectors), data.items["item_id"]
+        for line, lists in zip(lines, found, strict=True):
+            line["because"] = [[ids[item].as_py() for item in items] for items in lists]
+    return lines
 
 
 def list_lines(data: Dataset, ranking: Ranking) -> list[Line]:

@@ -36,6 +36,15 @@ def event_codes(data: Dataset, names: Sequence[str]) -> np.ndarray:
     return codes
 
 
+def codes_by_name(data: Dataset, codes: np.ndarray) -> dict[str, int]:
+    """For each type of event in training rows, the commonest of its rows' `codes`."""
+    if data.event is None:
+        return {}
+    names = data.event_names
+    counts = np.bincount(data.event.astype(int) * EVENT_CODES + codes, minlength=len(names) * EVENT_CODES)
+    return dict(zip(names[:-1], counts.reshape(-1, EVENT_CODES).argmax(1).tolist(), strict=False))
+
+
 def _partial_returns(data: Dataset) -> np.ndarray:
     """The rows that return fewer units than the purchase before them had."""
     if "quantity" not in data.columns:

@@ -26,7 +26,6 @@ _SPELLINGS = (
     (re.compile(r"-?(\d+,(\d{1,2}|\d{4,})|\d{1,3}(\.\d{3})+,\d+)"), ".", ","),
 )
 _COMMA_AND_THREE = re.compile(r"-?\d{1,3},\d{3}")
-_TRUTHS = {True: ["true", "yes", "y", "t", "1", "1.0"], False: ["false", "no", "n", "f", "0", "0.0"]}
 
 
 class ItemColumn:
@@ -55,13 +54,11 @@ class ItemColumn:
         found = pc.match_substring(self._lower, text.lower())
         return np.append(found.to_numpy(zero_copy_only=False), False)[self._places]
 
-    def among(self, values: Sequence[str | float | bool]) -> np.ndarray:
+    def among(self, values: Sequence[str | float]) -> np.ndarray:
         """Text matches in any case, but for an ID. A category matches any level of an item's own."""
         texts, numbers = [], []
         for value in values:
-            if isinstance(value, bool):
-                texts += _TRUTHS[value]
-            elif isinstance(value, str) or self._name == "item_id":
+            if isinstance(value, str) or self._name == "item_id":
                 texts.append(self._folded(str(value).removesuffix(".0" if isinstance(value, float) else "")))
             else:
                 numbers.append(float(value))

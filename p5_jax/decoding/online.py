@@ -58,7 +58,7 @@ class OnlinePredictor(Predictor):
     def __init__(self, model: P5, usual: int, longest: int) -> None:
         super().__init__(model)
         self._weights, structure = jax.tree.flatten(self.model)
-        self._programs = _programs.setdefault(model.spec, _Programs(structure))
+        self.programs = _programs.setdefault(model.spec, _Programs(structure))
         usual, longest = (-(-length // 8) * 8 for length in (usual, longest))
         lengths = sorted({32, usual, *(x for x in (64, 128) if 1.2 * x < usual), max(256, usual), longest})
         self._for_items = {x: [1, *(n for n in (4, 16) if n * x <= _BATCH_TOKENS)] for x in lengths}
@@ -67,7 +67,7 @@ class OnlinePredictor(Predictor):
         self.is_closed = False  # once it is, a call that would need another shape is split up or refused
 
     def _composed_items(self) -> Any:
-        return self._programs.item_vectors(self._weights)
+        return self.programs.item_vectors(self._weights)
 
     def compile_searches(self, prompt: Examples, trie: Trie, for_lists: bool) -> None:
         """Every program that an answer in this trie can need. Any one prompt will do."""
@@ -110,7 +110,7 @@ class OnlinePredictor(Predictor):
             return super().generate(prompts, length)
 
         def run(batch: Batch, _: np.ndarray) -> list[jax.Array]:
-            return [self._programs.greedy(self._weights, self._items, batch, length=length)]
+            return [self.programs.greedy(self._weights, self._items, batch, length=length)]
 
         (tokens,) = _run(run, prompts, self._for_others)
         return Ragged.from_matrix(tokens, tokens > EOS).tolist()
@@ -119,7 +119,7 @@ class OnlinePredictor(Predictor):
         return len(prompts["inputs"]) > _BULK and not self.is_closed
 
     def _item_scores(self, prompts: Examples) -> Float[np.ndarray, "P I"]:
-        program = functools.partial(self._programs.item_scores, self._weights, self._items)
+        program = functools.partial(self.programs.item_scores, self._weights, self._items)
         return _run(lambda batch, _: [program(batch)], prompts, self._for_items)[0]
 
     def _searched(
@@ -143,7 +143,7 @@ class OnlinePredictor(Predictor):
         def run(batch: Batch, index: np.ndarray) -> Any:
             closed = [trie.closed(hidden.take(index), _CLOSED, sizes)]
             given = self._weights, self._items, batch, trie.levels, closed, is_open, None
-            return self._programs.search(*given, width=beams)[0][0]
+            return self.programs.search(*given, width=beams)[0][0]
 
         return Ranking.of_leaves(trie, *_run(run, prompts, self._searching_shapes(beams)))
 
@@ -154,7 +154,7 @@ class OnlinePredictor(Predictor):
 
         def run(batch: Batch, index: np.ndarray) -> list[jax.Array]:
             given = self._weights, self._items, batch, trie.levels, [], None, trie.paths(rows[index])
-            return [self._programs.search(*given, width=0)[1]]
+            return [self.programs.search(*given, width=0)[1]]
 
         owners = np.arange(len(listed)).repeat(len(rows) // len(listed))
         (scores,) = _run(run, examples.take(prompts, owners), self._for_others)

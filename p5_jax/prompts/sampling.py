@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from p5_jax import keyed_random
-from p5_jax.counts.events import TARGET, event_codes
+from p5_jax.counts.events import RETURNED, TARGET, codes_by_name, event_codes
 from p5_jax.counts.histories import Histories
 from p5_jax.counts.repeats import Repeats
 from p5_jax.counts.trends import Trends
+from p5_jax.data.columns import key
 from p5_jax.data.dataset import SPLITS, Dataset
+from p5_jax.errors import P5Error, unknown
 from p5_jax.prompts.keywords import Keywords
 from p5_jax.prompts.scale import Scale
 from p5_jax.prompts.templates import Template
@@ -103,6 +105,21 @@ class Sampler:
     @cached_property
     def _events(self) -> np.ndarray:
         return event_codes(self.data, self._context_names)
+
+    @cached_property
+    def _named_codes(self) -> dict[str, int]:
+        returns = {"return": RETURNED} if self.data.is_return.any() else {}  # which a quantity may mark
+        return returns | codes_by_name(self.data, self._events)
+
+    def event_code(self, written: str) -> int:
+        """For a type of event as the log names it, in any case and with any punctuation."""
+        if not (codes := self._named_codes):
+            raise P5Error(f"The run's data has no types of event, so leave out the event {written!r:.60}.")
+        if written in codes:
+            return codes[written]
+        for name in (name for name in codes if key(name) == key(written)):
+            return codes[name]
+        raise unknown("event", written[:100], codes)
 
     def plain(
         self, rows: np.ndarray, keys: np.ndarray | None = None, end: np.ndarray | None = None

@@ -5,9 +5,10 @@ import dataclasses
 import hashlib
 import json
 import logging
+from collections.abc import Mapping
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import jax
 
@@ -16,13 +17,14 @@ from p5_jax.answers.quotes import QUOTABLE
 from p5_jax.data.dataset import Dataset
 from p5_jax.decoding.predictor import Predictor
 from p5_jax.errors import P5Error
+from p5_jax.model.config import ModelSpec
 from p5_jax.model.heads.tables import remapped_head, with_cold_items
 from p5_jax.model.p5 import P5
 from p5_jax.model.weights import AbstractModel, Weights
 from p5_jax.paths import as_path
 from p5_jax.prompts.templates import Template
 from p5_jax.runs.checkpoints import Checkpoint, Checkpoints
-from p5_jax.runs.remap import remapped_builder
+from p5_jax.runs.remap import looks_alike, remapped_builder
 from p5_jax.runs.run import Run
 
 _log = logging.getLogger(__name__)
@@ -34,6 +36,7 @@ class LoadedRun:
     def __init__(self, model_dir: str | Path, checkpoint: str | int = "best") -> None:
         self.run = Run(model_dir)
         self.builder = self.run.builder
+        self.catalogue = self.builder.data  # what rules read: its items, maybe with newer values
         with Checkpoints(self.run.checkpoint_folder) as checkpoints:
             saved = checkpoints.saved()
         if not saved:
@@ -82,10 +85,15 @@ class LoadedRun:
             return checkpoints.weights(self.checkpoint, self._abstract)
 
     def model(self) -> P5:
+        spec, weights = self.served_weights()
+        abstract = self._abstract if spec is self.run.spec else AbstractModel(spec)
+        return abstract.model(jax.device_put(weights))
+
+    def served_weights(self) -> tuple[ModelSpec, Mapping[str, Any]]:
+        """For the builder's data, which may be newer than the run's."""
         if self.builder is self.run.builder:
-            return self._abstract.model(self.weights)
-        spec, weights = remapped_head(self.run.spec, self.weights, self.run.builder.data, self.builder)
-        return AbstractModel(spec).model(jax.device_put(weights))
+            return self.run.spec, self.weights
+        return remapped_head(self.run.spec, self.weights, self.run.builder.data, self.builder)
 
     def _predictor(self) -> Predictor:
         return Predictor(self.model())
@@ -95,7 +103,13 @@ class LoadedRun:
         if data.manifest.fingerprint == self.builder.data.manifest.fingerprint:
             return self
         other = copy.copy(self)
-        other.builder, other._alone = remapped_builder(self.run.builder, data), None
+        other.builder, other.catalogue, other._alone = remapped_builder(self.run.builder, data), data, None
+        return other
+
+    def with_catalogue(self, data: Dataset) -> Self:
+        """For a copy of `catalogue` that `with_items` made. A change of stock, say, touches nothing else."""
+        other = copy.copy(self if looks_alike(self.builder, data, self.run.builder) else self.on(data))
+        other.catalogue = data
         return other
 
     def template(self, prompt: str) -> Template:

@@ -27,6 +27,15 @@ def remapped_builder(old: ExampleBuilder, data: Dataset) -> ExampleBuilder:
     return ExampleBuilder(data, old.vocabulary.remapped(old.data, data), old.templates, old.config)
 
 
+def looks_alike(builder: ExampleBuilder, data: Dataset, trained: ExampleBuilder) -> bool:
+    """Whether the data has the builder's items, and differs only in columns that the model never reads."""
+    fields = {name for template in trained.mixture.trained.values() for name in template.fields}
+    read = {"item_id", *TEXT_COLUMNS, *(x.removeprefix("item.") for x in fields if x.startswith("item."))}
+    read |= {"price"} if "details" in fields else set()
+    old, new = (items.select(sorted(read & {*items.column_names})) for items in (builder.data.items, data.items))
+    return old.equals(new)
+
+
 def check_unseen(old: Dataset, new: Dataset) -> None:
     """Refuses held-out rows that weights trained on `old` have seen: a user's same visit to an item."""
     users, items = (matches(new, old, kind) for kind in ("user", "item"))

@@ -2,8 +2,10 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,18 +15,21 @@ from p5_jax.answers.answerer import Answerer
 from p5_jax.answers.filters import Filters
 from p5_jax.answers.kind import Line
 from p5_jax.answers.kinds import KINDS, kind_of
-from p5_jax.answers.ranking import Listed, YesNoRanked
+from p5_jax.answers.ranking import BECAUSE_COLUMN, Listed, YesNoRanked
 from p5_jax.answers.rating import Rating
+from p5_jax.answers.related import RELATED, related
+from p5_jax.data.dataset import Dataset
 from p5_jax.errors import P5Error
 from p5_jax.prompts import examples
 from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.sampling import RecordBatch
 from p5_jax.prompts.templates import Template, needs_item
 from p5_jax.ragged import Ragged
+from p5_jax.runs.loaded import LoadedRun
 from p5_jax.serving.questions.intent import nearest_template
 from p5_jax.serving.questions.question import Question
 from p5_jax.serving.questions.reading import Reading, read_as
-from p5_jax.serving.requests import Request, ResolvedRequests
+from p5_jax.serving.requests import NO_OPTIONS, ListOptions, Request, ResolvedRequests
 
 _MOST_CELLS = 1 << 22  # of one group's padded lists
 _ECHOED = ("id", "user_id", "item_id")
@@ -35,8 +40,17 @@ COLUMNS = {
     **dict.fromkeys(("unknown_items", "keywords", "without", "titled_items"), pa.list_(pa.string())),
     **{"line": pa.int64(), "unknown_user": pa.bool_(), **SCORE_COLUMNS},
     **{name: column for kind in KINDS for name, column in kind.columns.items()},
+    **BECAUSE_COLUMN,
 }
-_Route = tuple[Callable[[Template, bool, np.ndarray], list[Line]], Template, bool]  # and whether it is listed
+
+
+class _Route(NamedTuple):
+    """Requests with the same route are answered together."""
+
+    function: Callable[[Any, np.ndarray], list[Line]]  # of the route and the requests' places
+    options: ListOptions
+    template: Any = None  # a Template, unless the list is one of related items
+    is_listed: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +61,8 @@ class ServingOptions:
     template: Template | None  # None: a ranking prompt or, for free text, the nearest trained one
     filters: Filters
     scoring: bool = False  # the answer is the log-probability of the input's own target
+    related: str | None = None  # "similar" or "together", in place of any prompt
+    catalogue: Dataset | None = None  # that rules read, if it is newer than the answerer's
 
 
 def respond(options: ServingOptions, given: Sequence[Mapping[str, Any] | P5Error]) -> list[Line]:
@@ -64,6 +80,14 @@ def respond(options: ServingOptions, given: Sequence[Mapping[str, Any] | P5Error
     for route, members in groups.items():
         _fill(lines, route, np.array(members), block.most_rows(members))
     return list(lines)
+
+
+def prompt_for(loaded: LoadedRun, wanted: Sequence[str], given: Iterable[str]) -> Template:
+    """The best trained prompt that gives one of the `wanted` fields, from a request with the `given` ones."""
+    fields = {"item" if name == "item_id" else name for name in given if name != "user_id"}
+    if (template := loaded.run.builder.mixture.best_prompt(wanted, fields)) is None:
+        raise P5Error(f"This run learnt no prompt that gives the {wanted[0]} from these arguments.")
+    return template
 
 
 def score_targets(answerer: Answerer, prompts: Examples, targets: Ragged) -> list[Line]:
@@ -93,10 +117,9 @@ def _checked(given: Mapping[str, Any] | P5Error) -> tuple[Request, Line]:
 
 def _fill(lines: Sequence[Line], route: _Route, members: np.ndarray, most: int) -> None:
     """A group that is too large, or holds a prompt that does not fit, is answered in halves."""
-    function, template, listed = route
     if len(members) <= most:
         try:
-            for index, answer in zip(members, function(template, listed, members), strict=True):
+            for index, answer in zip(members, route.function(route, members), strict=True):
                 lines[index].update(answer)
             return
         except P5Error as error:
@@ -109,16 +132,15 @@ def _fill(lines: Sequence[Line], route: _Route, members: np.ndarray, most: int) 
 
 class _Block:
     def __init__(self, options: ServingOptions, requests: Sequence[Request]) -> None:
-        self._answerer, self._builder, self._scoring = (
-            options.answerer,
-            options.answerer.builder,
-            options.scoring,
-        )
-        self._requests, self._template = requests, options.template
+        self._options, self._requests = options, requests
+        self._answerer, self._builder = options.answerer, options.answerer.builder
         self._resolved = ResolvedRequests(self._builder, requests)
-        self._filters = dataclasses.replace(options.filters, excluded=self._resolved.excluded)
-        self._ranking = {named: self._builder.mixture.ranking_prompt(named) for named in (False, True)}
+        self._filters = {NO_OPTIONS: options.filters}
         self._readings: dict[int, Reading] = {}
+
+    @cached_property
+    def _ranking(self) -> dict[bool, Template | None]:
+        return {named: self._builder.mixture.ranking_prompt(named) for named in (False, True)}
 
     def notes(self, index: int) -> Line:
         unknown_user = self._requests[index].user_id is not None and bool(self._resolved.user[index] < 0)
@@ -130,48 +152,86 @@ class _Block:
         return max(1, _MOST_CELLS // max(1, *(int(one.lengths[members].max()) for one in lists)))
 
     def route(self, index: int) -> _Route:
-        request, resolved, scoring = self._requests[index], self._resolved, self._scoring
-        if "inputs" in request.texts:
-            return self._read(index)
+        request, options = self._requests[index], self._options
+        if index in self._resolved.faults:
+            raise self._resolved.faults[index]
+        if request.options not in self._filters:
+            catalogue = options.catalogue or self._builder.data
+            self._filters[request.options] = request.options.added_to(options.filters, catalogue)
+        if options.related:
+            return self._related_route(index, RELATED[options.related].field)
+        if request.items is not None:
+            raise P5Error("items is for together. A list for a user takes a history, or events.")
+        return self._read(index) if "inputs" in request.texts else self._templated_route(index)
+
+    def _filters_of(self, route: _Route, index: np.ndarray, *more: Ragged) -> Filters:
+        excluded = self._resolved.excluded.take(index)
+        excluded = Ragged.join([excluded, *more]) if more else excluded
+        return dataclasses.replace(self._filters[route.options], excluded=excluded)
+
+    def _templated_route(self, index: int) -> _Route:
+        request, resolved, scoring = self._requests[index], self._resolved, self._options.scoring
         known_user, listed = resolved.user[index] >= 0, request.candidates is not None
-        template = self._template or self._ranking[bool(known_user)] or self._ranking[True]
+        template = self._options.template or self._ranking[bool(known_user)] or self._ranking[True]
         if template is None:
             raise P5Error("This run was trained on no prompt that ranks all items. Name another prompt.")
         fields = template.fields - {"is_item"} if scoring else template.input_fields
-        if listed and YesNoRanked.takes(template) and not scoring:
+        ranks_by_yes = listed and YesNoRanked.takes(template) and not scoring
+        if ranks_by_yes:
             fields = frozenset(name for name in fields if not needs_item([name]))
         request.check(fields, template.id)
         if scoring and Rating.takes(template) and request.rating is not None:
             self._builder.vocabulary.scale.check(request.rating)
         if needs_item(fields) and resolved.item[index] < 0:
-            raise P5Error(f"The run's data has no item {request.item_id!r}.")
+            raise _no_item(request)
         if AllItems.takes(template) and not scoring:
-            if request.user_id is None and request.history is None:
+            if request.user_id is None and request.history is None and not request.events:
                 raise P5Error("A request for items needs a user_id or a history.")
             if not resolved.history.lengths[index] and not (known_user and "history" not in fields):
-                return self._popular, template, listed
-        return self._templated, template, listed
+                return _Route(self._popular, request.options, template, listed)
+        elif request.options != NO_OPTIONS and not ranks_by_yes:
+            raise P5Error(f"Prompt {template.id} gives no list here, so k and rules have no effect.")
+        return _Route(self._templated, request.options, template, listed)
 
-    def _templated(self, template: Template, listed: bool, index: np.ndarray) -> list[Line]:
-        records = self._resolved.records(template, index)
-        if self._scoring:
-            return score_records(self._answerer, template, records)
-        kind = kind_of(self._builder, template, listed)
-        return kind.serve(self._answerer, records, self._filters.take(index))
+    def _templated(self, route: _Route, index: np.ndarray) -> list[Line]:
+        records = self._resolved.records(route.template, index)
+        if self._options.scoring:
+            return score_records(self._answerer, route.template, records)
+        kind = kind_of(self._builder, route.template, route.is_listed)
+        return kind.serve(self._answerer, records, self._filters_of(route, index))
 
-    def _popular(self, template: Template, listed: bool, index: np.ndarray) -> list[Line]:
-        kind = (Listed if listed else AllItems)(self._builder, template)
-        ranking = kind.popular(self._resolved.records(template, index), self._filters.take(index))
-        return [line | {"fallback": "popularity"} for line in kind.lines(ranking)]
+    def _popular(self, route: _Route, index: np.ndarray) -> list[Line]:
+        kind = (Listed if route.is_listed else AllItems)(self._builder, route.template)
+        records = self._resolved.records(route.template, index)
+        return kind.serve_popular(records, self._filters_of(route, index))
+
+    def _related_route(self, index: int, field: str) -> _Route:
+        request, name = self._requests[index], self._options.related
+        if getattr(request, field) is None:
+            raise P5Error(f"A request for {name} needs {field}.")
+        wanted = {field: getattr(request, field), "id": request.id, "exclude": request.exclude}
+        options = dataclasses.replace(request.options, hide_seen=None)
+        if request != Request(**wanted, options=options):
+            raise P5Error(f"A request for {name} takes only {field}, id, exclude, k, because and rules.")
+        if field == "item_id" and self._resolved.item[index] < 0:
+            raise _no_item(request)
+        return _Route(self._related, request.options)
+
+    def _related(self, route: _Route, index: np.ndarray) -> list[Line]:
+        item = self._resolved.item[index, None]
+        given = Ragged.join([Ragged.from_matrix(item, item >= 0), self._resolved.items.take(index)])
+        return related(self._answerer, self._options.related or "").serve(given, self._filters_of(route, index))
 
     def _read(self, index: int) -> _Route:
-        request = self._requests[index]
-        if request.history is not None or request.candidates is not None:
+        request, options = self._requests[index], self._options
+        if request.history is not None or request.candidates is not None or request.events:
             raise P5Error("A free prompt names its own history and candidates, in its text.")
-        if self._scoring and "targets" not in request.texts:
+        if not math.isnan(request.time):
+            raise P5Error("A free prompt takes no time.")
+        if options.scoring and "targets" not in request.texts:
             raise P5Error("A free prompt needs targets to be scored.")
         question = Question(self._builder, request.texts["inputs"])
-        template = self._template or nearest_template(self._builder, question)
+        template = options.template or nearest_template(self._builder, question)
         reading = read_as(self._builder, question, template, request.texts.get("targets"))
         self._readings[index] = reading
         user, has_history = reading.record.user[0], reading.record.history.lengths[0]
@@ -179,17 +239,21 @@ class _Block:
         is_other = user != self._resolved.user[index] if user >= 0 else not has_history
         if request.user_id and is_personal and is_other:
             raise P5Error(f"A free prompt names its own user, in its text: write user_{request.user_id}.")
-        return self._free, template, bool(reading.record.candidates.lengths[0]) and Listed.takes(template)
+        listed = bool(reading.record.candidates.lengths[0]) and Listed.takes(template)
+        return _Route(self._free, request.options, template, listed)
 
-    def _free(self, template: Template, listed: bool, index: np.ndarray) -> list[Line]:
-        readings = [self._readings[i] for i in index]
+    def _free(self, route: _Route, index: np.ndarray) -> list[Line]:
+        readings, template = [self._readings[i] for i in index], route.template
         prompts = examples.stack([reading.prompts for reading in readings])
-        if self._scoring:
+        if self._options.scoring:
             return score_targets(self._answerer, prompts, Ragged.from_lists([x.targets for x in readings]))
-        unwanted = Ragged.from_lists([reading.unwanted_items for reading in readings])
-        excluded = Ragged.join([self._resolved.excluded.take(index), unwanted])
-        filters = dataclasses.replace(self._filters, excluded=excluded)
+        filters = self._filters_of(route, index, Ragged.from_lists([x.unwanted_items for x in readings]))
         records = RecordBatch.stack([reading.record for reading in readings])
-        lines = kind_of(self._builder, template, listed).serve(self._answerer, records, filters, prompts)
+        kind = kind_of(self._builder, template, route.is_listed)
+        lines = kind.serve(self._answerer, records, filters, prompts)
         chosen = {"prompt": template.id, "family": template.family}
         return [chosen | reading.understood | line for reading, line in zip(readings, lines, strict=True)]
+
+
+def _no_item(request: Request) -> P5Error:
+    return P5Error(f"The run's data has no item {request.item_id!r:.100}.")

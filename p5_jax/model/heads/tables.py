@@ -1,6 +1,7 @@
 """The item head's sizes and fixed tables, for a new model or for a newer catalogue."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from p5_jax.data.matching import matches
 from p5_jax.model.config import ModelSpec
 from p5_jax.model.heads.tree import CLUSTERS, GROUPS
 from p5_jax.model.heads.vectors import heaviest_words
+from p5_jax.model.p5 import P5
 from p5_jax.model.weights import AbstractModel, Weights
 from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.item_ids import ItemIds
@@ -83,16 +85,16 @@ def with_cold_items(spec: ModelSpec, weights: Weights, data: Dataset) -> Weights
     return weights | jax.device_put(changed)
 
 
-def with_spare_rows(spec: ModelSpec, weights: Weights, items: int) -> tuple[AbstractModel, Weights]:
-    """The weights for `items` items, of which the added ones can never be an answer."""
+def with_spare_rows(spec: ModelSpec, weights: Mapping[str, Any], items: int) -> P5:
+    """A model for `items` items, of which the added ones can never be an answer."""
     cluster_size = spec.cluster_size and max(spec.cluster_size, 2 * BRANCHES)  # as far as a cluster grows
     roomy = _abstract(ModelSpec.of(spec, num_items=items, cluster_size=cluster_size))
     fills, padded = {f"{PREFIX}bias": -np.inf, f"{PREFIX}members": -1}, dict(weights)
     for name, shape in roomy.shapes.items():
         if (own := weights[name].shape) != shape.shape:
             spare = [(0, wanted - size) for wanted, size in zip(shape.shape, own, strict=True)]
-            padded[name] = np.pad(np.asarray(weights[name]), spare, constant_values=fills.get(name, 0))  # type: ignore[assignment]
-    return roomy, jax.device_put(padded)
+            padded[name] = np.pad(np.asarray(weights[name]), spare, constant_values=fills.get(name, 0))
+    return roomy.model(jax.device_put(padded))
 
 
 @functools.lru_cache(2)

@@ -48,7 +48,7 @@ def read_as(
     elif "history" in fields and question.user is not None:
         own = builder.sampler.futures(np.array([question.user]))
         parts.append(history := Mention("item", own.history.tolist()[0]))
-        events = {"events": own.events}
+        events = {"events": own.events, "times": own.times}
     # With its prompt named, a question may be the bare review.
     review = question.review or " ".join(part for part in question.parts if isinstance(part, str))
     rating, texts = None, dict.fromkeys(TEXT_FIELDS, "") | {"review": review}
