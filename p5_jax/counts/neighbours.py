@@ -1,6 +1,7 @@
 """Each item's nearest items under the two rules, in lists of bounded length."""
 
 import dataclasses
+import itertools
 import weakref
 from typing import IO
 
@@ -13,6 +14,7 @@ from p5_jax.data.dataset import Dataset
 _MOST_PAIRS = 20_000_000  # in each table, which shortens a large catalogue's lists
 _LIST_LENGTHS = (20, 100)
 _MOST_PRODUCTS = 400_000_000  # in the search for similar texts
+_BLOCK_PRODUCTS = 1 << 22
 _TABLES = ("transitions", "text", "reverse")
 _PARTS = ("data", "indices", "indptr")
 
@@ -62,8 +64,26 @@ def heaviest(matrix: sp.csr_array, count: int) -> sp.csr_array:
 
 def heaviest_product(left: sp.csr_array, right: sp.csr_array, count: int) -> sp.csr_array:
     """`heaviest(left @ right, count)`, without ever holding the product."""
-    from sparse_dot_topn import sp_matmul_topn
-
     if not (left.nnz and right.nnz):
         return sp.csr_array((left.shape[0], right.shape[1]), dtype=np.float32)
+    try:
+        from sparse_dot_topn import sp_matmul_topn
+    except ImportError:  # it has no wheel for Linux on ARM
+        return _heaviest_by_blocks(sp.csr_array(left), sp.csr_array(right), count)
     return sp.csr_array(sp_matmul_topn(sp.csr_matrix(left), sp.csr_matrix(right), count, threshold=0.0))
+
+
+def _heaviest_by_blocks(left: sp.csr_array, right: sp.csr_array, count: int) -> sp.csr_array:
+    """With SciPy alone. It is slower, and may keep others among equal entries."""
+    products = np.cumsum((left != 0) @ np.diff(right.indptr).astype(np.int64))
+    starts = np.unique(products // _BLOCK_PRODUCTS, return_index=True)[1]
+    blocks = []
+    for start, stop in itertools.pairwise([*starts, left.shape[0]]):
+        block = left[start:stop] @ right
+        np.maximum(block.data, 0, out=block.data)
+        for row in np.flatnonzero(np.diff(block.indptr) > count):
+            entries = block.data[block.indptr[row] : block.indptr[row + 1]]
+            entries[np.argpartition(entries, -count)[:-count]] = 0
+        block.eliminate_zeros()
+        blocks.append(block.copy())  # which frees the room of what was dropped
+    return sp.vstack(blocks, "csr")

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import pytrec_eval
 import sacrebleu
 from rouge_score import rouge_scorer
 
@@ -10,6 +9,7 @@ from p5_jax.decoding.predictor import Ranking
 
 @pytest.mark.parametrize("seed", range(3))
 def test_ranking_metrics_agree_with_trec_eval(seed):
+    pytrec_eval = pytest.importorskip("pytrec_eval")  # it has no wheel for Linux on ARM
     rng = np.random.default_rng(seed)
     items = np.argsort(rng.random((300, 40)))[:, :25]
     scores, targets = rng.normal(size=items.shape), rng.integers(40, size=300)

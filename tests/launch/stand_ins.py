@@ -86,7 +86,7 @@ def once(mishap):
 
 
 def fault():
-    """How this call goes wrong, by $WORLD/fault: some words, a kind, the calls to spare and those to spoil."""
+    """How this call goes wrong, by $WORLD/fault: some words, a kind, and the calls to spare and spoil."""
     words, kind, spared, spoilt = read("fault") or ("", None, 0, 0)
     if not (spoilt and f" {words} " in f" {' '.join([os.path.basename(sys.argv[0]), *sys.argv[1:]])} "):
         return None
