@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, cast
 
+from p5_jax import bucket
 from p5_jax.errors import P5Error
 from p5_jax.offline import allow_cloud_credentials
 
@@ -67,7 +68,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def copy(source: Path, target: Path) -> None:
-    """Copies a file. In a bucket it appears only once it is whole."""
+    """Copies a file, which may be in a bucket, to a disk."""
     with source.open("rb") as original, target.open("wb") as file:
         shutil.copyfileobj(original, file, 1 << 22)
 
@@ -78,7 +79,7 @@ def _staged(path: Path) -> Iterator[Path]:
     if in_bucket(path):
         with tempfile.TemporaryDirectory(prefix="p5-") as scratch:
             yield (partial := Path(scratch) / "partial")
-            (_upload if partial.is_dir() else copy)(partial, path)
+            (_upload if partial.is_dir() else bucket.upload)(partial, path)
         return
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -113,10 +114,10 @@ def _upload(folder: Path, target: Path) -> None:
     files.sort(key=lambda file: (len(file.parts) == 1 and file.suffix == ".json", file))
     if files:
         target.mkdir(parents=True, exist_ok=True)
-        (target / _UPLOADING).write_text(str(files[-1]), "utf-8")
+        bucket.write(target / _UPLOADING, str(files[-1]))
         for file in files:
             (target / file).parent.mkdir(parents=True, exist_ok=True)
-            copy(folder / file, target / file)
+            bucket.upload(folder / file, target / file)
         (target / _UPLOADING).unlink()
 
 

@@ -9,8 +9,9 @@ import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from p5_jax import bucket
 from p5_jax.errors import P5Error
-from p5_jax.paths import file_lock, in_bucket
+from p5_jax.paths import file_lock, in_bucket, replacing
 
 _log = logging.getLogger(__name__)
 RENEWAL_SECONDS = 10.0
@@ -34,8 +35,9 @@ def _taken(folder: Path) -> P5Error:
 class Lease:
     """A file that its holder keeps rewriting. A newcomer watches it, so no two clocks are compared.
 
-    Reading and writing it are two steps, so two trainers can both hold it for a moment. The one that
-    wrote first finds that out at its next renewal or check.
+    In a bucket, a write succeeds only if nothing has been written since the last read, so of two trainers
+    only one can win. On a disk both can hold it for a moment, and the one that wrote first finds that out
+    at its next renewal or check.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -44,42 +46,60 @@ class Lease:
         self._renewer = threading.Thread(target=self._renew, daemon=True)
 
     def __enter__(self) -> "Lease":
-        if holder := self._read():
+        generation, holder = self._read()
+        if holder:
             _log.info(f"Waiting up to {_MISSED_RENEWALS * RENEWAL_SECONDS:.0f} s for another's lease.")
             for _ in range(_MISSED_RENEWALS):
                 time.sleep(RENEWAL_SECONDS)
-                if self._read() != holder:
+                if self._read() != (generation, holder):
                     raise _taken(self._folder)
-        self._file.write_text(f"{self._name} 0", "utf-8")
+        self._write(0, generation)
         self._renewer.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._done.set()
         self._renewer.join()
-        with contextlib.suppress(P5Error, OSError):
-            self.check()
-            self._file.unlink()
+        with contextlib.suppress(Exception):  # a lease that is left behind lapses
+            generation = self._own_generation()
+            if in_bucket(self._file):
+                bucket.delete(self._file, generation)
+            else:
+                self._file.unlink()
 
     def check(self) -> None:
-        # An empty file is one that is being rewritten on a disk.
-        if (holder := self._read()) and not holder.startswith(self._name):
+        self._own_generation()
+
+    def _own_generation(self) -> int:
+        """A lease that is gone has been lost too: whoever took it over has finished since."""
+        generation, holder = self._read()
+        if not holder.startswith(self._name):
             raise _taken(self._folder)
+        return generation
 
     def _renew(self) -> None:
         for count in itertools.count(1):
             if self._done.wait(RENEWAL_SECONDS):
                 return
             try:
-                self.check()
-                self._file.write_text(f"{self._name} {count}", "utf-8")
+                self._write(count, self._own_generation())
             except P5Error:
                 return
             except Exception as error:  # a client's errors share no base, and the next try may succeed
                 _log.warning(f"Could not renew {self._file}: {error}")
 
-    def _read(self) -> str:
+    def _read(self) -> tuple[int, str]:
+        if in_bucket(self._file):
+            return bucket.read(self._file)
         try:
-            return self._file.read_text("utf-8")
+            return bucket.ABSENT, self._file.read_text("utf-8")
         except FileNotFoundError:
-            return ""
+            return bucket.ABSENT, ""
+
+    def _write(self, count: int, generation: int) -> None:
+        text = f"{self._name} {count}"
+        if not in_bucket(self._file):
+            with replacing(self._file) as file:
+                file.write(text.encode())
+        elif not bucket.write(self._file, text, generation):
+            self.check()  # the client repeats a write whose reply was lost, and then that one came first

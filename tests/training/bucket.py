@@ -4,11 +4,27 @@ import base64
 import hashlib
 import itertools
 import json
+import os
 import re
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
+
+
+def serve():
+    """Starts a bucket, and points this process at it. Call it before any cloud library is imported."""
+    server = Bucket()
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    os.environ |= {
+        "STORAGE_EMULATOR_HOST": server.url,
+        "TENSORSTORE_GCS_HTTP_URL": server.url,
+        "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
+        "FSSPEC_GCS_TOKEN": "anon",
+        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+        "NO_GCE_CHECK": "true",
+    }
+    return server
 
 
 class Bucket(ThreadingHTTPServer):

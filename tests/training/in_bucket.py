@@ -3,32 +3,21 @@
 The cloud libraries read their addresses once, so this cannot share a process with other tests.
 """
 
-import os
 import signal
 import sys
-import threading
 from pathlib import Path
 from unittest import mock
 
-from bucket import Bucket
+from bucket import serve
 
-server = Bucket()
-threading.Thread(target=server.serve_forever, daemon=True).start()
-os.environ |= {
-    "STORAGE_EMULATOR_HOST": server.url,
-    "TENSORSTORE_GCS_HTTP_URL": server.url,
-    "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
-    "FSSPEC_GCS_TOKEN": "anon",
-    "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
-    "NO_GCE_CHECK": "true",
-}
+server = serve()
 
 
 def run(reviews, folder):
     from orbax.checkpoint._src.path import gcs_utils
     from quick import build_once
 
-    from p5_jax import paths
+    from p5_jax import bucket
     from p5_jax.cli.main import main
     from p5_jax.training.step import Trainer
 
@@ -37,20 +26,20 @@ def run(reviews, folder):
     assert main(["prepare", reviews, "--out=gs://bucket/data"]) == 0
     assert main(["prepare", reviews, "--out=gs://bucket/data"]) == 2
 
-    model, copy, step = "--gin.MODEL_DIR=gs://bucket/run", paths.copy, Trainer.step
+    model, upload, step = "--gin.MODEL_DIR=gs://bucket/run", bucket.upload, Trainer.step
     train = ["train", f"--gin_file={Path(__file__).with_name('tiny.gin')}", "--gin.DATA_DIR=gs://bucket/data"]
 
     def cut_short(source, target):
         if target.name == "run.json":
             raise KeyboardInterrupt
-        copy(source, target)
+        upload(source, target)
 
     def terminated(self, state, batch, number):
         if number == 5:
             signal.raise_signal(signal.SIGTERM)
         return step(self, state, batch, number)
 
-    with mock.patch.object(paths, "copy", cut_short):
+    with mock.patch.object(bucket, "upload", cut_short):
         assert main([*train, model]) == 130
     with mock.patch.object(Trainer, "step", terminated):
         assert main([*train, model]) == 143

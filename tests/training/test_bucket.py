@@ -21,6 +21,14 @@ def test_every_step_works_in_a_bucket(shop_files, start, tmp_path):
     assert not list(copy.rglob(".*"))  # no lease, and no mark of an upload
 
 
+@pytest.mark.parametrize(
+    "case", ["ctrl_c_leaves_the_old_object_or_all_of_the_new", "only_one_of_two_trainers_wins"]
+)
+def test_a_fault_in_a_bucket(start, case):
+    process = start("bucket_faults.py", case)
+    assert process.wait(120) == 0, process.log.read_text()
+
+
 @pytest.mark.parametrize(("choice", "expected"), [(None, "false"), ("true", "true")])
 def test_a_bucket_lets_a_vms_credentials_be_found(monkeypatch, choice, expected):
     environment = {"NO_GCE_CHECK": "true"}
