@@ -8,6 +8,7 @@ import sys
 import threading
 from typing import Any
 
+from p5_jax.cli import process
 from p5_jax.errors import P5Error
 
 _BY_HAND = "--coordinator_address, --process_count and --process_index"
@@ -33,6 +34,7 @@ def join(args: argparse.Namespace) -> None:
 
     from p5_jax import hosts
 
+    process.forgo_own_cache()
     # That service would swallow SIGTERM even where nothing answers it. The training loop has its own.
     jax.config.update("jax_enable_preemption_service", False)
     try:

@@ -10,14 +10,15 @@ from pathlib import Path
 
 from p5_jax.offline import quiet_tensorflow
 
+_CACHE_VARIABLE = "JAX_COMPILATION_CACHE_DIR"
+
 
 def set_up() -> None:
     quiet_tensorflow()
     # Searching the libraries' objects for cycles, as they load and again at exit, slows a short command.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "p5-jax" / "compiled"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault(_CACHE_VARIABLE, _own_cache())
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     logging.getLogger("absl").setLevel(logging.ERROR)
@@ -25,6 +26,22 @@ def set_up() -> None:
     ours = logging.getLogger("p5_jax")
     ours.handlers, ours.propagate = [logging.StreamHandler()], False
     ours.setLevel(logging.INFO)
+
+
+def forgo_own_cache() -> None:
+    """For a process that joins others, which may not share its home. A folder that the user named is kept.
+
+    Only process 0 writes compiled programs. When it finds one that the others cannot, it skips compiling,
+    and on GPUs they wait for ever for its share of the autotuning.
+    """
+    import jax
+
+    if os.environ.get(_CACHE_VARIABLE) == _own_cache():
+        jax.config.update("jax_enable_compilation_cache", False)
+
+
+def _own_cache() -> str:
+    return str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "p5-jax" / "compiled")
 
 
 def reuse_memory() -> None:

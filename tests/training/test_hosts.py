@@ -83,3 +83,22 @@ def test_the_flags_choose_how_to_join(monkeypatch, capsys, flags, expected):
     assert main(["eval", *flags.split()]) == 2
     assert (expected if isinstance(expected, str) else "MODEL_DIR is required") in capsys.readouterr().err
     assert calls == ([expected | {"initialization_timeout": 300}] if isinstance(expected, dict) else [])
+
+
+@pytest.mark.parametrize(
+    ("flags", "folder", "is_used"),
+    [([], None, True), (["--multihost"], None, False), (["--multihost"], "a", True)],
+)
+def test_hosts_use_only_a_compilation_cache_that_the_user_names(
+    monkeypatch, tmp_path, flags, folder, is_used
+):
+    """Hosts may not share a home, and only the first writes to the cache."""
+    settings = {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda **_: None)
+    monkeypatch.setattr(jax.config, "update", settings.__setitem__)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    if folder:
+        monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / folder))
+    assert main(["eval", *flags]) == 2
+    assert settings.get("jax_enable_compilation_cache", True) == is_used
