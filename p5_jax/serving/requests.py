@@ -124,6 +124,8 @@ def _number(value: Any) -> float:
     try:
         if math.isfinite(number := float(value)):
             return number
+    except OverflowError:
+        raise P5Error("The rating is too large a number.") from None
     except (TypeError, ValueError):
         pass
     raise P5Error(f"The rating {value!r} is not a number.")

@@ -119,6 +119,13 @@ def test_requests_with_nothing_to_rank_or_no_text_spoil_no_other(trained, shop, 
         assert [line["items"] for line in empty] == [[]] * 4 and "surrogate" in broken["error"]
 
 
+def test_a_huge_rating_spoils_only_its_own_line(trained, shop, tmp_path):
+    start = f'{{"user_id": "{shop.users["user_id"][0]}", "rating": '
+    file = write(tmp_path / "in.jsonl", [f"{start}{'5' * digits}}}" for digits in (400, 5000, 1)])
+    long, longer, plain = read(infer(trained, tmp_path, input_file=file))
+    assert "too large" in long["error"] and longer["error"] and plain["items"]
+
+
 def test_score_mode_gives_the_targets_log_probability(trained, shop, tmp_path):
     review = {"user_id": shop.users["user_id"][0].as_py(), "review": shop.column("review")[0].as_py()}
     file = write(tmp_path / "in.jsonl", [review | {"rating": stars} for stars in range(1, 6)] + [review])

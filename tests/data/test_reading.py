@@ -156,6 +156,13 @@ def test_a_bad_json_line_is_named_or_counted(bench, line):
     assert (data.history("u"), data.summary.dropped) == (["a", "b"], {"malformed": 1})
 
 
+def test_a_zip_that_needs_a_password_or_another_program_is_refused(bench):
+    for place, value, message in ((8, 1, "is encrypted"), (10, 9, "Unpack it")):  # its flags; Deflate64
+        archive = bytearray(zipped(LOG))
+        archive[archive.index(b"PK\x01\x02") + place] = value
+        assert message in bench.refusal(bytes(archive), "log.zip")
+
+
 def test_damaged_and_oversized_files_are_refused(bench):
     assert "Cannot read" in bench.refusal(gzip.compress(LOG.encode() * 50)[:-12], "log.csv.gz")
     assert "Cannot read" in bench.refusal(SAVED["log.csv.zst"][:-5], "log.csv.zst")

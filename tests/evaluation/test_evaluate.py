@@ -62,6 +62,16 @@ def test_the_default_covers_the_papers_tables_with_baselines(results, trained):
     assert not any(template.held_out for template in default_prompts(trained.builder, "valid"))
 
 
+def test_a_narrower_evaluation_keeps_the_wider_one(results, trained, tmp_path):
+    folder = shutil.copytree(trained.run.path / "eval", tmp_path / "eval")
+    whole = {path.name: path.read_bytes() for path in folder.iterdir()}
+    for prompts in (["1-6"], ["1-6"], ["1-6", "1-10"]):
+        evaluate(trained, folder, prompts=prompts)
+    (kept,) = folder.glob("earlier-*")
+    assert {path.name: path.read_bytes() for path in kept.iterdir()} == whole
+    assert len(json.loads((folder / "metrics.json").read_text())["tables"]) == 1
+
+
 def test_the_model_finds_the_planted_tastes(results):
     assert results["hide_seen"]
     assert value(results, "seen hidden", "2-3", "NDCG@10") > 1.3 * value(

@@ -38,7 +38,12 @@ def _open_zip(path: Path) -> IO[bytes]:
         names = [n for n in archive.namelist() if not n.endswith("/") and not n.startswith("__MACOSX")]
         if len(names) != 1:
             raise P5Error(f"{path} holds {len(names)} files. Unpack it and name the log or its folder.")
-        return archive.open(names[0])
+        try:
+            return archive.open(names[0])
+        except NotImplementedError as error:
+            raise P5Error(f"Cannot read {path}: {error}. Unpack it and name the log.") from None
+        except RuntimeError:
+            raise P5Error(f"{path} is encrypted. Unpack it with its password, and name the log.") from None
 
 
 _OPENERS: dict[str, Callable[[Path], Any]] = {
