@@ -145,7 +145,7 @@ def trained(path: Path) -> object:
     abstract = Trainer(
         AbstractModel(run.spec), run.recipe.training, make_mesh((1, 1, 1)), 1, 0
     ).abstract_state
-    with Checkpoints(run.checkpoint_folder) as checkpoints:
+    with Checkpoints(run) as checkpoints:
         states = {one.step: checkpoints.state(one, abstract) for one in checkpoints.saved()}
     arrays = {
         step: [np.asarray(x).tobytes() for x in jax.tree.leaves({name: state[name] for name in abstract})]

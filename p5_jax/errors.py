@@ -1,7 +1,10 @@
 """The errors that users are meant to see."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Iterator
+from zipfile import BadZipFile
 
 
 class P5Error(Exception):
@@ -10,6 +13,20 @@ class P5Error(Exception):
 
 class Terminated(BaseException):
     """SIGTERM, once training has saved. Like Ctrl-C it is no Exception. The command's status is 143."""
+
+
+def damaged(path: object, reason: object, advice: str) -> P5Error:
+    return P5Error(f"{path} is damaged: {str(reason).splitlines()[0][:300].rstrip('.')}. {advice}")
+
+
+@contextlib.contextmanager
+def parsing(path: object, advice: str) -> Iterator[None]:
+    """For a block that only parses a file of our own, so that any failure is the file's."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, RuntimeError, EOFError, BadZipFile, zlib.error) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
+        raise damaged(path, reason, advice) from error
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> P5Error:

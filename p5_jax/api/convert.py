@@ -69,7 +69,7 @@ def to_run(
     recipe = recipe.changed(**settings, pretrained=str(source), prior=False)
     with full_disk_explained(path, "Make room, and convert again."), new_folder(path) as folder:
         run = Run.create(folder, recipe, spec, builder, "")
-        with Checkpoints(run.checkpoint_folder, writing=True) as checkpoints:
+        with Checkpoints(run, writing=True) as checkpoints:
             checkpoints.save({"weights": jax.device_put(weights)}, Checkpoint(UNTRAINED))
     return Run(model_dir)
 

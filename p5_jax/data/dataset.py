@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from p5_jax.errors import P5Error, unknown
+from p5_jax.errors import P5Error, parsing, unknown
 from p5_jax.paths import as_path, in_bucket
 
 FORMAT_VERSION = 2
@@ -19,6 +19,7 @@ MANIFEST = "manifest.json"
 INTERACTIONS, ITEMS, USERS = "interactions.parquet", "items.parquet", "users.parquet"
 SPLITS = ("train", "valid", "test")
 TRAIN, VALID, TEST = range(3)
+_AGAIN = "Prepare the data set again."
 OTHER_EVENT = "(other)"  # stands for every type of event that no training row has
 
 
@@ -47,15 +48,14 @@ class Dataset:
         self.path = as_path(path)
         if not (self.path / MANIFEST).is_file():
             raise P5Error(f"{self.path} is not a prepared data set. Make one with `p5 prepare`.")
-        stored = json.loads((self.path / MANIFEST).read_text("utf-8"))
-        if stored["format_version"] > FORMAT_VERSION:
-            raise P5Error(
-                f"{self.path} has data format {stored['format_version']}. Upgrade p5-jax to read it."
-            )
+        with parsing(self.path / MANIFEST, _AGAIN):
+            stored = json.loads((self.path / MANIFEST).read_text("utf-8"))
+            if (version := stored["format_version"]) > FORMAT_VERSION:
+                raise P5Error(f"{self.path} has data format {version}. Upgrade p5-jax to read it.")
+            self.manifest = Manifest(**stored)
         for name in (INTERACTIONS, ITEMS, USERS):
             if not (self.path / name).is_file():
-                raise P5Error(f"{self.path / name} is missing. Prepare the data set again.")
-        self.manifest = Manifest(**stored)
+                raise P5Error(f"{self.path / name} is missing. {_AGAIN}")
         self.num_users = self.manifest.counts["users"]
         self.num_items = self.manifest.counts["items"]
         self.columns: list[str] = self._open(INTERACTIONS).schema_arrow.names
@@ -63,7 +63,8 @@ class Dataset:
     def _open(self, name: str) -> pq.ParquetFile:
         # Given a gs:// name, Arrow would use a client of its own, with other credentials.
         path = self.path / name
-        return pq.ParquetFile(path.open("rb") if in_bucket(path) else path)
+        with parsing(path, _AGAIN):
+            return pq.ParquetFile(path.open("rb") if in_bucket(path) else path)
 
     def column(self, name: str) -> pa.ChunkedArray:
         """Reads one column of the interactions."""

@@ -33,13 +33,13 @@ class LoadedRun:
     def __init__(self, model_dir: str | Path, checkpoint: str | int = "best") -> None:
         self.run = Run(model_dir)
         self.builder = self.run.builder
-        with Checkpoints(self.run.checkpoint_folder) as checkpoints:
+        with Checkpoints(self.run) as checkpoints:
             saved = checkpoints.saved()
+            folders = {checkpoints.folder(one.step).resolve(): one for one in saved}
         if not saved:
             raise P5Error(f"{model_dir} has no checkpoint yet. Wait for `p5 train`, or repeat its command.")
         best, latest = max(saved, key=Checkpoint.merit), saved[-1]
         named = {"best": best, "latest": latest, **{str(one.step): one for one in saved}}
-        folders = {(self.run.checkpoint_folder / f"checkpoint_{one.step}").resolve(): one for one in saved}
         if not (chosen := named.get(str(checkpoint)) or folders.get(as_path(str(checkpoint)).resolve())):
             raise P5Error(f"{model_dir} has no checkpoint {checkpoint}. Choose from: {', '.join(named)}.")
         self.checkpoint, self.step = chosen, chosen.step
@@ -77,7 +77,7 @@ class LoadedRun:
 
     def read_weights(self) -> Weights:
         """The checkpoint's own, for the run's own data."""
-        with Checkpoints(self.run.checkpoint_folder) as checkpoints:
+        with Checkpoints(self.run) as checkpoints:
             return checkpoints.weights(self.checkpoint, self._abstract)
 
     def model(self) -> P5:

@@ -1,22 +1,28 @@
 """A run's folder, which holds all that is needed to use the model. docs/training.md lists its files."""
 
 import dataclasses
+import hashlib
 import json
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from p5_jax.counts.neighbours import Neighbours, neighbours_of
 from p5_jax.data.dataset import INTERACTIONS, ITEMS, MANIFEST, USERS, Dataset
-from p5_jax.errors import P5Error
+from p5_jax.errors import P5Error, parsing
 from p5_jax.model.config import ModelSpec, T5Config
 from p5_jax.paths import as_path, copy, new_folder, replacing
 from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.config import PromptConfig
 from p5_jax.prompts.templates import Template
-from p5_jax.prompts.vocabulary import Vocabulary
+from p5_jax.prompts.vocabulary import TOKENIZER_FILE, Vocabulary
+from p5_jax.runs import integrity
 from p5_jax.runs.config import Length, Recipe, TrainConfig
+from p5_jax.runs.integrity import RESTORE
 from p5_jax.runs.upgrade import FORMAT_VERSION, upgraded_gin, upgraded_run
 
 RUN_FILE, GIN_FILE, _NEIGHBOURS_FILE = "run.json", "config.gin", "neighbours.npz"
@@ -32,15 +38,17 @@ class Run:
         self.path = as_path(path)
         if not (self.path / RUN_FILE).is_file():
             raise P5Error(f"{self.path} is not a run's folder. Make one with `p5 train`.")
-        stored = json.loads((self.path / RUN_FILE).read_text("utf-8"))
-        if (version := stored["format_version"]) > FORMAT_VERSION:
-            raise P5Error(f"{self.path} has run format {version}. Upgrade p5-jax to read it.")
-        self.stored = upgraded_run(stored)
-        model, prompts, training = (self.stored["recipe"][part] for part in ("model", "prompts", "training"))
-        self.recipe = Recipe(T5Config(**model), PromptConfig(**prompts), TrainConfig(**training))
-        self.spec = ModelSpec(**self.stored["model"])
+        with parsing(self.path / RUN_FILE, RESTORE):
+            stored = json.loads((self.path / RUN_FILE).read_text("utf-8"))
+            if (version := stored["format_version"]) > FORMAT_VERSION:
+                raise P5Error(f"{self.path} has run format {version}. Upgrade p5-jax to read it.")
+            self.stored = upgraded_run(stored)
+            model, prompts, training = map(self.stored["recipe"].get, ("model", "prompts", "training"))
+            self.recipe = Recipe(T5Config(**model), PromptConfig(**prompts), TrainConfig(**training))
+            self.spec = ModelSpec(**self.stored["model"])
+            self.length = self.stored["length"] and Length(**self.stored["length"])
+        self.id: str | None = self.stored["id"]  # which each of its checkpoints repeats
         self.checkpoint_folder = self.path / "checkpoints"
-        self.length = self.stored["length"] and Length(**self.stored["length"])
 
     @staticmethod
     def create(
@@ -71,6 +79,8 @@ class Run:
             if recipe.training.prior:
                 with (folder / _NEIGHBOURS_FILE).open("wb") as file:
                     neighbours_of(data).save(file)
+            stored["files"] = integrity.digests(folder)
+            stored["id"] = hashlib.sha256(json.dumps(stored).encode()).hexdigest()[:32]
             (folder / RUN_FILE).write_text(json.dumps(stored, indent=1), "utf-8")
             if gin_text:
                 (folder / GIN_FILE).write_text(gin_text, "utf-8")
@@ -96,8 +106,24 @@ class Run:
     @cached_property
     def builder(self) -> ExampleBuilder:
         templates = {row["id"]: Template(**row) for row in self.stored["templates"]}
+        integrity.check(self.path, self.stored["files"])
         data = Dataset(self.path / "data")
-        return ExampleBuilder(data, Vocabulary.load(self.path, data), templates, self.recipe.prompts)
+        with parsing(f"The tokenizer or an ID table of {self.path}", RESTORE):
+            vocabulary = Vocabulary.load(self.path, data)
+            if not self.stored["files"]:
+                self._check_agreement(data, vocabulary)
+        return ExampleBuilder(data, vocabulary, templates, self.recipe.prompts)
+
+    def _check_agreement(self, data: Dataset, vocabulary: Vocabulary) -> None:
+        """What can be checked in a run that has no digests."""
+        if data.manifest.fingerprint != self.stored["data_fingerprint"]:
+            raise integrity.foreign(data.path)
+        if vocabulary.tokenizer.size != self.spec.vocab_size:
+            raise integrity.foreign(self.path / TOKENIZER_FILE)
+        for name, table, ids in ((ITEMS, data.items, "item_id"), (USERS, data.users, "user_id")):
+            numbered = self.path / f"{ids}s.parquet"
+            if not pq.ParquetFile(pa.BufferReader(numbered.read_bytes())).read([ids])[ids].equals(table[ids]):
+                raise P5Error(f"{numbered} and {data.path / name} differ in their IDs or order. {RESTORE}")
 
     def neighbours(self, data: Dataset) -> Neighbours:
         """The stored ones for the run's own data, and otherwise that data's."""
@@ -105,7 +131,7 @@ class Run:
 
     @cached_property
     def _neighbours(self) -> Neighbours:
-        with (self.path / _NEIGHBOURS_FILE).open("rb") as file:
+        with parsing(path := self.path / _NEIGHBOURS_FILE, RESTORE), path.open("rb") as file:
             return Neighbours.load(file)
 
     def check_data(self, data: Dataset) -> None:

@@ -51,7 +51,8 @@ def upgraded_run(stored: Json) -> Json:
     recipe = {part: added | stored["recipe"][part] for part, added in _ADDED.items()}
     recipe["model"] = {name: value for name, value in recipe["model"].items() if name not in _DERIVED}
     model = _ADDED["model"] | _ADDED_TO_SPEC | stored["model"]
-    return {"length": None, "initial_run": None} | stored | {"recipe": recipe, "model": model}
+    added: Json = {"length": None, "initial_run": None, "id": None, "files": {}}
+    return added | stored | {"recipe": recipe, "model": model}
 
 
 def upgraded_gin(text: str) -> str:

@@ -79,7 +79,7 @@ def parent_of(model_dir: str | Path, initial_run_dir: str | Path, with_weights: 
     if (as_path(model_dir) / RUN_FILE).exists():
         run = Run(model_dir)
         if (origin := run.stored["initial_run"]) and origin["path"] == str(as_path(initial_run_dir)):
-            with Checkpoints(run.checkpoint_folder) as checkpoints:
+            with Checkpoints(run) as checkpoints:
                 if validated := [one for one in checkpoints.saved() if one.is_validated]:
                     return Parent(run, run.recipe, validated[-1], origin)
     return Parent.at(initial_run_dir, with_weights)

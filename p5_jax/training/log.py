@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from p5_jax.answers.calibration import HIDDEN, KEPT, RATING, Calibration
 from p5_jax.answers.quotes import QUOTABLE
+from p5_jax.errors import parsing
 from p5_jax.paths import in_bucket, replacing
 from p5_jax.runs.checkpoints import Progress
 
@@ -20,7 +21,10 @@ _UPLOAD_SECONDS = _LINE_SECONDS = 60
 def read_log(folder: Path) -> list[Progress]:
     """A last line that a kill cut short is passed over."""
     path = folder / LOG_FILE
-    return [json.loads(line) for line in path.read_text("utf-8").split("\n")[:-1]] if path.exists() else []
+    if not path.exists():
+        return []
+    with parsing(path, "Remove it: it holds only the training curves."):
+        return [json.loads(line) for line in path.read_text("utf-8").split("\n")[:-1]]
 
 
 class TrainingLog:

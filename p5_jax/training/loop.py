@@ -33,7 +33,7 @@ def run_training(job: TrainingJob, check_lock: Callable[[], None], gin_text: str
         enter = stack.enter_context
         enter(memory.explained(trainer))
         enter(interrupts.full_disk_explained(run.path))
-        checkpoints = enter(Checkpoints(run.checkpoint_folder, writing=True))
+        checkpoints = enter(Checkpoints(run, writing=True))
         saved = checkpoints.saved()
         start: Progress = saved[-1].progress if saved else UNTRAINED
         if start["step"] >= steps or _stalled(saved, config, period):

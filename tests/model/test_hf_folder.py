@@ -161,7 +161,7 @@ def test_the_tokenizer_agrees(learnt, shop, make_recipe, tmp_path):
 
 def save_run(folder, recipe, model, builder, **calibration):
     run = Run.create(folder, recipe, model.spec, builder, "")
-    with Checkpoints(run.checkpoint_folder, writing=True) as checkpoints:
+    with Checkpoints(run, writing=True) as checkpoints:
         checkpoints.save(
             {"weights": weights_of(model)}, Checkpoint({"step": 7, "examples": 0}, Calibration(**calibration))
         )

@@ -100,9 +100,9 @@ def test_sigterm_and_a_full_disk_change_nothing(shop, recipe, whole, at_step, tm
     assert not [record for record in caplog.records if record.exc_info]
 
     # As a kill leaves a checkpoint that was being deleted.
-    shutil.rmtree(
-        shutil.copytree(run / "checkpoints/checkpoint_8", run / "checkpoints/checkpoint_4") / "metrics"
-    )
+    half = shutil.copytree(run / "checkpoints/checkpoint_8", run / "checkpoints/checkpoint_4")
+    shutil.rmtree(half / "metrics")
+    (half / "_CHECKPOINT_METADATA").unlink()
     train(shop.path, run, recipe)
     assert outcome(run) == outcome(whole)
     assert read_log(run)[-1]["step"] == 16  # stopped early, two validations after the best
@@ -134,7 +134,7 @@ def test_weights_that_are_not_finite_are_never_saved(shop, recipe, at_step, tmp_
 
 def test_saves_leave_no_threads_behind(tmp_path):
     before = threading.active_count()
-    with Checkpoints(tmp_path, writing=True) as checkpoints:
+    with Checkpoints(SimpleNamespace(checkpoint_folder=tmp_path, id="a"), writing=True) as checkpoints:
         for step in range(12):
             checkpoints.save({"weights": {"x": jax.numpy.ones(2)}}, Checkpoint({"step": step}))
     assert threading.active_count() - before < 6
