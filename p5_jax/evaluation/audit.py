@@ -102,7 +102,7 @@ def describe(findings: dict[str, Any]) -> list[str]:
     pairs = findings["held_out_pairs_in_training"]
     counts = ", ".join(f"{family} {count:,}" for family, count in pairs.items())
     repeats = " These are earlier visits to the same item, not held-out rows." if any(pairs.values()) else ""
-    lines.append(f"Held-out (user, item) pairs findings in training: {counts}.{repeats}")
+    lines.append(f"Held-out (user, item) pairs found in training: {counts}.{repeats}")
     if findings["tied_in_time"] is not None:
         lines.append(f"{findings['tied_in_time']:.1%} of test targets tie in time with the item before.")
     return lines

@@ -69,7 +69,7 @@ def test_word_ids_count_words_and_recency_counts_history_items(make_builder):
     builder = make_builder(item_ids="digits", separators=(",",))
     cases = builder.sampler.plain(builder.data.rows("test")[:1])
     filled, _ = builder.inputs(builder.templates["2-3"], cases)
-    tokens, words, recency = (filled[name].row(0) for name in examples.FEATURES[:3])
+    tokens, words, recency = (filled[name].row(0) for name in ("inputs", "inputs_word_ids", "inputs_recency"))
     grouped = [builder.vocabulary.decode(tokens[words == word].tolist()) for word in range(1, words[-1])]
     assert grouped == builder.vocabulary.decode(tokens.tolist()).split()
     assert words.min() == recency.min() == 1

@@ -22,16 +22,17 @@ import seqio  # isort: skip  (after p5_jax.tasks, which keeps it off the network
 import tensorflow as tf  # isort: skip
 
 LENGTHS = {"inputs": 128, "targets": 24}
+FEATURES = ("inputs", *examples.beside_inputs(), "targets")
 
 
 def as_tuples(block):
-    return list(zip(*(map(tuple, block[name].tolist()) for name in examples.FEATURES), strict=True))
+    return list(zip(*(map(tuple, block[name].tolist()) for name in FEATURES), strict=True))
 
 
 def read(name, count=-1, **options):
     dataset = seqio.get_mixture_or_task(name).get_dataset(LENGTHS, seed=0, **options).take(count)
     return [
-        tuple(tuple(example[name]) for name in examples.FEATURES) for example in dataset.as_numpy_iterator()
+        tuple(tuple(example[name]) for name in FEATURES) for example in dataset.as_numpy_iterator()
     ]
 
 

@@ -17,7 +17,8 @@ def calibrate(make_builder, make_answerer, shop, monkeypatch):
     def run(prompt, *metrics):
         turns, rows = itertools.cycle(metrics), shop.rows("valid")[:8]
         monkeypatch.setattr(Outcomes, "measure", lambda _: next(turns))
-        return Calibrator(make_answerer(make_builder(prompts=[prompt]), trial(True)), rows, rows).calibrate()
+        builder = make_builder(prompts=[prompt])
+        return Calibrator(make_answerer(builder, trial(builder, True)), rows, rows).calibrate()
 
     return run
 
