@@ -15,7 +15,7 @@ test: .venv/installed-dev
 
 # For use while working: every layer's own tests, without the slow references and whole commands.
 quick: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/answers tests/data tests/decoding tests/feeds tests/prompts \
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/answers tests/counts tests/data tests/decoding tests/feeds tests/prompts \
 		tests/runs tests/serving tests/api/test_infer.py tests/model/test_t5.py tests/training/test_calibrate.py
 
 lint: .venv/installed-dev

@@ -12,8 +12,9 @@ from p5_jax.data.dataset import Dataset
 
 TEXT_COLUMNS = ("title", "brand", "categories")
 # Scripts that put no space between words, or in Korean's case none inside compounds.
-UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\u30fc"
-_WORD = regex.compile(rf"([{UNSPACED}]+)|([[\p{{L}}\p{{M}}\p{{N}}_]--[{UNSPACED}]]+)", regex.V1)
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\u30fc"
+_WORD = regex.compile(rf"([{_UNSPACED}]+)|([[\p{{L}}\p{{M}}\p{{N}}_]--[{_UNSPACED}]]+)", regex.V1)
+HAN, _SYMBOL = regex.compile(r"\p{Han}"), regex.compile(r"\p{So}")
 _ASCII_WORD = regex.compile(r"\w\w+")
 _LONG_WORD = 11  # letters
 _COMPOUNDING = 0.1  # the share of long words above which a language joins its nouns
@@ -61,21 +62,20 @@ class ItemWords:
         return [" ".join(filter(None, x)) for x in zip(*columns, strict=True)] or [""] * data.num_items
 
 
-def words_of_item(text: str) -> list[str]:
-    """In lower case, without single letters. An unspaced script gives each pair of its characters."""
-    if text.isascii():
-        return _ASCII_WORD.findall(text.lower())
+def words_of(text: str) -> list[str]:
+    """In lower case. An unspaced script gives each pair of its characters: 洗发 and 发水 for 洗发水."""
+    plain = unicodedata.normalize("NFKC", _SYMBOL.sub(" ", text)).lower()  # or ™ would join its word as tm
     words = []
-    for unspaced, word in _WORD.findall(unicodedata.normalize("NFKC", text).lower()):
-        if unspaced:
-            words += pairs_of(unspaced)
-        elif len(word) > 1:
-            words.append(word)
+    for unspaced, word in _WORD.findall(plain):
+        words += [word] if word else [unspaced[at : at + 2] for at in range(max(len(unspaced) - 1, 1))]
     return words
 
 
-def pairs_of(run: str) -> list[str]:
-    return [run[at : at + 2] for at in range(max(len(run) - 1, 1))]
+def words_of_item(text: str) -> list[str]:
+    """Without single letters, which say nothing of an item. A Chinese character alone does."""
+    if text.isascii():
+        return _ASCII_WORD.findall(text.lower())
+    return [word for word in words_of(text) if len(word) > 1 or HAN.match(word)]
 
 
 def _terms(text: str, affixes: bool) -> list[str]:

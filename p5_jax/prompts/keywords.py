@@ -1,6 +1,6 @@
 """The catalogue's words, by which a request asks for items: those of titles, brands and categories."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from p5_jax import keyed_random
-from p5_jax.counts.item_text import TEXT_COLUMNS
+from p5_jax.counts.item_text import HAN, TEXT_COLUMNS, words_of
 from p5_jax.counts.neighbours import heaviest_product
 from p5_jax.data.dataset import Dataset
 from p5_jax.prompts.english import FILLERS, FUNCTION_WORDS
@@ -28,10 +28,13 @@ class Keywords:
         columns = dict.fromkeys(TEXT_COLUMNS, pa.array([""] * data.num_items))
         for name in columns.keys() & data.items.column_names:
             columns[name] = data.items[name].cast(pa.string()).fill_null("").combine_chunks()
-        listed = pc.split_pattern_regex(columns["categories"], "[|>,;]")
+        listed = pc.split_pattern_regex(
+            columns["categories"], "[|>,;\uff5c\uff1e\uff0c\uff1b\u3001]"
+        )  # wide too
         categories = pc.list_flatten(listed).dictionary_encode()
-        texts = pa.concat_arrays([pc.binary_join_element_wise(*columns.values(), " "), categories.dictionary])
-        split = pc.split_pattern_regex(pc.utf8_lower(texts), r"[^\pL\pN]+")
+        titles = _spaced(pc.binary_join_element_wise(*columns.values(), " "), _findable)
+        texts = pa.concat_arrays([titles, _spaced(categories.dictionary, keywords_in)])
+        split = pc.split_pattern_regex(pc.utf8_lower(texts), r"[^\pL\pM\pN]+")
         encoded = pc.list_flatten(split).dictionary_encode()
         self.words: list[str] = encoded.dictionary.to_pylist()
         telling = np.array([word not in _IGNORED for word in self.words])
@@ -72,9 +75,8 @@ class Keywords:
     def matching(self, wanted: Ragged, items: np.ndarray | None = None) -> np.ndarray:
         """[requests, items]: whether an item has every word of a request, for all items or for these."""
         marks = wanted.marks(len(self.words))
-        return (marks @ (self._holders if items is None else self._has[items].T)).toarray() == marks.sum(1)[
-            :, None
-        ]
+        holders = self._holders if items is None else self._has[items].T
+        return (marks @ holders).toarray() == marks.sum(1)[:, None]
 
     def missing(self, wanted: Ragged, items: np.ndarray) -> np.ndarray:
         """For each request's own items [requests, C], the weight of the words that they lack."""
@@ -108,7 +110,25 @@ class Keywords:
     def _shared_words(self) -> Ragged:
         """Each item's words, less any that it alone has, which would name it and teach nothing."""
         own = Ragged.from_sparse(self._has)
-        return own.where(self._has.sum(0)[own.flat()] > 1)
+        is_whole = np.array([not HAN.fullmatch(word) for word in self.words])  # and no part of a pair
+        return own.where(((self._has.sum(0) > 1) & is_whole)[own.flat()])
+
+
+def keywords_in(text: str) -> list[str]:
+    """The words of a request or a category, cut as the catalogue's are."""
+    return words_of(text.replace("_", " "))
+
+
+def _findable(text: str) -> list[str]:
+    """A request may be one Chinese character, such as 茶 for 绿茶."""
+    return [*keywords_in(text), *HAN.findall(text)]
+
+
+def _spaced(texts: pa.Array, words: Callable[[str], list[str]]) -> pa.Array:
+    """With spaces between the words. ASCII has them already, which spares most catalogues a slow loop."""
+    others = pc.invert(pc.string_is_ascii(texts))
+    spaced = [" ".join(words(text)) for text in texts.filter(others).to_pylist()]
+    return pc.replace_with_mask(texts, others, pa.array(spaced, pa.string()))
 
 
 def _ragged(lists: pa.ListArray, encoded: pa.DictionaryArray) -> Ragged:

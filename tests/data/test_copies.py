@@ -6,6 +6,7 @@ import pytest
 
 from p5_jax.data.copies import count_copied_reviews
 from p5_jax.data.dataset import Dataset
+from p5_jax.evaluation.audit import audit, describe
 
 LONG = "It arrived in a dented box and yet it has worked every single day since then without a fault. " * 2
 REVIEWS = {
@@ -36,12 +37,13 @@ def test_copies_of_one_moment_stay_whole_in_one_basket(bench):
     assert data.history("u", "review")[2:] == ["Same"] * 2 and data.history("u", "split")[2:] == ["test"] * 2
 
 
-def test_copies_are_counted_in_data_that_has_them(bench):
+def test_the_audit_counts_copies_in_data_that_has_them(bench, make_builder):
     data = bench.log(LOG)
     written = [" ".join(REVIEWS[row["user_id"]][row["position"]].split()) for row in data.table.to_pylist()]
     table = data.table.drop_columns("review").append_column("review", pa.array(written))
     pq.write_table(table, data.path / "interactions.parquet")
     assert [count_copied_reviews(Dataset(data.path), split) for split in ("valid", "test")] == [0, 2]
+    assert "LEAKING: 2 test reviews" in " ".join(describe(audit(make_builder(Dataset(data.path)))))
     assert count_copied_reviews(bench.log("user,item\nu,a\n")) == 0
 
 

@@ -3,7 +3,8 @@
 import dataclasses
 
 from p5_jax.prompts.builder import ExampleBuilder
-from p5_jax.prompts.english import FILLERS, FUNCTION_WORDS, NEGATIONS, OPENERS, plain_words
+from p5_jax.prompts.english import FILLERS, FUNCTION_WORDS, NEGATIONS, OPENERS
+from p5_jax.prompts.keywords import keywords_in
 from p5_jax.serving.questions.question import Mention, Question
 from p5_jax.serving.questions.wording import wording_of
 
@@ -35,7 +36,7 @@ def describe(builder: ExampleBuilder, question: Question) -> Description:
             describing = negated = False
             continue
         spelt, changed, in_name = [], False, describing and _in_name(question.parts, place)
-        for word in plain_words(part):
+        for word in keywords_in(part):
             frames = (word in framing and not in_name) or (word.isdigit() and len(word) < _YEAR_DIGITS)
             number = None if frames else sampler.keywords.number(word, exact=in_name)
             if number is not None and (describing or negated or sampler.keywords.is_category[number]):
