@@ -18,6 +18,7 @@ COMMANDS = {
     "eval": "evaluate a run beside baselines",
     "infer": "write every user's top items",
     "ask": "put one question to a run",
+    "serve": "answer requests over HTTP, and show a page to look at the model",
     "score": "grade any system's predictions on a split",
     "compare": "compare evaluated runs, with paired intervals",
     "convert": "make a run from P5's or T5X's weights, or write a run for transformers",
@@ -53,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"p5: {unknown('command', name, COMMANDS)}", file=sys.stderr)
         return 2
     process.set_up()
-    if name in ("demo", "train", "eval", "infer"):
+    if name in ("demo", "train", "eval", "infer", "serve"):
         process.reuse_memory()
     command = importlib.import_module(f"p5_jax.cli.{name}")
     parser = _Parser(prog=f"p5 {name}", description=command.__doc__, allow_abbrev=False)

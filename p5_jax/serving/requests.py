@@ -23,6 +23,7 @@ from p5_jax.serving.events import Event, checked_events, checked_time
 
 TOP_K = 10
 RULES = ("where", "boost", "cap", "allowed")
+LIST_FIELDS = ("k", *RULES, "exclude", "because")  # of a request for any kind of list
 _TEXTS = (*TEXT_FIELDS, "inputs", "targets")
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("id", "user_id", "item_id"), values.checked_id),
@@ -73,16 +74,18 @@ class Request:
     rating: float | None = None
     texts: Mapping[str, str] = dataclasses.field(default_factory=dict)
     options: ListOptions = NO_OPTIONS
+    given: frozenset[str] = frozenset()  # the names of the fields that it has
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> "Request":
         """Checks a line's fields. An unknown one is refused, since it may be a misspelt filter."""
         own = {name: _CHECKS[name](name, value) for name, value in named(given).items()}
+        names = frozenset(own)
         texts = {name: own.pop(name) for name in _TEXTS if name in own}
         rules = BusinessRules.of(**{name: own.pop(name) for name in RULES if name in own})
         options = ListOptions(own.pop("k", None), own.pop("hide_seen", None), own.pop("because", None), rules)
         check_count(options.k)
-        return Request(**own, texts=texts, options=options)
+        return Request(**own, texts=texts, options=options, given=names)
 
     def check(self, fields: frozenset[str], prompt: str) -> None:
         """Refuses to fill a prompt that has these fields if one is missing."""
@@ -94,6 +97,10 @@ class Request:
         needs |= {name: name.startswith("event.") for name in sorted(fields) if "." in name}
         if lacking := [name for name, is_lacking in needs.items() if is_lacking]:
             raise P5Error(f"Prompt {prompt} needs {' and '.join(lacking)}.")
+
+    def check_only(self, fields: Sequence[str], purpose: str) -> None:
+        for name in sorted(self.given.difference(fields)):
+            raise P5Error(f"{name} has no effect on {purpose}, which takes {', '.join(fields)}.")
 
     @property
     def all_events(self) -> list[Event]:

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -29,7 +28,7 @@ from p5_jax.runs.loaded import LoadedRun
 from p5_jax.serving.questions.intent import nearest_template
 from p5_jax.serving.questions.question import Question
 from p5_jax.serving.questions.reading import Reading, read_as
-from p5_jax.serving.requests import NO_OPTIONS, ListOptions, Request, ResolvedRequests
+from p5_jax.serving.requests import LIST_FIELDS, NO_OPTIONS, ListOptions, Request, ResolvedRequests
 
 _MOST_CELLS = 1 << 22  # of one group's padded lists
 _ECHOED = ("id", "user_id", "item_id")
@@ -209,10 +208,7 @@ class _Block:
         request, name = self._requests[index], self._options.related
         if getattr(request, field) is None:
             raise P5Error(f"A request for {name} needs {field}.")
-        wanted = {field: getattr(request, field), "id": request.id, "exclude": request.exclude}
-        options = dataclasses.replace(request.options, hide_seen=None)
-        if request != Request(**wanted, options=options):
-            raise P5Error(f"A request for {name} takes only {field}, id, exclude, k, because and rules.")
+        request.check_only([field, *LIST_FIELDS, "id"], f"a request for {name}")
         if field == "item_id" and self._resolved.item[index] < 0:
             raise _no_item(request)
         return _Route(self._related, request.options)
@@ -226,7 +222,7 @@ class _Block:
         request, options = self._requests[index], self._options
         if request.history is not None or request.candidates is not None or request.events:
             raise P5Error("A free prompt names its own history and candidates, in its text.")
-        if not math.isnan(request.time):
+        if "time" in request.given:
             raise P5Error("A free prompt takes no time.")
         if options.scoring and "targets" not in request.texts:
             raise P5Error("A free prompt needs targets to be scored.")

@@ -1,6 +1,5 @@
 """Checks the single values of a request, whether they come from JSON, Parquet or Python."""
 
-import contextlib
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -41,9 +40,13 @@ def checked_text(name: str, text: object) -> str:
 
 
 def checked_number(name: str, value: Any) -> float:
-    with contextlib.suppress(TypeError, ValueError, OverflowError):
+    try:
         if math.isfinite(number := float(value)):
             return number
+    except OverflowError:
+        raise P5Error(f"The {name} is too large a number.") from None
+    except (TypeError, ValueError):
+        pass
     raise P5Error(f"The {name} {value!r:.60} is not a number.")
 
 
