@@ -23,7 +23,9 @@ def reasons(
     score: Scorer, records: RecordBatch, listed: Int[np.ndarray, "R C"], vectors: np.ndarray | None
 ) -> list[list[list[int]]]:
     """For each record's each listed item, the history items that counted most, the weightiest first."""
-    size = max(1, _MOST_CELLS // ((_MOST_TRIED + 1) * int(records.history.lengths.max(initial=listed.shape[1]))))
+    size = max(
+        1, _MOST_CELLS // ((_MOST_TRIED + 1) * int(records.history.lengths.max(initial=listed.shape[1])))
+    )
     blocks = (slice(start, start + size) for start in range(0, len(records), size))
     return [one for at in blocks for one in _block_reasons(score, records.take(at), listed[at], vectors)]
 

@@ -65,7 +65,9 @@ def _parsed(name: str, given: Any) -> Any:
     try:
         return json.loads(given)
     except (ValueError, RecursionError):
-        raise P5Error(f"{name} is not JSON. A rule is data, as in {_EXAMPLES[name]}, and never code.") from None
+        raise P5Error(
+            f"{name} is not JSON. A rule is data, as in {_EXAMPLES[name]}, and never code."
+        ) from None
 
 
 def _boosts(given: Any) -> tuple[tuple[Condition, float], ...]:

@@ -54,7 +54,9 @@ class Related:
 
         def scorer(some: RecordBatch, items: np.ndarray) -> np.ndarray:
             blocks = self._blocks(len(some))
-            return np.vstack([np.take_along_axis(self.scores(some.history.take(x)), items[x], 1) for x in blocks])
+            return np.vstack(
+                [np.take_along_axis(self.scores(some.history.take(x)), items[x], 1) for x in blocks]
+            )
 
         nobody = np.full(len(given), -1)
         records = RecordBatch.of(nobody, nobody, np.full(len(given), np.nan), given)

@@ -80,4 +80,8 @@ class _Picks:
     def closed(self) -> list[int]:
         """The items that it has, and those that it has no room for."""
         full = [group for group, used in self._used.items() if used == self._caps.limits[group]]
-        return [*self.scores, *self._caps.members.take(np.array(full, int)).flat().tolist()] if self.scores else []
+        return (
+            [*self.scores, *self._caps.members.take(np.array(full, int)).flat().tolist()]
+            if self.scores
+            else []
+        )

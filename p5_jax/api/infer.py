@@ -81,7 +81,9 @@ def infer(
         _refuse({"TIME": time}, "for a SeqIO task, or for INPUT_FILE, whose lines give their own")
     if related:
         for_users = {"SPLIT": split, "MIXTURE_OR_TASK_NAME": task, "PROMPT": prompt, "MODE": scoring or None}
-        _refuse({**for_users, "HIDE_SEEN": hide_seen, "PRIOR": prior, "TIME": time}, f"under RELATED={related}")
+        _refuse(
+            {**for_users, "HIDE_SEEN": hide_seen, "PRIOR": prior, "TIME": time}, f"under RELATED={related}"
+        )
     elif task:
         _refuse({**of_lists, "PROMPT": prompt, "PRIOR": prior or None}, "for a SeqIO task's free text")
     elif scoring:

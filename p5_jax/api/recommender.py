@@ -131,7 +131,13 @@ class Recommender:
         **rules: Unpack[Rules],
     ) -> Any:
         """All of the candidates that the rules leave, or `k` of them, best first."""
-        given = {"user_id": user, "history": history, "events": events, "time": time, "candidates": candidates}
+        given = {
+            "user_id": user,
+            "history": history,
+            "events": events,
+            "time": time,
+            "candidates": candidates,
+        }
         return _call(self._list_options(k, rules, prior=prior), _recommendation, **given)
 
     def rate(self, user: Ids | None, item: Ids) -> Any:
@@ -154,11 +160,18 @@ class Recommender:
         return self._predict(["summary"], Sentence.of, user_id=user, review=review)
 
     def ask(
-        self, question: str | Sequence[str], *, prompt: str | None = None, k: int = TOP_K, **rules: Unpack[Rules]
+        self,
+        question: str | Sequence[str],
+        *,
+        prompt: str | None = None,
+        k: int = TOP_K,
+        **rules: Unpack[Rules],
     ) -> Any:
         """The model reads the question's own words. `prompt`, or the nearest one, sets the decoding."""
         template = self.loaded.template(prompt) if prompt else None
-        return _call(dataclasses.replace(self._list_options(k, rules), template=template), dict, inputs=question)
+        return _call(
+            dataclasses.replace(self._list_options(k, rules), template=template), dict, inputs=question
+        )
 
     def add_items(self, items: Mapping[str, Any] | Iterable[Mapping[str, Any]] | Frame) -> None:
         """Adds new items and updates known ones, here but not in the run's folder.
@@ -188,7 +201,9 @@ class Recommender:
         loaded = self.loaded  # read once, since another thread may be adding items
         for name in sorted(rules.keys() - Rules.__annotations__.keys()):
             raise unknown("argument", name, Rules.__annotations__)
-        lists = [None if x is None else _ids(name, x) for name, x in (("allowed", allowed), ("excluded", excluded))]
+        lists = [
+            None if x is None else _ids(name, x) for name, x in (("allowed", allowed), ("excluded", excluded))
+        ]
         filters = Filters.of(loaded.catalogue, loaded.hide_seen, None, *lists)
         options = Request.of({"k": k, "hide_seen": hide_seen, **rules}).options
         return ServingOptions(loaded.answerer(prior), None, options.added_to(filters, loaded.catalogue))
@@ -231,7 +246,9 @@ def _is_list(value: object) -> bool:
 
 
 def _is_many(name: str, value: Any) -> bool:
-    return _is_list(value) and (name not in ("history", "events", "items", "candidates") or any(map(_is_list, value)))
+    return _is_list(value) and (
+        name not in ("history", "events", "items", "candidates") or any(map(_is_list, value))
+    )
 
 
 def _ids(name: str, values: Iterable[Any]) -> list[str]:

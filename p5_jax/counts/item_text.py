@@ -50,7 +50,9 @@ class ItemWords:
         if not self.words:
             return sp.csr_array((other.num_items, 0), dtype=np.float32)
         texts = self._texts(other)
-        places = pc.index_in(pa.array(texts, pa.large_string()), self._own_texts).fill_null(-1).to_numpy().copy()
+        places = (
+            pc.index_in(pa.array(texts, pa.large_string()), self._own_texts).fill_null(-1).to_numpy().copy()
+        )
         if not len(unread := np.flatnonzero(places < 0)):
             return self.rows[places]
         for item in unread[is_new[unread]] if self._any_script else ():

@@ -68,7 +68,9 @@ def amended(original: Neighbours, data: Dataset) -> Neighbours:
         transitions, text, reverse = (enlarged(getattr(original, name), data.num_items) for name in _TABLES)
         if changed.any():
             links = text_neighbours(data, np.flatnonzero(changed)).tocoo()
-            fresh = sp.csr_array((links.data, (np.flatnonzero(changed).astype(np.int32)[links.row], links.col)), shape)
+            fresh = sp.csr_array(
+                (links.data, (np.flatnonzero(changed).astype(np.int32)[links.row], links.col)), shape
+            )
             kept = sp.diags_array(~changed, dtype=np.float32)
             text = (kept @ text @ kept + fresh + kept @ fresh.T).tocsr()
         added = data.num_items - len(original.popularity)

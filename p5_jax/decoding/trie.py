@@ -69,7 +69,11 @@ class Trie:
         *upper, last = self.levels
         padded = {
             name: jax.device_put(np.pad(np.asarray(table), (0, leaves - len(table))))
-            for name, table in (("token", last.token), ("column", last.column), ("vocabulary", last.vocabulary))
+            for name, table in (
+                ("token", last.token),
+                ("column", last.column),
+                ("vocabulary", last.vocabulary),
+            )
         }
         self.levels = (*upper, dataclasses.replace(last, widest=widest, **padded))  # type: ignore[arg-type]
 
@@ -81,7 +85,10 @@ class Trie:
         """For each depth, how many allowed answers are under each node."""
         if allowed is None:
             return self._sizes
-        return [np.bincount(x, allowed, len(level.token)) for x, level in zip(self._nodes, self.levels, strict=True)]
+        return [
+            np.bincount(x, allowed, len(level.token))
+            for x, level in zip(self._nodes, self.levels, strict=True)
+        ]
 
     def closed(self, excluded: Ragged, width: int, sizes: list[np.ndarray]) -> np.ndarray:
         """The nodes with no allowed answer left under them once each row's `excluded` are gone.

@@ -32,7 +32,9 @@ def looks_alike(builder: ExampleBuilder, data: Dataset, trained: ExampleBuilder)
     fields = {name for template in trained.mixture.trained.values() for name in template.fields}
     read = {"item_id", *TEXT_COLUMNS, *(x.removeprefix("item.") for x in fields if x.startswith("item."))}
     read |= {"price"} if "details" in fields else set()
-    old, new = (items.select(sorted(read & {*items.column_names})) for items in (builder.data.items, data.items))
+    old, new = (
+        items.select(sorted(read & {*items.column_names})) for items in (builder.data.items, data.items)
+    )
     return old.equals(new)
 
 

@@ -76,7 +76,11 @@ def from_catalogue(options: ServingOptions, name: str) -> JobInput:
             lines = kind.serve(Ragged.from_matrix(items[:, None]), options.filters)
             yield [{"item_id": x} | line for x, line in zip(ids.take(items).to_pylist(), lines, strict=True)]
 
-    columns = {"item_id": pa.string(), **ListKind.columns, **(BECAUSE_COLUMN if options.filters.because else {})}
+    columns = {
+        "item_id": pa.string(),
+        **ListKind.columns,
+        **(BECAUSE_COLUMN if options.filters.because else {}),
+    }
     return JobInput(task_name(name), len(ids), None, columns, blocks)
 
 

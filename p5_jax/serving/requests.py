@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -98,13 +98,14 @@ class Request:
         if lacking := [name for name, is_lacking in needs.items() if is_lacking]:
             raise P5Error(f"Prompt {prompt} needs {' and '.join(lacking)}.")
 
-    def check_only(self, fields: Sequence[str], purpose: str) -> None:
-        for name in sorted(self.given.difference(fields)):
-            raise P5Error(f"{name} has no effect on {purpose}, which takes {', '.join(fields)}.")
-
     @property
     def all_events(self) -> list[Event]:
         return [*(self.history or ()), *self.events]
+
+
+def check_only(given: Set[str], fields: Sequence[str], purpose: str) -> None:
+    for name in sorted(given - set(fields)):
+        raise P5Error(f"{name} has no effect on {purpose}, which takes {', '.join(fields)}.")
 
 
 def named(given: Mapping[str, Any]) -> dict[str, Any]:

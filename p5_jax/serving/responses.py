@@ -28,7 +28,14 @@ from p5_jax.runs.loaded import LoadedRun
 from p5_jax.serving.questions.intent import nearest_template
 from p5_jax.serving.questions.question import Question
 from p5_jax.serving.questions.reading import Reading, read_as
-from p5_jax.serving.requests import LIST_FIELDS, NO_OPTIONS, ListOptions, Request, ResolvedRequests
+from p5_jax.serving.requests import (
+    LIST_FIELDS,
+    NO_OPTIONS,
+    ListOptions,
+    Request,
+    ResolvedRequests,
+    check_only,
+)
 
 _MOST_CELLS = 1 << 22  # of one group's padded lists
 _ECHOED = ("id", "user_id", "item_id")
@@ -208,7 +215,7 @@ class _Block:
         request, name = self._requests[index], self._options.related
         if getattr(request, field) is None:
             raise P5Error(f"A request for {name} needs {field}.")
-        request.check_only([field, *LIST_FIELDS, "id"], f"a request for {name}")
+        check_only(request.given, [field, *LIST_FIELDS, "id"], f"a request for {name}")
         if field == "item_id" and self._resolved.item[index] < 0:
             raise _no_item(request)
         return _Route(self._related, request.options)
@@ -216,7 +223,9 @@ class _Block:
     def _related(self, route: _Route, index: np.ndarray) -> list[Line]:
         item = self._resolved.item[index, None]
         given = Ragged.join([Ragged.from_matrix(item, item >= 0), self._resolved.items.take(index)])
-        return related(self._answerer, self._options.related or "").serve(given, self._filters_of(route, index))
+        return related(self._answerer, self._options.related or "").serve(
+            given, self._filters_of(route, index)
+        )
 
     def _read(self, index: int) -> _Route:
         request, options = self._requests[index], self._options

@@ -62,7 +62,9 @@ def with_items(old: Dataset, changes: Changes, needed: Sequence[str]) -> Dataset
     columns = dict(zip(items.column_names, items.columns, strict=True))
     for name in names:
         given = [at for at, item in enumerate(ids) if name in changes[item]]
-        earlier = columns[name].cast(pa.string()).chunks if name in columns else [pa.nulls(len(items), pa.string())]
+        earlier = (
+            columns[name].cast(pa.string()).chunks if name in columns else [pa.nulls(len(items), pa.string())]
+        )
         cells = pa.concat_arrays([*earlier, pa.array([changes[ids[at]][name] for at in given], pa.string())])
         order = np.arange(len(items))
         order[places[given]] = len(items) + np.arange(len(given))

@@ -46,7 +46,9 @@ def read_rows(path: Path) -> list[dict[str, str | None]]:
             raise _about(path, local, error) from None
         fields = columns.match(table.header, columns.ITEMS, {})
         field_of, id_cell = {column: name for name, column in fields.items()}, table.cell(fields["item"])
-        cells = ", ".join(catalogue.cleaned(field_of.get(name, ""), table.cell(name)) for name in table.header)
+        cells = ", ".join(
+            catalogue.cleaned(field_of.get(name, ""), table.cell(name)) for name in table.header
+        )
         rows = db.rows(f"""SELECT {cells} FROM {table.name} WHERE {catalogue.is_an_id(fields["item"], id_cell)}
             QUALIFY row_number() OVER (PARTITION BY {id_cell} ORDER BY rowid) = 1 ORDER BY rowid""")
         return [dict(zip(table.header, row, strict=True)) for row in rows]
