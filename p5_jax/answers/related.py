@@ -4,6 +4,7 @@ Both score the whole catalogue, so a rule never leaves them short. Their constan
 validation splits of the data sets in docs/shop.md. Axes: R records, I items.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import ClassVar
 
@@ -41,19 +42,12 @@ class Related:
         """On the scale of log-probabilities, so that a boost means the same in every list."""
         raise NotImplementedError
 
-    def ranking(self, given: Ragged, filters: Filters) -> Ranking:
-        hidden, count = Ragged.join([given, filters.excluded or given.head(0)]), filters.count or 0
-        blocks = self._blocks(len(given))
-        return Ranking.stack(
-            [Ranking.best(self.scores(given.take(x)), count, hidden.take(x), filters.allowed) for x in blocks]
-        )
-
     def serve(self, given: Ragged, filters: Filters) -> list[Line]:
         def ranker(index: np.ndarray, own: Filters) -> Ranking:
-            return self.ranking(given.take(index), own)
+            return best_related(self.scores, given.take(index), own.count or 0, self.data.num_items, own)
 
         def scorer(some: RecordBatch, items: np.ndarray) -> np.ndarray:
-            blocks = self._blocks(len(some))
+            blocks = _blocks(len(some), self.data.num_items)
             return np.vstack(
                 [np.take_along_axis(self.scores(some.history.take(x)), items[x], 1) for x in blocks]
             )
@@ -64,10 +58,6 @@ class Related:
         for at in np.flatnonzero(given.lengths == 0):
             lines[at]["fallback"] = "popularity"
         return lines
-
-    def _blocks(self, records: int) -> list[slice]:
-        size = max(1, _BLOCK_SCORES // self.data.num_items)
-        return [slice(start, start + size) for start in range(0, records, size)]
 
     def _model_cosines(self, marks: sp.csr_array) -> Float[np.ndarray, "R I"] | float:
         """With the mean of the given items' vectors, if the model has any."""
@@ -152,6 +142,27 @@ def related(answerer: Answerer, name: str) -> Related:
     if name not in answerer.related:
         answerer.related[name] = RELATED[name](answerer)
     return answerer.related[name]
+
+
+def best_related(
+    scores: Callable[[Ragged], np.ndarray],
+    given: Ragged,
+    count: int,
+    catalogue: int,
+    filters: Filters | None = None,
+) -> Ranking:
+    """The best items by these scores, but for the given ones and any that the filters leave out."""
+    filters = filters or Filters()
+    hidden = Ragged.join([given, filters.excluded or given.head(0)])
+    blocks = _blocks(len(given), catalogue)
+    return Ranking.stack(
+        [Ranking.best(scores(given.take(x)), count, hidden.take(x), filters.allowed) for x in blocks]
+    )
+
+
+def _blocks(records: int, catalogue: int) -> list[slice]:
+    size = max(1, _BLOCK_SCORES // catalogue)
+    return [slice(start, start + size) for start in range(0, records, size)]
 
 
 def _scaled(table: sp.csr_array, by_row: np.ndarray) -> sp.csr_array:

@@ -17,6 +17,7 @@ from p5_jax.evaluation.audit import audit
 from p5_jax.evaluation.eval_sets import Systems, Users, default_prompts, eval_sets
 from p5_jax.evaluation.grading import filtered_next_item, grade, told_the_time
 from p5_jax.evaluation.later import Later
+from p5_jax.evaluation.related import related_tables
 from p5_jax.evaluation.tables import Json, ResultTable, best_baseline, tables_of
 from p5_jax.paths import as_path
 from p5_jax.runs.loaded import LoadedRun
@@ -101,6 +102,7 @@ def evaluate(
         "own_text": loaded.calibration.own_text_fields,
         "headline": _headline(shown),
         "tables": shown,
+        "related": related_tables(answerer, split) if graded is source.data and not prompts else [],
         "breakdowns": ranking.breakdowns(builder.data) if ranking else [],
         "audit": audit(source),
         "samples": samples,

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> None:
 def show(results: dict[str, Any]) -> None:
     from p5_jax.evaluation import audit, later, report, tables
 
-    print(f"\n{tables.summary(results['tables'])}\n")
+    print(f"\n{tables.summary(results['tables'] + results['related'])}\n")
     if results["later"]:
         print(later.describe(results["later"]))
     print(*audit.describe(results["audit"]), sep="\n")

@@ -75,7 +75,7 @@ class Service:
         return {"added": added, "updated": len(changes) - added}
 
     def reload(self) -> bool:
-        """Takes up whatever has changed on disk, and says whether anything had. On a fault, nothing changes."""
+        """Takes up what has changed on disk, and says whether anything had. A fault changes nothing."""
         with self._turn:
             self._tried = marks = self._sources.marks()
             try:

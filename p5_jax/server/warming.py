@@ -15,8 +15,8 @@ from p5_jax.server.calls import CALLS, Body, Call, answer
 
 
 def warm(loaded: LiveRun) -> None:
-    answerer = loaded.answerer()
-    assert isinstance(predictor := answerer.predictor, OnlinePredictor)
+    predictor = loaded.answerer().predictor
+    assert isinstance(predictor, OnlinePredictor)
     if predictor.is_closed:
         return
     if not predictor.programs.is_complete:

@@ -1,4 +1,4 @@
-"""Items that join an open data set or change in it, with their text read as `prepare` reads an item table's."""
+"""Items that join an open data set or change in it, with their text cleaned as `prepare` cleans it."""
 
 import hashlib
 import json

@@ -49,7 +49,8 @@ def read_rows(path: Path) -> list[dict[str, str | None]]:
         cells = ", ".join(
             catalogue.cleaned(field_of.get(name, ""), table.cell(name)) for name in table.header
         )
-        rows = db.rows(f"""SELECT {cells} FROM {table.name} WHERE {catalogue.is_an_id(fields["item"], id_cell)}
+        is_item = catalogue.is_an_id(fields["item"], id_cell)
+        rows = db.rows(f"""SELECT {cells} FROM {table.name} WHERE {is_item}
             QUALIFY row_number() OVER (PARTITION BY {id_cell} ORDER BY rowid) = 1 ORDER BY rowid""")
         return [dict(zip(table.header, row, strict=True)) for row in rows]
 
