@@ -45,6 +45,20 @@ def compilation_cache(tmp_path_factory):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
+@pytest.fixture
+def compilations():
+    """Gains an entry for each program that is compiled or read from the cache during the test."""
+    found = []
+
+    def note(event, duration_secs, **_):
+        if event.endswith("backend_compile_duration"):
+            found.append(duration_secs)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    yield found
+    jax.monitoring.unregister_event_duration_listener(note)
+
+
 @pytest.fixture(scope="session")
 def shared():
     folder = Path(__file__).parent.parent.parent / "shared" / "data"

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from p5_jax.answers.kind import Kind
 from p5_jax.answers.kinds import kind_of
+from p5_jax.answers.ranking import ListKind
 from p5_jax.api.infer import infer
 from p5_jax.api.score import score
 from p5_jax.errors import P5Error
@@ -38,8 +38,8 @@ def test_three_shards_equal_one_and_parquet_equals_jsonl(trained, shop, tmp_path
 
 
 def test_a_finished_shard_is_skipped_only_for_the_same_job(trained, trained_run, shop, tmp_path, monkeypatch):
-    calls, answers = [], Kind.serve
-    monkeypatch.setattr(Kind, "serve", lambda *a: calls.append(1) or answers(*a))
+    calls, answers = [], ListKind.serve
+    monkeypatch.setattr(ListKind, "serve", lambda *a: calls.append(1) or answers(*a))
     user, item = shop.users["user_id"][0].as_py(), shop.items["item_id"][0].as_py()
     file, out = write(tmp_path / "in.jsonl", [{"user_id": user}]), tmp_path / "out"
 

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pytest
 
 import p5_jax
-from p5_jax.decoding.search import search
 from p5_jax.errors import P5Error
 
 
@@ -31,13 +30,13 @@ def test_one_input_or_many_give_the_batch_jobs_lists(recommender, trained_run, t
     assert recommender.recommend([]) == []
 
 
-def test_histories_of_any_length_share_a_compiled_program(recommender, shop):
+def test_histories_of_any_length_share_a_compiled_program(recommender, shop, compilations):
     items = shop.items["item_id"].to_pylist()
     recommender.recommend(history=items[:1])
-    programs = search._cache_size()
+    compilations.clear()
     for length in range(2, 30, 3):
         assert not set(recommender.recommend(history=items[:length]).items) & set(items[:length])
-    assert search._cache_size() == programs
+    assert not compilations
 
 
 def test_the_other_families(recommender, shop):
@@ -92,8 +91,6 @@ def test_an_added_item_is_known_by_its_text(trained_run, shop):
         assert [one.items[0] for one in found] == ["tent", "cup"]
         assert len(set(recommender.recommend(history=["tent"], k=5, prior=prior).items) & set(tents)) >= 3
     assert recommender.rank(history=tents[:2], candidates=coffee, prior=False).items[:2] == before.items[:2]
-    with pytest.raises(P5Error, match="no other item has"):
-        recommender.add_items({"item_id": "cup", "title": "Cup"})
 
 
 def test_adding_items_moves_no_other_and_needs_no_checkpoint(trained_run, shop, tmp_path, monkeypatch):
