@@ -1,4 +1,4 @@
-"""A real server on loopback, and its page in a real browser. They share a file so that they share a server."""
+"""A real server on loopback, and its page in a real browser. One file, so that they share a server."""
 
 import asyncio
 import dataclasses

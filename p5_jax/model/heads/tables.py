@@ -94,7 +94,8 @@ def with_spare_rows(spec: ModelSpec, weights: Mapping[str, Any], items: int) -> 
         if (own := weights[name].shape) != shape.shape:
             spare = [(0, wanted - size) for wanted, size in zip(shape.shape, own, strict=True)]
             padded[name] = np.pad(np.asarray(weights[name]), spare, constant_values=fills.get(name, 0))
-    return roomy.model(jax.device_put(padded))
+    # With the device named, a checkpoint's arrays and remapped ones count as alike to the compiler.
+    return roomy.model(jax.device_put(padded, jax.local_devices()[0]))
 
 
 @functools.lru_cache(2)
