@@ -40,6 +40,7 @@ def from_task(answerer: Answerer, name: str, module: str | None, scoring: bool, 
             names = [name for name in examples.features(vocabulary) if all(name in row for row in block)]
             given = {name: Ragged.from_lists([row[name] for row in block]) for name in names}
             targets = given.pop("targets")
+            given = {name: feature for name, feature in given.items() if name not in examples.PREFIX_FEATURES}
             prompts = examples.encoder_features(vocabulary, given["inputs"]) | given
             if scoring:
                 lines = score_targets(answerer, prompts, targets)

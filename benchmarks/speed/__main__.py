@@ -24,6 +24,7 @@ def main() -> None:
     add("--sequences", required=True, metavar="DATA", help="prepared data for the ranking work")
     add("--run", metavar="RUN", help="a compact run, to time `p5 infer` on")
     add("--model", default="google-t5/t5-small", help="a hub name or folder, for all but the small recipe")
+    add("--small-model", default="google/flan-t5-small", help="likewise, for the small recipe")
     add("--scale", type=float, default=1.0, help="multiplies the number of examples")
     add("--profile", metavar="FOLDER", help="write a trace of our side")
     args = parser.parse_args()
@@ -35,14 +36,14 @@ def main() -> None:
     from benchmarks.speed.bench import Bench
     from p5_jax import recipe
 
-    bench = Bench(args.scale, args.profile)
+    bench, small = Bench(args.scale, args.profile), recipe("small", pretrained=args.small_model)
     works = {
         "train": lambda: training.pretrained(bench, args.reviews, args.model),
-        "train-small": lambda: training.small(bench, args.reviews),
+        "train-small": lambda: training.small(bench, args.reviews, small),
         "train-compact": lambda: training.compact(bench, args.sequences),
         "top": lambda: decoding.top(bench, args.sequences, args.model, args.run),
         "greedy": lambda: decoding.greedy(bench, args.reviews, recipe("paper", pretrained=args.model), "3-9"),
-        "greedy-small": lambda: decoding.greedy(bench, args.reviews, recipe("small"), "3-13"),
+        "greedy-small": lambda: decoding.greedy(bench, args.reviews, small, "3-13"),
         "feeds": lambda: None if bench.gpu else feeds.compare(bench, args.sequences, args.model),
     }
     for work in args.works:

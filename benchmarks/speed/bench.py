@@ -1,6 +1,5 @@
 """The clock, the machine's matmul rate, and the work that real tokens need."""
 
-import contextlib
 import os
 import time
 from collections.abc import Callable
@@ -11,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
+from benchmarks.gpu.turns import alone
 from benchmarks.speed import onednn
 from p5_jax.model.config import ModelSpec
 
@@ -35,15 +35,20 @@ class Bench:
     def ours(self, work: Callable[[], Any], count: int) -> float:
         """Examples a second, once warm."""
         work()
-        with jax.profiler.trace(self._profile) if self._profile else contextlib.nullcontext():
-            return count / seconds(work)
+        with alone():
+            taken = seconds(work)
+            if self._profile:
+                with jax.profiler.trace(self._profile):
+                    work()
+        return count / taken
 
     def peer(self, work: Callable[[], Any], count: int, warm_up: Callable[[], Any] | None = None) -> float:
         """On a CPU a short `warm_up` will do, since nothing is compiled."""
         (work if self.gpu or warm_up is None else warm_up)()
         wait = torch.cuda.synchronize if self.gpu else lambda: None
         wait()
-        return count / seconds(lambda: (work(), wait()))
+        with alone():
+            return count / seconds(lambda: (work(), wait()))
 
     def with_onednn(self, name: str, rate: Callable[[], float]) -> dict[str, float]:
         """A PyTorch peer's rate as it comes, and on a CPU also with faster matrices."""
@@ -63,15 +68,20 @@ class Bench:
     ) -> None:
         peak = self.mixed_peak if mixed else self.peak
         share = f", {ours * flops / peak:.0%} of the matmul rate ({peak / flops:,.1f}/s)" if flops else ""
-        print(f"\n{title}: {ours:,.1f}/s{share}")
+        print(f"\n{title}: {ours:,.1f}/s{share}", flush=True)
+        self.show_peers(ours, peers)
+
+    def show_peers(self, ours: float, peers: dict[str, float]) -> None:
         for name, rate in peers.items():
             print(f"  {ours / rate:6.2f}x {name}, {rate:,.2f}/s", flush=True)
 
 
 def _matmul_rate(size: int, dtype: str) -> float:
-    x = jnp.ones((size, size), dtype)
+    x = jax.random.normal(jax.random.key(0), (size, size), dtype)  # a GPU multiplies equal numbers faster
     product = jax.jit(lambda x, y: jnp.matmul(x, y, preferred_element_type=jnp.float32))
-    return 2 * size**3 / min(seconds(lambda: product(x, x).block_until_ready()) for _ in range(30))
+    product(x, x).block_until_ready()
+    with alone():
+        return 2 * size**3 / min(seconds(lambda: product(x, x).block_until_ready()) for _ in range(30))
 
 
 def seconds(work: Callable[[], Any]) -> float:

@@ -43,7 +43,9 @@ def top(bench: Bench, data: str, model: str, run: str | None) -> None:
         "max_new_tokens": int(ids.lengths.max()) + 1,
     }
     options["prefix_allowed_tokens_fn"] = lambda _, sent: allowed.get(tuple(sent[1:].tolist()), [0])
-    some = inputs.take(np.argsort(inputs.lengths)[:: 8 if count >= 64 else 1])  # it is too slow for all
+    some = inputs.take(
+        np.argsort(inputs.lengths)[:: max(count // 256, 8) if count >= 64 else 1]
+    )  # it is too slow for all
     peers = bench.with_onednn(
         "transformers with a trie",
         lambda: _transformers(bench, model, some, 64 if bench.gpu else 4, options, {}),
@@ -93,7 +95,7 @@ def greedy(bench: Bench, data: str, recipe: Recipe, prompt: str) -> None:
         bench.ours(lambda: answerer.predictor.generate(prompts, length), len(inputs)),
         answerer.predictor.generate(prompts, length),
     )
-    rows, theirs = 512 if bench.gpu else 64, {}
+    rows, theirs = 2048 if bench.gpu else 64, {}
     peers = bench.with_onednn(
         "transformers", lambda: _transformers(bench, model, inputs, rows, {"max_new_tokens": length}, theirs)
     )

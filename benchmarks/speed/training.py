@@ -1,5 +1,7 @@
 """Training steps, with dropout, clipping and AdamW, and equally many examples to an update."""
 
+from pathlib import Path
+
 import jax
 import numpy as np
 import torch
@@ -20,24 +22,31 @@ from p5_jax.runs.config import Recipe
 from p5_jax.training import memory, setup
 from p5_jax.training.step import Trainer
 
+_WHOLE = 1 << 20  # examples in a microbatch that takes a whole update, as a GPU likes best
+
 
 def pretrained(bench: Bench, data: str, model: str) -> None:
     recipe = p5_jax.recipe("paper", pretrained=model)
-    rows, steps, sizes = (64, bench.count(2) // 4, [64]) if bench.gpu else (12, bench.count(2), [4, 8])
+    rows, steps, sizes = (64, bench.count(2) // 4, [_WHOLE]) if bench.gpu else (12, bench.count(2), [4, 8])
     ours, config, block = _ours(bench, data, recipe, rows, steps)
     lengths = [block[side].lengths for side in ("inputs", "targets")]
-    padded = _peer(bench, config, block, np.arange(len(lengths[0])), steps, max(*sizes, 16))
-    peers = {"transformers, padded as P5 does": padded} | _sorted_peers(bench, config, block, steps, sizes)
+    padded = _peer(bench, config, block, np.arange(len(lengths[0])), steps, 64 if bench.gpu else 16)
     flops = 3 * forward_flops(config, *lengths, lengths[1] * config.vocab_size)
-    bench.show(f"Train {model}, {lengths[0].mean():.0f} input tokens an example", ours, peers, flops)
+    peers = {"transformers, padded as P5 does": padded} | _sorted_peers(bench, config, block, steps, sizes)
+    bench.show(
+        f"Train {Path(model).name}, {lengths[0].mean():.0f} input tokens an example", ours, peers, flops
+    )
+    _show_compiled(bench, ours, config, block, steps)
 
 
-def small(bench: Bench, data: str) -> None:
+def small(bench: Bench, data: str, recipe: Recipe) -> None:
     """The peer also keeps its token vectors fixed, and is tried in bfloat16 too."""
-    recipe, steps = p5_jax.recipe("small"), bench.count(4)
-    ours, config, block = _ours(bench, data, recipe, 16, steps)
+    rows, steps, sizes = (
+        (64, bench.count(2) // 4, [_WHOLE]) if bench.gpu else (16, bench.count(4), [8, 16, 32])
+    )
+    ours, config, block = _ours(bench, data, recipe, rows, steps)
     lengths = [block[side].lengths for side in ("inputs", "targets")]
-    order, sizes = np.lexsort(lengths[::-1]), [64] if bench.gpu else [8, 16, 32]
+    order = np.lexsort(lengths[::-1])
 
     def rate(bfloat16: bool) -> float:
         return max(_peer(bench, config, block, order, steps, each, True, bfloat16) for each in sizes)
@@ -47,17 +56,20 @@ def small(bench: Bench, data: str) -> None:
         peers["transformers, sorted by length, in bfloat16 on oneDNN"] = rate(True)
     flops = 3 * forward_flops(config, *lengths, 2 / 3 * lengths[1] * config.vocab_size)
     bench.show(f"Train small, {lengths[0].mean():.0f} input tokens an example", ours, peers, flops, True)
+    _show_compiled(bench, ours, config, block, steps, frozen_vocabulary=True)
 
 
 def compact(bench: Bench, data: str) -> None:
-    steps = bench.count(16)
-    ours, config, block = _ours(bench, data, p5_jax.recipe("compact"), 64, steps)
+    """With one target an example, since the peer cannot share a pass among a history's prefixes."""
+    recipe = p5_jax.recipe("compact", share_prefixes=False, times=False)
+    steps = bench.count(16) // (8 if bench.gpu else 1)
+    ours, config, block = _ours(bench, data, recipe, 64, steps)
     lengths = [block[side].lengths for side in ("inputs", "targets")]
-    peers = _sorted_peers(bench, config, block, steps, [64, 128, 512])
+    peers = _sorted_peers(bench, config, block, steps, [_WHOLE] if bench.gpu else [64, 128, 512])
     items = min(config.item_samples or config.num_items, config.num_items)
     flops = 3 * forward_flops(config, *lengths, lengths[1] * config.vocab_size + items)
-    title = f"Train compact, {lengths[0].mean():.0f} input tokens an example"
-    bench.show(title, ours, peers, flops)
+    bench.show(f"Train compact, {lengths[0].mean():.0f} input tokens an example", ours, peers, flops)
+    _show_compiled(bench, ours, config, block, steps)
 
 
 def _sorted_peers(
@@ -69,6 +81,16 @@ def _sorted_peers(
         "transformers, sorted by length",
         lambda: max(_peer(bench, config, block, order, steps, each) for each in sizes),
     )
+
+
+def _show_compiled(
+    bench: Bench, ours: float, config: ModelSpec, block: Examples, steps: int, frozen_vocabulary: bool = False
+) -> None:
+    """On a GPU. It comes last, since it takes minutes to compile."""
+    if bench.gpu:
+        order = np.argsort(block["inputs"].lengths)
+        rate = _peer(bench, config, block, order, steps, _WHOLE, frozen_vocabulary, compiled=True)
+        bench.show_peers(ours, {"transformers, sorted by length, with torch.compile": rate})
 
 
 def _ours(
@@ -152,11 +174,12 @@ def _peer(
     each: int,
     frozen_vocabulary: bool = False,
     bfloat16: bool = False,
+    compiled: bool = False,
 ) -> float:
     model = _Peer(config).to(bench.device).train()
     model.t5.shared.weight.requires_grad_(not frozen_vocabulary)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
-    forward = torch.compile(model, dynamic=True) if bench.gpu else model
+    forward = torch.compile(model, dynamic=True) if compiled else model
     updates = [
         [
             [

@@ -19,7 +19,7 @@ from p5_jax.ragged import Ragged, lookup
 
 # Added where users repeat, or where histories hold other events than targets.
 REPEAT_TERMS = ("count", "lately", "repeat_rate", "context", "context_transitions")
-# Added where the log has times: popularity when the list is made, over two memories, and where the data ends.
+# Added where the log has times: popularity when the list is made, over two spans, and at the data's end.
 TREND_TERMS = ("trend", "slow_trend", "final_trend")
 RATING_TERMS = ("offset", "model", "user", "item", "lately")
 Weights = Mapping[str, float]  # by term; one that is missing is 0
@@ -32,7 +32,11 @@ class HistoryFeatures:
     """What the rules make of a block of histories. `repeat_rates` and `trends` each add their terms."""
 
     def __init__(
-        self, neighbours: Neighbours, histories: Histories, repeat_rates: np.ndarray | None, trends: Trends | None
+        self,
+        neighbours: Neighbours,
+        histories: Histories,
+        repeat_rates: np.ndarray | None,
+        trends: Trends | None,
     ) -> None:
         self._histories, self._popularity = histories, neighbours.popularity
         self._repeat_rates, self._trends = repeat_rates, trends

@@ -112,7 +112,9 @@ class Dataset:
         """In seconds since 1970; NaN where unknown."""
         if "timestamp" not in self.columns:
             return np.full(len(self.user), np.nan)
-        return self.column("timestamp").to_numpy().astype(float, copy=False)
+        return np.floor(
+            (self.column("timestamp").to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        )
 
     def _has(self, name: str) -> bool:
         """Whether a column of format 2 is there. In format 1, its name could be any column's in the log."""

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from p5_jax.decoding.batches import map_batches, round_up
+from p5_jax.decoding.devices import LocalDevices
 from p5_jax.decoding.greedy import greedy
 from p5_jax.decoding.search import search
 from p5_jax.decoding.trie import Trie
@@ -23,7 +24,6 @@ from p5_jax.prompts.examples import Examples
 from p5_jax.prompts.tokenizer import EOS
 from p5_jax.ragged import Ragged
 
-_MOST_SCORES = 1 << 22  # in one batch's largest array of children
 _SHORT_PROMPT = 32  # tokens
 
 _row_losses = jax.jit(row_losses, static_argnames="item_slots")
@@ -56,8 +56,10 @@ class Predictor:
     """Runs a model over any number of prompts, in batches that suit the device."""
 
     def __init__(self, model: P5) -> None:
-        self.model, width = rounded_model(model), model.spec.width
-        self._tokens = tuning().search_activations // width
+        self.devices, width = LocalDevices(), model.spec.width
+        self.model = self.devices.copied(rounded_model(model))
+        self._tokens = self.devices.count * tuning().search_activations // width
+        self._most_scores = self.devices.count * tuning().most_scores
         self._fine = width >= tuning().least_width_to_pad_finely
 
     @cached_property
@@ -82,7 +84,9 @@ class Predictor:
         def run(batch: Batch, index: np.ndarray) -> list[Any]:
             closed = [trie.closed(x.take(index), w, sizes) for x, w in zip(exclusions, widths, strict=True)]
             paths = trie.paths(listed[index]) if listed.size else None
-            leaves, scores = search(model, items, batch, trie.levels, closed, is_open, paths, beams)
+            leaves, scores = search(
+                model, items, self.devices.split(batch), trie.levels, closed, is_open, paths, beams
+            )
             return [*jax.tree.leaves(leaves), listed[index] if scores is None else scores]
 
         most_rows = self._most_rows(trie, beams + listed.shape[1])
@@ -109,12 +113,13 @@ class Predictor:
 
         def run(batch: Batch, _: np.ndarray) -> tuple[jax.Array]:
             parts = min(round_up(batch["inputs"].size // self._tokens), len(batch["inputs"]))
-            return (greedy(self.model, self._items, batch, length=length, parts=parts),)
+            return (greedy(self.model, self._items, self.devices.split(batch), length=length, parts=parts),)
 
         # Each shape is slow to compile, so prompts of many lengths get few.
         fine = self._fine and prompts["inputs"].lengths.max() <= _SHORT_PROMPT
-        size = tuning().greedy_activations // self.model.spec.width
-        (tokens,) = map_batches(run, prompts, size, tuning().greedy_rows, fine, short_last=self._fine)
+        size = self.devices.count * tuning().greedy_activations // self.model.spec.width
+        rows = self.devices.count * tuning().greedy_rows
+        (tokens,) = map_batches(run, prompts, size, rows, fine, short_last=self._fine)
         return Ragged.from_matrix(tokens, tokens > EOS).tolist()
 
     def likelihoods(self, prompts: Examples, targets: Ragged) -> Float[np.ndarray, "P"]:
@@ -125,10 +130,10 @@ class Predictor:
         def run(batch: Batch, index: np.ndarray) -> tuple[jax.Array]:
             tokens = targets.take(index).padded(length)
             batch |= {"targets": tokens, "targets_segments": np.sign(tokens)}
-            return (_row_losses(self.model, batch, item_slots=slots),)
+            return (_row_losses(self.model, self.devices.split(batch), item_slots=slots),)
 
         widest = length * self.model.spec.vocab_size + slots * self.model.spec.num_items
-        (losses,) = map_batches(run, prompts, self._tokens, max(1, 8 * _MOST_SCORES // widest))
+        (losses,) = map_batches(run, prompts, self._tokens, max(1, 8 * self._most_scores // widest))
         return -losses * targets.lengths
 
     def _most_rows(self, trie: Trie, beams: int) -> int:
@@ -137,6 +142,6 @@ class Predictor:
         if first.of_items:
             width = self.model.spec.width
             widest = max([first.widest, *(beams * level.widest * width // 2 for level in deeper)])
-            return max(1, _MOST_SCORES // widest)
+            return max(1, self._most_scores // widest)
         widest = max([len(first.vocabulary), *(len(level.vocabulary) * beams for level in deeper)])
-        return max(1, min(_MOST_SCORES // widest, self._tokens // (beams if deeper else 1)))
+        return max(1, min(self._most_scores // widest, self._tokens // (beams if deeper else 1)))

@@ -31,7 +31,7 @@ def grade(answerer: Answerer, eval_set: EvalSet, template: Template) -> tuple[Sy
 
 
 def told_the_time(answerer: Answerer, eval_set: EvalSet) -> Systems:
-    """Next-item lists for requests that give their target's time, as a live service can and a nightly job cannot."""
+    """Next-item lists that know their target's time, as a live service does and a nightly job does not."""
     builder, kind, records = answerer.builder, eval_set.kind, eval_set.records
     if not (isinstance(kind, AllItems) and kind.template.asks_next_item and builder.vocabulary.has_times):
         return {}

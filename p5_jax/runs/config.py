@@ -88,3 +88,4 @@ class Length:
 
     rows: int  # in a batch
     steps: int  # unless TrainConfig.steps is set
+    rate_factor: float = 1.0  # of the learning rates, for a large automatic batch

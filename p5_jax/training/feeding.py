@@ -9,13 +9,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from p5_jax.device import tuning
 from p5_jax.errors import P5Error
 from p5_jax.feeds.feed import Feed, HostShare
 from p5_jax.feeds.packing import Batch
 from p5_jax.runs.config import Length, TrainConfig
 
 _AIMED_STEPS = 2500  # an automatic batch grows with the data, to keep training about this long
-_AUTOMATIC_ROWS = (16, 64)
+_LEAST_ROWS, _TUNED_ROWS = 16, 64  # the recipes' learning rates suit batches up to the second
+_MOST_RATE_FACTOR = 3
 _AHEAD_BYTES, _AHEAD_BATCHES = 1 << 27, 256  # feeds pack in bursts, which the queue must outlast
 
 
@@ -23,9 +25,13 @@ def run_length(config: TrainConfig, rows_per_epoch: float, row_shards: int) -> L
     total, unit = config.epochs * rows_per_epoch, row_shards * (config.microbatches or 1)
     if config.batch_size and config.batch_size % unit:
         raise P5Error(f"BATCH_SIZE must be a multiple of {unit}: data x fsdp devices x NUM_MICROBATCHES.")
-    automatic = int(np.clip(2 ** round(math.log2(total / _AIMED_STEPS)), *_AUTOMATIC_ROWS))
+    automatic = int(
+        np.clip(2 ** round(math.log2(total / _AIMED_STEPS)), _LEAST_ROWS, tuning().most_rows * row_shards)
+    )
     rows = config.batch_size or -(-automatic // unit) * unit
-    return Length(rows, max(config.min_steps, math.ceil(total / rows)))
+    # A larger batch's gradient is less noisy, so Adam can take a step that is longer by the square root.
+    factor = 1.0 if config.batch_size else float(np.clip((rows / _TUNED_ROWS) ** 0.5, 1, _MOST_RATE_FACTOR))
+    return Length(rows, max(config.min_steps, math.ceil(total / rows)), round(factor, 2))
 
 
 def own_batches(feed: Feed, rows: int, step: int, share: HostShare) -> Iterator[Batch]:

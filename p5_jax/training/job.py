@@ -98,7 +98,7 @@ class TrainingJob:
         for line in [*mixture.left_out(), *self.builder.fields.unspellable()]:
             _log.info(line)
         item_slots = min(feed.shape.targets, feed.shape.examples * mixture.most_target_items())
-        trainer = Trainer(abstract_model, config, self.mesh, steps, item_slots)
+        trainer = Trainer(abstract_model, config, self.mesh, steps, item_slots, self.length.rate_factor)
         size = sum(abstract_model.shapes[name].size for name in trainer.trainable)
         _log.info(
             f"Training {size / 1e6:.1f} million parameters on {', '.join(mixture.rates)}: "

@@ -28,9 +28,9 @@ Gradients = tuple[jax.Array, Weights]  # after their loss
 _LONG_TARGETS = 24  # a row this long is sized for a rare long answer, so most of it is padding
 
 
-def schedule(config: TrainConfig, steps: int) -> optax.Schedule:
+def schedule(config: TrainConfig, steps: int, factor: float = 1) -> optax.Schedule:
     warmup = max(1, round(config.warmup * steps))
-    peak, fall = config.learning_rate, steps - warmup + 1
+    peak, fall = factor * config.learning_rate, steps - warmup + 1
     return lambda step: peak * jnp.minimum((step + 1) / warmup, (steps - step) / fall)
 
 
@@ -65,7 +65,13 @@ class Trainer:
     """Compiles and takes the train step for one model on one mesh."""
 
     def __init__(
-        self, abstract_model: AbstractModel, config: TrainConfig, mesh: Mesh, steps: int, item_slots: int
+        self,
+        abstract_model: AbstractModel,
+        config: TrainConfig,
+        mesh: Mesh,
+        steps: int,
+        item_slots: int,
+        rate_factor: float = 1,
     ) -> None:
         self.abstract_model, self.config, self.item_slots = abstract_model, config, item_slots
         self.steps, self.microbatches, self.row_shards = steps, config.microbatches or 1, row_shards(mesh)
@@ -73,7 +79,10 @@ class Trainer:
         self.trainable = [name for name in abstract_model.trainable if name not in frozen]
         decayed = {name: not name.endswith("bias.table") for name in self.trainable}
         adamw = optax.adamw(
-            schedule(config, steps), eps=config.adam_epsilon, weight_decay=config.weight_decay, mask=decayed
+            schedule(config, steps, rate_factor),
+            eps=config.adam_epsilon,
+            weight_decay=config.weight_decay,
+            mask=decayed,
         )
         self._optimizer = optax.chain(optax.clip_by_global_norm(config.clip_norm), adamw)
         shapes = jax.eval_shape(self._fresh, abstract_model.shapes)

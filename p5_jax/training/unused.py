@@ -32,8 +32,9 @@ def check_all_used(recipe: Recipe, spec: ModelSpec, inherited: Recipe | None = N
         (
             spec.num_items and not spec.item_shortcuts,
             "without item_shortcuts",
-            ["item_leads", "shortcut_dropout_rate"],
+            ["item_leads", "item_repeats", "shortcut_dropout_rate"],
         ),
+        (not spec.causal_history, "where no prefixes are shared", ["share_prefixes", "times"]),
     ):
         ignored = [name for name in names if applies and given[name] != defaults[name]]
         for name in ignored:

@@ -14,6 +14,7 @@ from p5_jax.answers.calibration import HIDDEN, KEPT, Calibration
 from p5_jax.counts.neighbours import neighbours_of
 from p5_jax.decoding.batches import round_up
 from p5_jax.decoding.predictor import Predictor
+from p5_jax.device import tuning
 from p5_jax.feeds import packing
 from p5_jax.feeds.packing import Batch, RowShape
 from p5_jax.model.loss import example_count, summed_loss
@@ -22,7 +23,6 @@ from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.training.calibrate import Calibrator, trial
 
 _loss = jax.jit(summed_loss, static_argnames="item_slots")
-_BATCH_TOKENS = 4096
 # Late in training the model grows too sure, so its loss stalls while its ranking still improves.
 # A gain counts in proportion to the NDCG, or to this floor where that is mere noise.
 _NDCG_WEIGHT, _NDCG_FLOOR = 0.5, 0.01
@@ -48,14 +48,17 @@ class Validation:
         longest = max((int(block["inputs"].lengths.max()) for block in blocks.values()), default=0)
         targets = builder.config.lengths["targets"]
         self._shape = RowShape(round_up(longest, 128), targets, targets // 2)
-        self._batches = {name: self._split(packing.pack(x, self._shape)) for name, x in blocks.items()}
+        packed = {family: packing.pack(block, self._shape) for family, block in blocks.items()}
+        most = max((len(x["inputs"]) for x in packed.values()), default=1)
+        rows = min(round_up(most), round_up(tuning().validation_tokens // self._shape.inputs))
+        self._batches = {family: _split(x, rows) for family, x in packed.items()}
 
     def __call__(self, model: P5, losses_only: bool = False) -> tuple[dict[str, float], Calibration]:
         """The figures for train.jsonl, with the score that picks the best checkpoint, and how to serve it."""
         if not self._batches:
             return {}, self._inherited
         predictor = Predictor(model)
-        figures = self._losses(predictor.model)
+        figures = self._losses(predictor)
         if losses_only:
             return figures, self._inherited
         if self._answerer is None:
@@ -68,11 +71,14 @@ class Validation:
         score = _NDCG_WEIGHT * math.log1p(ndcg / _NDCG_FLOOR) - figures["valid/loss"]
         return figures | calibrator.figures | {"valid/score": score}, calibration
 
-    def _losses(self, model: P5) -> dict[str, float]:
+    def _losses(self, predictor: Predictor) -> dict[str, float]:
         """Each family's, and their mean in the mixture."""
 
         def summed(batches: Sequence[Batch]) -> list[np.ndarray]:
-            return jax.device_get([_loss(model, batch, item_slots=self._shape.examples) for batch in batches])
+            placed = map(predictor.devices.split, batches)
+            return jax.device_get(
+                [_loss(predictor.model, x, item_slots=self._shape.examples) for x in placed]
+            )
 
         losses = {}
         for family, batches in self._batches.items():
@@ -84,7 +90,7 @@ class Validation:
     def _thinned(self, records: np.ndarray, share: float) -> np.ndarray:
         return records[:: len(records) // max(int(share * self._users), _LEAST_RECORDS) + 1]
 
-    def _split(self, packed: Batch) -> list[Batch]:
-        rows = max(1, _BATCH_TOKENS // self._shape.inputs)
-        starts = range(0, len(packed["inputs"]), rows)
-        return [packing.resize(packing.take_rows(packed, slice(at, at + rows)), rows) for at in starts]
+
+def _split(packed: Batch, rows: int) -> list[Batch]:
+    starts = range(0, len(packed["inputs"]), rows)
+    return [packing.resize(packing.take_rows(packed, slice(at, at + rows)), rows) for at in starts]

@@ -4,28 +4,16 @@ import json
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture
-def gpu(shop, tmp_path):
-    for name in ("tensorflow", "duckdb"):
-        (tmp_path / f"{name}.py").write_text("raise ModuleNotFoundError")
-    paths = os.pathsep.join(map(str, (tmp_path, ROOT)))
-
-    def run(step, *flags):
-        command = [sys.executable, "-m", "benchmarks.gpu", step, "out", *flags]
-        command += ["--sequences", shop.path, "--reviews", shop.path]
-        subprocess.run(command, check=True, cwd=tmp_path, env=os.environ | {"PYTHONPATH": paths})
-        return tmp_path / "out"
-
-    return run
 
 
 @pytest.fixture(scope="module")
@@ -39,25 +27,44 @@ def tiny_t5(tmp_path_factory):
     return folder
 
 
-def test_a_run_trains_and_then_reports(gpu):
-    settings = {"steps": 1, "width": 16, "heads": 1, "encoder_layers": 1, "prompts": ["1-1"]}
-    for _ in ("train", "evaluate"):
-        out = gpu("run", "--settings", json.dumps(settings | {"item_ids": "digits"}))
-    (folder,) = out.glob("compact-*")
-    assert json.loads((folder / "metrics.json").read_text())["headline"]["rating"]["metric"] == "RMSE"
-    assert not list(folder.rglob("checkpoint*"))
+def test_the_gpu_list_runs_from_a_kit_and_prints_its_tables(shop, tiny_t5, tmp_path):
+    kit = runpy.run_path(str(ROOT / "benchmarks" / "gpu" / "kit.py"))
+    weights = load_file(tiny_t5 / "model.safetensors")
+    for name in kit["DATA_SETS"]:
+        shutil.copytree(shop.path, tmp_path / "kit" / "data" / name)
+    for recipe in kit["MODELS"]:
+        (folder := tmp_path / "kit" / "models" / recipe).mkdir(parents=True)
+        shutil.copy(tiny_t5 / "config.json", folder)
+        kit["shrink"](weights, folder)
+    for name, value in kit["restored"](folder).items():
+        assert np.linalg.norm(value - weights[name]) <= 0.02 * np.linalg.norm(weights[name])
 
-
-def test_precision_reports_small_errors(gpu, tiny_t5):
-    report = json.loads((gpu("precision", "--model", tiny_t5) / "precision.json").read_text())
-    assert all(0 < error < 0.2 for way in ("plain", "fused") for error in report[way].values())
-
-
-def test_speed_reports_ratios_and_a_profile(gpu, tiny_t5):
-    out = gpu("speed", "--model", tiny_t5, "--scale", "0.5")
-    (report,) = out.glob("*.txt")
-    assert len(re.findall(r"\dx transformers", report.read_text())) >= 2
-    assert list(out.rglob("*.xplane.pb"))
+    for name in ("tensorflow", "duckdb"):
+        (tmp_path / f"{name}.py").write_text("raise ModuleNotFoundError")
+    settings = {"steps": 1, "width": 16, "heads": 1, "encoder_layers": 1, "prompts": ["2-3"], "prior": False}
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.gpu",
+        "kit",
+        "out",
+        "--cpu",
+        "--settings",
+        json.dumps(settings),
+    ]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (tmp_path, ROOT)))}
+    subprocess.run(
+        [*command, "--jobs", "compact-beauty", "precision", "train"],
+        check=True,
+        cwd=tmp_path,
+        env=environment,
+    )
+    out = tmp_path / "out"
+    tables, errors = (out / "tables.md").read_text(), json.loads((out / "precision.json").read_text())
+    assert re.search(r"compact-beauty \| 1 \|.* 2-3 \| NDCG@10", tables)
+    assert len(re.findall(r"\| transformers.*\dx \|", tables)) >= 2
+    assert all(0 < error < 0.2 for way in ("Plain", "Fused") for error in errors[way].values())
+    assert list(out.rglob("*.xplane.pb")) and not list(out.rglob("checkpoint*"))
 
 
 def test_the_patched_peer_has_pytorchs_gradients():

@@ -31,11 +31,13 @@ torch = pytest.importorskip("torch")
 import transformers  # noqa: E402
 
 NO_ADDITIONS = {"item_ids": "digits", "recency": False, "rating_prior": False, "separators": (",",)}
+CAUSAL = {"share_prefixes": True, "item_repeats": True}
 RUNS = {
     "plain": NO_ADDITIONS | {"word_embeddings": "off"},
     "digits": {"item_ids": "digits", "separators": (",",), "tied_head": False, "gated": True},
     "tokens": {"item_ids": "tokens", "item_leads": True},
-    "codes": {"item_ids": "codes", "tied_head": False},
+    "codes": {"item_ids": "codes", "tied_head": False} | CAUSAL,
+    "causal": CAUSAL | {"item_ids": "tokens", "times": True},
 }
 
 
@@ -47,7 +49,9 @@ def copied_code_stays_here(tmp_path_factory, monkeypatch):
 
 def batch_of(builder):
     block = examples.stack([builder.fill(f, np.arange(6), 0, 0).examples for f in builder.mixture.rates])
-    batch = {name: feature.padded() for name, feature in block.items()}
+    batch = {name: feature.padded() for name, feature in block.items() if "prefixes" not in name}
+    if "inputs_wait" in batch:  # the export takes no request's time
+        batch["inputs_wait"] = np.sign(batch["inputs_wait"])
     return batch | {f"{side}_segments": np.sign(batch[side]) for side in ("inputs", "targets")}
 
 
@@ -79,7 +83,10 @@ def test_logits_agree_and_the_card_generates(name, make_builder, make_model, tmp
 
     logits, loss = ours(model)
     arguments = {"input_ids": batch["inputs"], "attention_mask": batch["inputs_segments"]}
-    arguments |= {} if name == "plain" else {x: batch[f"inputs_{x}"] for x in ("recency", "leaning")}
+    if name != "plain":
+        arguments |= {
+            x: batch[f"inputs_{x}"] for x in ("recency", "leaning", "delay") if f"inputs_{x}" in batch
+        }
     labels = torch.tensor(np.where(real, batch["targets"], -100)).long()
     found = theirs(**{k: torch.tensor(x).long() for k, x in arguments.items()}, labels=labels).logits.detach()
     text = model.item_marker  # the marker's logit is shared out among the items
@@ -116,7 +123,7 @@ def test_logits_agree_and_the_card_generates(name, make_builder, make_model, tmp
         assert (rough - exact).abs().sum(-1).max() < 0.2
 
 
-@pytest.mark.parametrize("name", ["digits", "tokens"])
+@pytest.mark.parametrize("name", ["digits", "causal"])
 def test_prompts_are_encoded_as_in_training(name, make_builder, make_model, shop, tmp_path):
     builder = make_builder(**RUNS[name], max_history=3)
     hf_folder.write(
@@ -131,13 +138,16 @@ def test_prompts_are_encoded_as_in_training(name, make_builder, make_model, shop
     histories = [[items["item_number"][item] for item in history] for history in records.history.tolist()]
     pairs = list(zip(records.user, records.item, strict=True))
     leanings = [users["leaning"][user] + items["leaning"][item] for user, item in pairs]
-    for prompt, given in (("2-3", {"histories": histories}), ("1-1", {"leanings": leanings})):
+    for prompt, given in (
+        ("2-3", {"histories": histories, "times": records.times.tolist()}),
+        ("1-1", {"leanings": leanings}),
+    ):
         fields = [{"user": users["user"][user], "item": items["item"][item]} for user, item in pairs]
         filled = [texts[prompt]["input"].format(**x, history="{history}") for x in fields]
         found = model.encode_prompts(tokenizer, filled, **given)
         expected = builder.inputs(builder.template(prompt), records)[0]
         np.testing.assert_array_equal(found["input_ids"], expected["inputs"].padded())
-        for feature in ("recency", "leaning"):
+        for feature in ("recency", "leaning", "delay")[: 2 + builder.vocabulary.has_times]:
             np.testing.assert_array_equal(found[feature], expected[f"inputs_{feature}"].padded())
 
 

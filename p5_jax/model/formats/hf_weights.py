@@ -13,9 +13,10 @@ from p5_jax.counts.ratings import LEVELS, REACH
 from p5_jax.errors import P5Error
 from p5_jax.model.formats.names import STARTS_WORD, WORD_TABLE, layer_names
 from p5_jax.model.formats.renaming import Tensors
-from p5_jax.model.heads.head import ALL, BUCKETS, COPY_GAIN, POOLING_GAIN, QUERY_GAIN, ItemHead
+from p5_jax.model.heads.head import ALL, COPY_GAIN, POOLING_GAIN, QUERY_GAIN, REPEAT_GAIN, ItemHead
 from p5_jax.model.heads.tree import CLUSTERS, GROUPS, TreeHead
 from p5_jax.model.heads.vectors import unit
+from p5_jax.model.history import BUCKETS, HistoryReader
 from p5_jax.model.layers import MASKED
 from p5_jax.model.p5 import P5
 from p5_jax.model.weights import weights_of
@@ -35,6 +36,7 @@ def tensors(model: P5, builder: ExampleBuilder) -> Tensors:
     spec, ours, theirs = model.spec, weights_of(model.t5), {}
     for name, their_name in layer_names(spec).items():
         value = np.asarray(ours[name]) * (spec.query_gain if name.endswith("attention.query") else 1)
+        value = value * spec.bias_gain if name.endswith("bias.table") else value
         theirs[their_name] = value.T if "_layers." in name else value
     theirs["shared.weight"] = embedding = np.asarray(ours["embedding"]) * spec.embedding_gain
     if not _is_tied(model):
@@ -44,6 +46,10 @@ def tensors(model: P5, builder: ExampleBuilder) -> Tensors:
     if model.word_embedding is not None:
         theirs[WORD_TABLE] = model.word_gain * model.word_embedding[...]
         theirs[STARTS_WORD] = builder.vocabulary.starts_word(np.arange(spec.vocab_size + spec.num_items))
+    if model.history is not None:
+        theirs |= {
+            f"encoder.history.{name}": x for name, x in _history(model.history, model.feature_gain).items()
+        }
     if model.item_head is not None:
         length = spec.embedding_rms * spec.width**0.5
         theirs["shared.weight"] = np.vstack([embedding, length * np.asarray(model.item_head.vectors())])
@@ -90,7 +96,10 @@ def settings(model: P5, builder: ExampleBuilder) -> dict[str, Any]:
         "end_is_word": spec.end_is_word,
         "feature_rows": {name: len(table) for name, table in _features(model).items()},
         "item_levels": [nodes for nodes in levels if nodes],
-        "item_ages": BUCKETS,
+        "causal_history": spec.causal_history,
+        "has_times": spec.has_times,
+        "embedding_rms": spec.embedding_rms,
+        "item_repeats": spec.item_repeats and spec.item_shortcuts,
         "item_scale": spec.item_scale or 1.0,
         "item_leads": spec.item_leads and spec.item_shortcuts,
         "max_history": builder.mixture.max_history,
@@ -111,12 +120,36 @@ def _is_tied(model: P5) -> bool:
     return model.spec.tied_head and model.item_head is None  # item rows follow the text's in shared.weight
 
 
+def _history(reader: HistoryReader, feature_gain: float) -> dict[str, Any]:
+    """No request gives its own time. In a run without times, their tables are zeros."""
+    spec, ours = reader.spec, weights_of(reader)
+    biases, vectors = (np.zeros((BUCKETS, size), np.float32) for size in (spec.heads, spec.width))
+    return {
+        "marker": feature_gain * ours["marker"],
+        "gap_embedding": feature_gain * ours.get("gap_embedding", vectors),
+        "no_wait": feature_gain * ours.get("wait_embedding", vectors)[1],
+        **{
+            name: spec.bias_gain * ours.get(name, biases)
+            for name in ("age_bias", "delay_bias", "encoder_delay_bias")
+        },
+    }
+
+
 def _item_head(head: ItemHead) -> dict[str, Any]:
     spec, items, none = head.spec, np.arange(head.count), np.zeros(BUCKETS, np.float32)
     theirs = {
         "query.weight": head.query[...].T * (QUERY_GAIN * spec.width**-0.5),
         "pooling": head.pooling[...] * POOLING_GAIN if spec.item_shortcuts else none,
     }
+    theirs["delay_weights"] = (
+        head.by_delay() if spec.item_shortcuts and spec.has_times else np.stack([none, none], 1)
+    )
+    if spec.item_shortcuts and spec.item_repeats:
+        theirs["repeats.gates.weight"] = (
+            head.repeat_gates[...] * jnp.array([1, REPEAT_GAIN])
+        ).T * spec.width**-0.5
+        theirs["repeats.recurrence.weight"] = REPEAT_GAIN * head.recurrence[...][None]
+        theirs["repeats.recurrence.bias"] = COPY_GAIN * head.repeat_bias[...]
     if spec.item_shortcuts and head.successor_embedding is not None:
         theirs["leads"] = head.rows_of(head.successor_embedding, ALL)
     levels = []  # for each, every item's node, the nodes' biases and the biases for copying
@@ -124,7 +157,7 @@ def _item_head(head: ItemHead) -> dict[str, Any]:
         for level in (GROUPS, CLUSTERS):
             theirs[f"levels.{level}.vectors"] = unit(head.node_embeddings[level][...])
             nodes = np.asarray(head.node(level, jnp.asarray(items)), np.int64)
-            levels.append((nodes, head.node_biases[level][...], head.node_copying[level]))
+            levels.append((nodes, head.node_biases[level][...], head.node_copying[level].at[1].set(0)))
     levels.append((items, head.bias[...], head.copying[...] if spec.item_shortcuts else none))
     above = np.zeros(head.count, np.int64)  # each item's node at the level above
     for level, (nodes, biases, copying) in enumerate(levels):

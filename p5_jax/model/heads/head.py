@@ -136,14 +136,17 @@ class ItemHead(nnx.Module):
         by_age = jnp.stack([POOLING_GAIN * self.pooling[...], COPY_GAIN * self.copying[...]], 1)
         pooling, copying = by_bucket(by_age, view.ages)
         if view.delays is not None:
-            table = self.delay_weights[...] * jnp.array([POOLING_GAIN, REPEAT_GAIN])
-            more_pooling, more_copying = by_bucket(table.at[1].set(0), view.delays)
+            more_pooling, more_copying = by_bucket(self.by_delay(), view.delays)
             pooling, copying = pooling * (1 + more_pooling), copying + more_copying
         if self.spec.has_events:
             events = batch["inputs_event"][:, None]
             pooling *= 1 + POOLING_GAIN * embed_feature(self.event_pooling[...], events)
             copying += COPY_GAIN * embed_feature(self.event_copying[...], events)
         return pooling, copying
+
+    def by_delay(self) -> Float[Array, "buckets 2"]:
+        """How much more a token counts in pooling and in copying; nothing where its time is unknown."""
+        return (self.delay_weights[...] * jnp.array([POOLING_GAIN, REPEAT_GAIN])).at[1].set(0)
 
     def _repeats(
         self,
