@@ -53,6 +53,14 @@ class _Programs:
 _programs: weakref.WeakValueDictionary[ModelSpec, _Programs] = weakref.WeakValueDictionary()
 
 
+def shapes(usual: int, longest: int) -> tuple[Shapes, Shapes]:
+    """For one softmax over all items; and fewer for tries and text, which are slower to compile."""
+    usual, longest = (-(-length // 8) * 8 for length in (usual, longest))
+    lengths = sorted({32, usual, *(x for x in (64, 128) if 1.2 * x < usual), max(256, usual), longest})
+    for_items = {x: [1, *(rows for rows in (4, 16) if rows * x <= _BATCH_TOKENS)] for x in lengths}
+    return for_items, {64: [1, 8], 256: [1], max(longest, 264): [1]}
+
+
 class OnlinePredictor(Predictor):
     """`usual` is the length of a prompt with a full history, and `longest` that of any prompt."""
 
@@ -60,11 +68,7 @@ class OnlinePredictor(Predictor):
         super().__init__(model)
         self._weights, structure = jax.tree.flatten(self.model)
         self.programs = _programs.setdefault(model.spec, _Programs(structure))
-        usual, longest = (-(-length // 8) * 8 for length in (usual, longest))
-        lengths = sorted({32, usual, *(x for x in (64, 128) if 1.2 * x < usual), max(256, usual), longest})
-        self._for_items = {x: [1, *(n for n in (4, 16) if n * x <= _BATCH_TOKENS)] for x in lengths}
-        # Searches down a trie and greedy decoding are slower to compile.
-        self._for_others = {64: [1, 8], 256: [1], max(longest, 264): [1]}
+        self._for_items, self._for_others = shapes(usual, longest)
         self.is_closed = False  # once it is, a call that would need another shape is split up or refused
 
     def _composed_items(self) -> Any:
@@ -128,16 +132,12 @@ class OnlinePredictor(Predictor):
     ) -> Ranking:
         if beams > BEAM_WIDTHS[-1] and self.is_closed:
             raise P5Error(f"This run finds items by beam search, so k can be at most {BEAM_WIDTHS[-1]} here.")
-        if hidden.lengths.max() > _CLOSED:  # each prompt goes alone, with its own allowed items
-            rankings = []
-            for at in range(len(hidden)):
-                own = np.ones(len(trie.answer_of_leaf), bool) if allowed is None else allowed.copy()
-                own[hidden.row(at)] = False
-                one = slice(at, at + 1)
-                rankings.append(
-                    self._searched(examples.take(prompts, one), trie, beams, hidden.take(one).head(0), own)
-                )
-            return Ranking.stack(rankings)
+        if hidden.lengths.max() > _CLOSED:
+            alone = (examples.take(prompts, slice(at, at + 1)) for at in range(len(hidden)))
+            pairs = zip(alone, hidden.tolist(), strict=True)
+            return Ranking.stack(
+                [self._searched(x, trie, beams, *_narrowed(trie, own, allowed)) for x, own in pairs]
+            )
         sizes = trie.sizes(np.ones(len(trie.answer_of_leaf), bool) if allowed is None else allowed)
         is_open = [size > 0 for size in sizes]
 
@@ -170,6 +170,13 @@ class OnlinePredictor(Predictor):
             for rows in counts:
                 first = {name: np.full((rows, length), x.row(0)[0]) for name, x in prompt.items()}
                 call({name: Ragged.from_matrix(x) for name, x in first.items()})
+
+
+def _narrowed(trie: Trie, hidden: list[int], allowed: np.ndarray | None) -> tuple[Ragged, np.ndarray]:
+    """For one prompt: as many hidden items as a row holds, and the allowed items without the rest."""
+    allowed = np.ones(len(trie.answer_of_leaf), bool) if allowed is None else allowed.copy()
+    allowed[hidden[_CLOSED:]] = False
+    return Ragged.from_lists([hidden[:_CLOSED]]), allowed
 
 
 def _zeros(prompts: Examples, columns: int) -> np.ndarray:

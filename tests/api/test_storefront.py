@@ -12,8 +12,14 @@ import pyarrow.parquet as pq
 import pytest
 
 import p5_jax
+from p5_jax.answers.calibration import MODES, Calibration
+from p5_jax.data.dataset import Dataset
+from p5_jax.decoding import online
 from p5_jax.errors import P5Error
 from p5_jax.evaluation.related import related_tables
+from p5_jax.model.weights import weights_of
+from p5_jax.runs.checkpoints import UNTRAINED, Checkpoint, Checkpoints
+from p5_jax.runs.run import Run
 from p5_jax.serving.requests import Request, ResolvedRequests
 
 KINDS = ("shampoo", "lipstick", "candle", "kettle", "pillow", "marker")
@@ -54,12 +60,27 @@ LOG = list(log())
 
 
 @pytest.fixture(scope="module")
-def run(make_recipe, tmp_path_factory):
+def run(make_recipe, make_builder, make_model, tmp_path_factory):
+    """With random weights, so that every part of a request matters and nothing needs training."""
     folder = tmp_path_factory.mktemp("storefront")
-    p5_jax.prepare(pa.Table.from_pylist(LOG), folder / "data", items=pa.Table.from_pylist(ITEMS))
+    data = p5_jax.prepare(pa.Table.from_pylist(LOG), folder / "data", items=pa.Table.from_pylist(ITEMS))
     settings = {"prompts": ["2-3", "2-14"], "share_prefixes": True, "times": True, "prior": True}
-    recipe = make_recipe(steps=60, eval_period=60, log_period=60, learning_rate=5e-3, **settings)
-    return p5_jax.train(folder / "data", folder / "run", recipe).path
+    builder = make_builder(Dataset(data.path), **settings)
+    model = make_model(builder, **settings)
+    made = Run.create(folder / "run", make_recipe(**settings), model.spec, builder, "")
+    prior = dict.fromkeys(MODES[:3], {"model": 0.1, "text": 2.0, "transitions": 0.5, "trend": 0.1})
+    with Checkpoints(made, writing=True) as checkpoints:
+        checkpoint = Checkpoint(UNTRAINED, Calibration(False, prior, list(prior)))
+        checkpoints.save({"weights": weights_of(model)}, checkpoint)
+    return made.path
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_shape():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(online, "shapes", lambda usual, longest: ({64: [1]}, {}))
+        patch.setattr(online, "_BULK", 10_000)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +111,7 @@ def test_similar_gives_the_same_kind_and_together_the_mate(recommender):
 def test_they_are_graded_beside_pair_counts_and_text(recommender):
     together, _, similar = related_tables(recommender.loaded.answerer(), "test")
     hits = {row["system"]: row["metrics"]["HR@1"]["value"] for row in together["rows"]}
-    assert hits["together"] == hits["pair counts"] == 1 and hits["text similarity"] < 0.2
+    assert hits["together"] == hits["pair counts"] == pytest.approx(1) and hits["text similarity"] < 0.2
     last = [row for row in LOG if row["session_id"].endswith("-4") and row["event"] == "purchase"]
     assert together["records"] == len(last) - 60  # the orders with two lines
     assert similar["rows"][0]["metrics"]["same category"]["value"] == pytest.approx(0.5)
@@ -225,5 +246,5 @@ def test_items_come_from_many_threads_and_compile_nothing(run, compilations):
     with pytest.raises(P5Error, match="'late' is new, so it needs its title"):
         live.add_items([{"item_id": "i2", "stock": 1}, {"item_id": "late", "stock": 1}])
     assert "i2" in live.similar("i0", k=30, where={"stock": 50}).items
-    live.add_items([{"item_id": f"many{n}", "title": "Pine Kettle"} for n in range(300)])
-    assert live.rank(history=["i21"], candidates=["new0", "many299"]).items == ["many299", "new0"]
+    live.add_items([{"item_id": f"many{n}", "title": "Pine Kettle"} for n in range(300)])  # beyond its room
+    assert len(live.recommend(history=["i21"], k=1000, hide_seen=True).items) == 36 + 8 + 300 - 1

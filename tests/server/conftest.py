@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from p5_jax.decoding import online
 from p5_jax.server.server import Server
 from p5_jax.server.service import Sources
 
@@ -52,7 +53,9 @@ def serve():
             server.stop()
             thread.join()
 
-    return started
+    with pytest.MonkeyPatch.context() as patch:  # each of the real shapes would take a second to compile
+        patch.setattr(online, "shapes", lambda usual, longest: ({48: [1, 4], longest: [1]}, {256: [1]}))
+        yield started
 
 
 @pytest.fixture(scope="module")

@@ -35,7 +35,7 @@ def test_no_first_call_of_any_kind_compiles(client, shop, compilations):
     questions = [
         "I want a coffee grinder",
         f"Will user_{USER} like item_{ITEM}?",
-        f"Summarize this: {review * 20}",
+        f"Summarize this: {review * 3}",
     ]
     asked += [("/ask", {"question": question}) for question in questions]
     asked += [

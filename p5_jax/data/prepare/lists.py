@@ -9,7 +9,7 @@ from pathlib import Path
 from p5_jax.data import columns
 from p5_jax.data.dataset import Dataset
 from p5_jax.data.matching import numbers
-from p5_jax.data.prepare import catalogue, readers, sources
+from p5_jax.data.prepare import catalogue, readers, sources, text
 from p5_jax.data.prepare.database import Database
 from p5_jax.data.prepare.files import BadInput
 from p5_jax.data.prepare.options import Options
@@ -44,6 +44,7 @@ def read_rows(path: Path) -> list[dict[str, str | None]]:
             table = sources.read_side(db, local, "item", {})
         except P5Error as error:
             raise _about(path, local, error) from None
+        text.register(db)
         fields = columns.match(table.header, columns.ITEMS, {})
         field_of, id_cell = {column: name for name, column in fields.items()}, table.cell(fields["item"])
         cells = ", ".join(
