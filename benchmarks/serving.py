@@ -125,8 +125,8 @@ async def rate(run: Path, seconds: float = 20) -> None:
             cpu, compiled = np.array([await metric(port, name) for name in names]) - before[port]
             count, (median, slow) = len(times[port]), 1000 * np.percentile(times[port], [50, 99])
             print(
-                f"{label}: {count / walls[port]:,.0f} requests a second, {count / cpu:,.0f} for each second of the "
-                f"server's CPU time; p50 {median:.0f} ms, p99 {slow:.0f} ms; {compiled:.0f} compilations"
+                f"{label}: {count / walls[port]:,.0f} requests a second, {count / cpu:,.0f} for each "
+                f"second of its CPU time; p50 {median:.0f} ms, p99 {slow:.0f} ms; {compiled:.0f} compilations"
             )
 
 

@@ -68,7 +68,7 @@ def run(make_recipe, make_builder, make_model, tmp_path_factory):
     builder = make_builder(Dataset(data.path), **settings)
     model = make_model(builder, **settings)
     made = Run.create(folder / "run", make_recipe(**settings), model.spec, builder, "")
-    prior = dict.fromkeys(MODES[:3], {"model": 0.1, "text": 2.0, "transitions": 0.5, "trend": 0.1})
+    prior = {mode: {"model": 0.1, "text": 2.0, "transitions": 0.5, "trend": 0.1} for mode in MODES[:3]}
     with Checkpoints(made, writing=True) as checkpoints:
         checkpoint = Checkpoint(UNTRAINED, Calibration(False, prior, list(prior)))
         checkpoints.save({"weights": weights_of(model)}, checkpoint)

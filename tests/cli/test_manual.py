@@ -72,7 +72,7 @@ def test_the_readme_and_the_pages_on_decoding_and_python(movielens, monkeypatch,
     assert len(listed) > 10
     for command in listed:
         words = [re.sub(r"(?<![\w.])[\w-]+", lambda word: names.get(word[0], word[0]), x) for x in command]
-        if "review" not in " ".join(words):  # MovieLens has none
+        if "review" not in " ".join(words) and words[0] != "serve":  # MovieLens has none; serve never ends
             assert main(words + extra.get(words[0], [])) == 0, capsys.readouterr().err
 
     Path("out").rename("earlier")
