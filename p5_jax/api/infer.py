@@ -69,7 +69,8 @@ def infer(
     if items_file is not None:
         from p5_jax.serving import catalogue  # loads DuckDB
 
-        loaded = catalogue.amended(loaded, catalogue.changes_in_file(as_path(items_file), loaded.catalogue))
+        changes = catalogue.changes_in_file(as_path(items_file), loaded)
+        loaded = catalogue.amended(loaded, catalogue.usable(loaded, changes))
     builder, data = loaded.builder, loaded.catalogue
     template = loaded.template(prompt) if prompt else None
     kind = kind_of(builder, template) if template else None

@@ -94,7 +94,7 @@ class Recommender:
 
     def similar(
         self,
-        item: Ids,
+        item_id: Ids,
         *,
         k: int = TOP_K,
         allowed: Iterable[Id] | None = None,
@@ -103,7 +103,7 @@ class Recommender:
     ) -> Any:
         """Alternatives to an item."""
         options = self._list_options(k, rules, allowed, excluded)
-        return _call(dataclasses.replace(options, related="similar"), _recommendation, item_id=item)
+        return _call(dataclasses.replace(options, related="similar"), _recommendation, item_id=item_id)
 
     def together(
         self,

@@ -160,6 +160,8 @@ def _refusal(request: Request, error: Exception) -> Response:
         return _json({"error": "Too many requests are waiting. Try again shortly."}, 503, _SOON)
     if isinstance(error, P5Error):
         return _json({"error": str(error)}, 422)
+    if isinstance(error, RecursionError):
+        return _json({"error": "The body is nested too deeply."}, 400)
     _log.error(f"{request.url.path} failed.", exc_info=error)
     return _json({"error": "The server failed. Its log has the cause."}, 500)
 

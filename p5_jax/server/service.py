@@ -55,7 +55,7 @@ class Service:
         self._marks = self._tried = sources.marks()
         stored = sources.open()
         self._changes = self._from_file(stored)  # all since, which every newer run gets too
-        self.current = catalogue.amended(stored, self._changes)
+        self.current = _amended(stored, self._changes)
         self._identity = _identity(stored)
         self.is_ready = False
         self.last_error: str | None = None
@@ -114,18 +114,22 @@ class Service:
         if not (stored or fresh):
             return False
         changes = self._changes | {item: self._changes.get(item, {}) | cells for item, cells in fresh.items()}
-        self._serve(catalogue.amended(stored, changes) if stored else catalogue.amended(self.current, fresh))
+        self._serve(_amended(stored, changes) if stored else _amended(self.current, fresh))
         self._changes, self._identity = changes, _identity(stored) if stored else self._identity
         return True
 
     def _from_file(self, loaded: LiveRun) -> Changes:
-        return catalogue.changes_in_file(self._sources.items, loaded.catalogue) if self._sources.items else {}
+        return catalogue.changes_in_file(self._sources.items, loaded) if self._sources.items else {}
 
     def _serve(self, loaded: LiveRun) -> None:
         warm(loaded)
         self.current = loaded
         self._metrics.items.set(loaded.catalogue.num_items)
         self._metrics.step.set(loaded.step)
+
+
+def _amended(loaded: LiveRun, changes: Changes) -> LiveRun:
+    return catalogue.amended(loaded, catalogue.usable(loaded, changes))
 
 
 def _identity(loaded: LiveRun) -> tuple[object, ...]:

@@ -1,5 +1,7 @@
 """Changes to the catalogue of a run that is being served: new items, and new values for known ones."""
 
+import itertools
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,8 @@ from p5_jax.errors import P5Error
 from p5_jax.runs.loaded import LoadedRun
 from p5_jax.serving.values import checked_id
 
+_log = logging.getLogger(__name__)
+
 
 def changes_in(rows: Iterable[Any], data: Dataset) -> Changes:
     """Where several rows name one item, the later cell counts."""
@@ -24,20 +28,44 @@ def changes_in(rows: Iterable[Any], data: Dataset) -> Changes:
     return changes
 
 
-def changes_in_file(path: Path, data: Dataset) -> Changes:
-    """From any table that `p5 prepare --items` takes."""
-    changes = changes_in(lists.read_rows(path), data)
-    return dict(zip(lists.respelt(list(changes), data), changes.values(), strict=True))
+def changes_in_file(path: Path, loaded: LoadedRun) -> Changes:
+    """From any table that `p5 prepare --items` takes. If no row is of use, it is not the file that was meant."""
+    written = changes_in(lists.read_rows(path), loaded.catalogue)
+    changes = dict(zip(lists.respelt(list(written), loaded.catalogue), written.values(), strict=True))
+    if changes and len(_unusable(loaded, changes)) == len(changes):
+        raise P5Error(f"{path} has none of the run's items. {_reason(loaded, next(iter(changes)))}")
+    return changes
 
 
 def amended[Run: LoadedRun](loaded: Run, changes: Changes) -> Run:
     """Another run, with the changes. If any is refused, none is made."""
-    if not changes:
-        return loaded
-    is_new = numbers(loaded.catalogue, "item", list(changes)) < 0
-    if is_new.any() and not loaded.run.spec.item_words:
-        raise P5Error(
-            "This run's items have no vectors from text, so it cannot take new ones, "
-            f"such as {list(changes)[is_new.argmax()]!r:.60}."
+    for item in _unusable(loaded, changes):
+        raise P5Error(_reason(loaded, item))
+    return loaded.with_catalogue(additions.with_items(loaded.catalogue, changes)) if changes else loaded
+
+
+def usable(loaded: LoadedRun, changes: Changes) -> Changes:
+    """Without the items that this run can neither find nor add, of which a file of stock often has some."""
+    if left_out := _unusable(loaded, changes):
+        _log.warning(
+            f"Leaving out {len(left_out):,} of {len(changes):,} items. {_reason(loaded, left_out[0])}"
         )
-    return loaded.with_catalogue(additions.with_items(loaded.catalogue, changes, TEXT_COLUMNS))
+    gone = set(left_out)
+    return {item: cells for item, cells in changes.items() if item not in gone}
+
+
+def _unusable(loaded: LoadedRun, changes: Changes) -> list[str]:
+    texts, is_new = _text_columns(loaded), numbers(loaded.catalogue, "item", list(changes)) < 0
+    return [item for item in itertools.compress(changes, is_new) if not any(map(changes[item].get, texts))]
+
+
+def _text_columns(loaded: LoadedRun) -> list[str]:
+    """Those by which the model can know a new item."""
+    names = loaded.run.builder.data.items.column_names if loaded.run.spec.item_words else []
+    return [name for name in TEXT_COLUMNS if name in names]
+
+
+def _reason(loaded: LoadedRun, item: str) -> str:
+    if texts := _text_columns(loaded):
+        return f"Item {item!r:.60} is new, so it needs its {' or '.join(texts)}."
+    return f"This run's items have no vectors from text, so it cannot take new ones, such as {item!r:.60}."

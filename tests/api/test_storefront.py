@@ -215,7 +215,9 @@ def test_the_batch_job_gives_pythons_lists(recommender, run, tmp_path):
 
 
 def test_a_file_of_items_amends_a_batch_job(recommender, tmp_path):
-    (tmp_path / "stock.csv").write_text("SKU;Stock;Title\ni0;77;mint shampoo\nnew;77;herbal shampoo\n")
+    (tmp_path / "stock.csv").write_text(
+        "SKU;Stock;Title\ni0;77;mint shampoo\nnew;77;herbal shampoo\nbare;77;\n"
+    )
     settings = {"items_file": tmp_path / "stock.csv", "where": {"stock": 77}, "related": "similar"}
     lines = {
         line["item_id"]: line["items"]

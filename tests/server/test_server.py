@@ -165,7 +165,7 @@ def test_swaps_drop_no_request_and_a_bad_one_changes_nothing(client, serve, sour
                 "added": 1,
                 "updated": 0,
             }
-            stock.write_text(f"item_id,stock\n{ITEM},0\n{OTHER},25\n")
+            stock.write_text(f"item_id,stock\n{ITEM},0\n{OTHER},25\nunlisted,1\n")
             own("/reload")
             assert in_stock() == {OTHER, "tent"}
             point_at("missing")

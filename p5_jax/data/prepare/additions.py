@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -41,18 +41,11 @@ def as_cell(value: Any) -> str | None:
     return " ".join(strip_markup(str(value)).encode(errors="replace").decode().split()) or None
 
 
-def with_items(old: Dataset, changes: Changes, needed: Sequence[str]) -> Dataset:
-    """A copy in which known items have the given cells, and the others follow.
-
-    A new item must have one of the `needed` columns.
-    """
+def with_items(old: Dataset, changes: Changes) -> Dataset:
+    """A copy in which known items have the given cells, and the others follow."""
     ids, items = list(changes), old.items
     places = numbers(old, "item", ids)
     is_new = places < 0
-    texts = [name for name in needed if name in items.column_names]
-    for item in (ids[at] for at in np.flatnonzero(is_new)):
-        if not any(map(changes[item].get, texts)):
-            raise P5Error(f"Item {item!r:.60} is new, so it needs its {' or '.join(texts)}.")
     places[is_new] = len(items) + np.arange(is_new.sum())
     added = pa.table({"item_id": pa.array(ids, pa.string()).filter(is_new)})
     items = pa.concat_tables([items, added], promote_options="default").combine_chunks()
