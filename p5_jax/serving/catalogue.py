@@ -29,7 +29,7 @@ def changes_in(rows: Iterable[Any], data: Dataset) -> Changes:
 
 
 def changes_in_file(path: Path, loaded: LoadedRun) -> Changes:
-    """From any table that `p5 prepare --items` takes. If no row is of use, it is not the file that was meant."""
+    """From any table that `p5 prepare --items` takes. One with no row of use is the wrong file."""
     written = changes_in(lists.read_rows(path), loaded.catalogue)
     changes = dict(zip(lists.respelt(list(written), loaded.catalogue), written.values(), strict=True))
     if changes and len(_unusable(loaded, changes)) == len(changes):

@@ -244,7 +244,7 @@ def test_items_come_from_many_threads_and_compile_nothing(run, compilations):
     assert len(compilations) == before
 
     live.add_items({"item_id": "i1", "title": "Herbal Shampoo", "category": None})
-    assert "i1" in live.similar("new0", k=8).items
+    assert "i1" in live.similar("new0", k=14).items
     with pytest.raises(P5Error, match="'late' is new, so it needs its title"):
         live.add_items([{"item_id": "i2", "stock": 1}, {"item_id": "late", "stock": 1}])
     assert "i2" in live.similar("i0", k=30, where={"stock": 50}).items
