@@ -25,7 +25,7 @@ from p5_jax.prompts.sampling import RecordBatch
 from p5_jax.ragged import Ragged
 
 _BLOCK_SCORES = 1 << 22
-_DOUBT = 10  # votes. An item with fewer of its own leans on the other evidence.
+_DOUBT = 5  # votes. An item with fewer of its own leans on the other evidence.
 
 
 class Related:
@@ -83,7 +83,7 @@ class Similar(Related):
     """Alternatives: like in text, category and the model's vector, and looked at in the same visits."""
 
     name, field = "similar", "item_id"
-    TEXT, MODEL, CATEGORY, SEEN, POPULARITY = 6.0, 4.0, 4.0, 0.5, 0.1
+    TEXT, MODEL, CATEGORY, SEEN, POPULARITY = 6.0, 2.0, 4.0, 1.0, 0.3
 
     def scores(self, given: Ragged) -> Float[np.ndarray, "R I"]:
         marks = given.marks(self.data.num_items)
@@ -115,7 +115,7 @@ class Together(Related):
     """Companions: from orders, and for an item with few of those, from transitions, text and the model."""
 
     name, field = "together", "items"
-    TRANSITIONS, TEXT, MODEL, POPULARITY = 0.6, 0.2, 1.0, -0.15
+    TRANSITIONS, TEXT, MODEL, POPULARITY = 0.6, 0.15, 1.0, -0.05
     SHARPNESS = 1.25  # one item's strong companion beats a weak companion of several
     _FLOOR = 1e-4
 

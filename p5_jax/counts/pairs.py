@@ -42,8 +42,15 @@ def pairs_of(data: Dataset) -> tuple[Pairs, Pairs]:
 
 
 def ordered_and_seen(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows are targets that were kept, and which are context such as views."""
-    return data.target & ~data.undone, ~data.target & ~data.is_return
+    """Which rows are targets that were kept, and which are looks at an item that its visit passed over.
+
+    A look at an item that was then ordered would make companions pass for alternatives.
+    """
+    is_look = ~data.target & ~data.is_return
+    if is_look.any():
+        pairs = visits(data).astype(np.int64) * data.num_items + data.item
+        is_look &= ~np.isin(pairs, pairs[data.target])
+    return data.target & ~data.undone, is_look
 
 
 def visits(data: Dataset) -> np.ndarray:

@@ -30,7 +30,7 @@ def related_tables(answerer: Answerer, split: str) -> list[Json]:
     for name, title, is_counted, most_given in (
         ("together", "the rest of an order, from one item", ordered, 1),
         ("together", f"the rest of an order, from up to {_BASKET} items", ordered, _BASKET),
-        ("similar", "viewed in the same visit", seen, 1),
+        ("similar", "passed over in the same visit", seen, 1),
     ):
         rows, others, population = _held_out(data, is_counted, split)
         if len(rows):

@@ -44,12 +44,12 @@ RULES = {
 
 
 def log():
-    """A visit looks at two items of one kind, and buys the second, most often with its mate."""
+    """A visit looks at three items of one kind, and buys the last, most often with its mate."""
     rng = random.Random(0)
     for user in range(60):
         for day in range(5):
-            seen, bought = (one["item_id"] for one in rng.sample(ITEMS[(user + day // 3) % 6 :: 6], 2))
-            events = [(seen, "view"), (bought, "view"), (bought, "purchase")]
+            *seen, bought = (one["item_id"] for one in rng.sample(ITEMS[(user + day // 3) % 6 :: 6], 3))
+            events = [*((item, "view") for item in [*seen, bought]), (bought, "purchase")]
             events += [(MATE[bought], "purchase")] if rng.random() < 0.7 else []
             for minute, (item, event) in enumerate(events):
                 row = {"user_id": f"u{user}", "item_id": item, "event": event, "session_id": f"{user}-{day}"}
