@@ -30,14 +30,23 @@ class View(NamedTuple):
 
     is_visible: Bool[Array, "B M S"]
     ages: Int[Array, "B M S"]  # buckets of items back from the newest visible one
-    delays: Int[Array, "B M S"] | None = None  # buckets of seconds back from it
+    # Buckets of seconds back from it or, in a second set of buckets, from the request if its time is known.
+    delays: Int[Array, "B M S"] | None = None
     newest: Int[Array, "B M"] | None = None  # its place, or -1 in a prompt with no history
+    waits: Int[Array, "B M"] | None = None  # buckets of seconds from it to the request
 
 
 def view_of(
-    spec: ModelSpec, batch: Features, segments: Int[Array, "B M"], skipped: Int[Array, "B M"] | None = None
+    spec: ModelSpec,
+    batch: Features,
+    segments: Int[Array, "B M"],
+    skipped: Int[Array, "B M"] | None = None,
+    waits: Int[Array, "B M"] | None = None,
 ) -> View:
-    """For positions that answer the examples numbered `segments`, without their `skipped` newest items."""
+    """For positions that answer the examples numbered `segments`, without their `skipped` newest items.
+
+    A position whose `waits` feature is missing or 0 takes its prompt's.
+    """
     is_own = segments[:, :, None] == batch["inputs_segments"][:, None]
     if not spec.causal_history:
         return View(is_own, jnp.minimum(batch["inputs_recency"], BUCKETS - 1)[:, None])
@@ -47,11 +56,20 @@ def view_of(
     is_word = ~is_history & ~((batch["inputs"] == EOS) & _before(is_history))
     ages = recency[:, None] - 1 - (0 if skipped is None else skipped[..., None])
     newest = jnp.where(is_own & (ages == 1), jnp.arange(recency.shape[1]), -1).max(-1)
-    delays = None
-    if spec.has_times:
-        delay = batch["inputs_delay"]
-        delays = _between(delay[:, None], jnp.take_along_axis(delay, jnp.maximum(newest, 0), 1)[..., None])
-    return View(is_own & (is_word[:, None] | (ages > 0)), _age_buckets(ages), delays, newest)
+    view = View(is_own & (is_word[:, None] | (ages > 0)), _age_buckets(ages), newest=newest)
+    if not spec.has_times:
+        return view
+    delay = batch["inputs_delay"]
+    own_delay, own_wait = (
+        jnp.take_along_axis(x, jnp.maximum(newest, 0), 1) for x in (delay, batch["inputs_wait"])
+    )
+    waits = own_wait if waits is None else jnp.where(waits > 0, waits, own_wait)
+    is_told = waits > 1
+    delays = _between(delay[:, None], own_delay[..., None], jnp.where(is_told, waits - 2, 0)[..., None])
+    return view._replace(
+        delays=jnp.where(is_told[..., None] & (delays > 1), BUCKETS + delays, delays),
+        waits=jnp.where(is_told, _delay_buckets(waits - 2), 1),
+    )
 
 
 class HistoryReader(nnx.Module):
@@ -62,7 +80,8 @@ class HistoryReader(nnx.Module):
         self.age_bias = normal(rngs, 0, **sizes)
         self.marker = normal(rngs, 0, embed=spec.width)
         if spec.has_times:
-            self.delay_bias, self.encoder_delay_bias = (normal(rngs, 0, **sizes) for _ in range(2))
+            self.delay_bias = normal(rngs, 0, bucket=2 * BUCKETS, bias_head=spec.heads)
+            self.encoder_delay_bias = normal(rngs, 0, **sizes)
             self.gap_embedding, self.wait_embedding = (
                 normal(rngs, 0, value=BUCKETS, embed=spec.width) for _ in range(2)
             )
@@ -91,16 +110,13 @@ class HistoryReader(nnx.Module):
             bias += self._by_head(self.delay_bias, view.delays)
         return bias
 
-    def start(
-        self, encoded: Float[Array, "B S D"], view: View, waits: Int[Array, "B M"] | None
-    ) -> Float[Array, "B M D"]:
+    def start(self, encoded: Float[Array, "B S D"], view: View) -> Float[Array, "B M D"]:
         """The newest item's state, and how long after it the request comes, at the size of token vectors."""
         assert view.newest is not None
         x = jnp.take_along_axis(encoded, jnp.maximum(view.newest, 0)[..., None], 1).astype(jnp.float32)
         x *= jax.lax.rsqrt(jnp.vecdot(x, x)[..., None] / self.spec.width + 1e-6)
-        if waits is not None:
-            buckets = jnp.where(waits > 1, _delay_buckets(waits - 2), 1)
-            x += self.spec.embedding_gain * embed_feature(self.wait_embedding[...], buckets)
+        if view.waits is not None:
+            x += self.spec.embedding_gain * embed_feature(self.wait_embedding[...], view.waits)
         return jnp.where(view.newest[..., None] >= 0, x * self.spec.embedding_rms, 0)
 
     def _by_head(self, table: nnx.Param, buckets: Array) -> Array:
@@ -118,9 +134,9 @@ def _age_buckets(ages: Array) -> Array:
     return jnp.clip(jnp.where(ages < _EXACT_AGES, 1 + ages, far), 1, BUCKETS - 1)
 
 
-def _between(earlier: Array, later: Array) -> Array:
-    """The bucket of the time between two tokens, from their `delay` features."""
-    return jnp.where((earlier > 1) & (later > 1), _delay_buckets(earlier - later), 1)
+def _between(earlier: Array, later: Array, more: Array | int = 0) -> Array:
+    """The bucket of the time between two tokens, from their `delay` features, and `more` seconds."""
+    return jnp.where((earlier > 1) & (later > 1), _delay_buckets(earlier - later + more), 1)
 
 
 def _delay_buckets(seconds: Array) -> Array:

@@ -26,6 +26,7 @@ class _Asked(NamedTuple):
     weights: Float[Array, "B M"]
     segments: Int[Array, "B M"]
     skipped: Int[Array, "B M"]
+    waits: Int[Array, "B M"]
 
 
 def summed_loss(model: P5, batch: Features, item_slots: int, seed: Array | None = None) -> Array:
@@ -52,7 +53,7 @@ def row_losses(model: P5, batch: Features, item_slots: int, seed: Array | None =
             hidden = jnp.take_along_axis(hidden, slots[..., None], 1)
             if of_prefixes is not None:
                 hidden = jnp.concatenate([hidden, of_prefixes], 1)
-            view = view_of(model.spec, batch, asked.segments, asked.skipped)
+            view = view_of(model.spec, batch, asked.segments, asked.skipped, asked.waits)
             losses = head.losses(
                 head.ask(hidden, vectors, batch, view, drop), vectors, jnp.maximum(items, 0), seed
             )
@@ -63,11 +64,18 @@ def row_losses(model: P5, batch: Features, item_slots: int, seed: Array | None =
 def _item_targets(batch: Features, weights: Float[Array, "B T"], slots: Int[Array, "B M"]) -> _Asked:
     """The target tokens at `slots`, and then the prefixes' targets."""
     tokens, segments = batch["targets"], batch["targets_segments"]
-    own = _Asked(*(jnp.take_along_axis(x, slots, 1) for x in (tokens, weights, segments, 0 * tokens)))
+    tokens, weights, segments = (jnp.take_along_axis(x, slots, 1) for x in (tokens, weights, segments))
+    own = _Asked(tokens, weights, segments, skipped=jnp.zeros_like(slots), waits=jnp.zeros_like(slots))
     if "prefixes" not in batch:
         return own
     tokens, skipped = batch["prefixes"], batch["prefixes_skip"] - 1
-    prefixes = _Asked(tokens, jnp.full(tokens.shape, _PREFIX_WEIGHT), batch["prefixes_segments"], skipped)
+    prefixes = _Asked(
+        tokens,
+        jnp.full(tokens.shape, _PREFIX_WEIGHT),
+        batch["prefixes_segments"],
+        skipped,
+        batch["prefixes_wait"],
+    )
     return jax.tree.map(lambda *both: jnp.concatenate(both, 1), own, prefixes)
 
 

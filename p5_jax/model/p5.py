@@ -87,22 +87,12 @@ class P5(nnx.Module):
         x += self.feature_gain * self.history.embed(batch)
         return self.t5.encode(x, self.history.encoder_bias(batch), drop)
 
-    def reading(
-        self,
-        batch: Features,
-        encoded: Float[Array, "B S D"],
-        view: View,
-        waits: Int[Array, "B T"] | None = None,
-    ) -> Reading:
-        """For the decoder positions of a view. By default their waits are their prompts'."""
-        if self.history is None or view.newest is None:
+    def reading(self, batch: Features, encoded: Float[Array, "B S D"], view: View) -> Reading:
+        """For the decoder positions of a view."""
+        if self.history is None:
             return Reading(additive(view.is_visible), jnp.zeros((len(encoded), 1, 1)))
-        if not self.spec.has_times:
-            waits = None
-        elif waits is None:
-            waits = jnp.take_along_axis(batch["inputs_wait"], jnp.maximum(view.newest, 0), 1)
         bias = additive(view.is_visible) + self.history.memory_bias(view)
-        return Reading(bias, self.history.start(encoded, view, waits))
+        return Reading(bias, self.history.start(encoded, view))
 
     def __call__(self, batch: Features, items: ItemVectors | None, drop: Dropout) -> Float[Array, "B T D"]:
         """The state that predicts each target token of a packed batch."""
@@ -121,6 +111,8 @@ class P5(nnx.Module):
         hidden = self.t5.decode(x + start, segments, memory, bias, drop)
         if "prefixes" not in batch:
             return hidden, None
-        view = view_of(self.spec, batch, batch["prefixes_segments"], batch["prefixes_skip"] - 1)
-        bias, start = self.reading(batch, encoded, view, batch["prefixes_wait"])
+        view = view_of(
+            self.spec, batch, batch["prefixes_segments"], batch["prefixes_skip"] - 1, batch["prefixes_wait"]
+        )
+        bias, start = self.reading(batch, encoded, view)
         return hidden, self.t5.decode_first(self.t5.embed(jnp.array(PAD)) + start, memory, bias, drop)

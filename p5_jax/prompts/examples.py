@@ -58,7 +58,7 @@ def no_prefixes(vocabulary: Vocabulary, count: int) -> Examples:
 
 
 def time_feature(seconds: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(seconds), 1, 2 + np.clip(seconds, 0, 1 << 30)).astype(np.int32)
+    return np.where(np.isnan(seconds), 1, 2 + np.clip(seconds, 0, (1 << 30) - 2)).astype(np.int32)
 
 
 def take(examples: Examples, index: np.ndarray | slice) -> Examples:

@@ -43,7 +43,9 @@ def orders(tmp_path_factory):
 def log_probabilities(model, batch):
     """Of every item, for each prefix in the batch."""
     vectors, head = model.item_vectors(), model.item_head
-    view = view_of(model.spec, batch, batch["prefixes_segments"], batch["prefixes_skip"] - 1)
+    view = view_of(
+        model.spec, batch, batch["prefixes_segments"], batch["prefixes_skip"] - 1, batch["prefixes_wait"]
+    )
     query = head.ask(model.states(batch, vectors, Dropout())[1], vectors, batch, view, Dropout())
     return jax.nn.log_softmax(head.root_logits(query, vectors))
 

@@ -129,7 +129,7 @@ def _history(reader: HistoryReader, feature_gain: float) -> dict[str, Any]:
         "gap_embedding": feature_gain * ours.get("gap_embedding", vectors),
         "no_wait": feature_gain * ours.get("wait_embedding", vectors)[1],
         **{
-            name: spec.bias_gain * ours.get(name, biases)
+            name: spec.bias_gain * ours.get(name, biases)[:BUCKETS]
             for name in ("age_bias", "delay_bias", "encoder_delay_bias")
         },
     }
@@ -142,7 +142,7 @@ def _item_head(head: ItemHead) -> dict[str, Any]:
         "pooling": head.pooling[...] * POOLING_GAIN if spec.item_shortcuts else none,
     }
     theirs["delay_weights"] = (
-        head.by_delay() if spec.item_shortcuts and spec.has_times else np.stack([none, none], 1)
+        head.by_delay()[:BUCKETS] if spec.item_shortcuts and spec.has_times else np.stack([none, none], 1)
     )
     if spec.item_shortcuts and spec.item_repeats:
         theirs["repeats.gates.weight"] = (

@@ -63,7 +63,7 @@ class ItemHead(nnx.Module):
                     normal(rngs, 0, event=EVENT_CODES) for _ in range(2)
                 )
             if spec.has_times:  # and likewise each delay
-                self.delay_weights = normal(rngs, 0, age=BUCKETS, shortcut=2)
+                self.delay_weights = normal(rngs, 0, age=2 * BUCKETS, shortcut=2)
             if spec.item_repeats:
                 self.repeat_gates = normal(rngs, 0, embed=spec.width, shortcut=2)
                 self.repeat_bias, self.recurrence = (
