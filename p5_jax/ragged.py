@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.sparse as sp
 
+_SMALL = 1 << 19  # cells of a sparse matrix, up to which it is quicker to write it out than to search it
+
 
 @dataclasses.dataclass(frozen=True)
 class Ragged:
@@ -130,14 +132,19 @@ class Ragged:
         total, ends = _totals(per_value), self.lengths.cumsum()
         return total[ends] - total[ends - self.lengths]
 
-    def counts(self, width: int) -> sp.csr_array:
-        """[rows, width], with how often each value stands in each row."""
-        places = self.row_numbers().astype(np.int32), self.flat().astype(np.int32)
-        return sp.csr_array((np.ones(len(places[0]), np.float32), places), (len(self), width))
+    def counts(self, width: int, weights: np.ndarray | None = None) -> sp.csr_array:
+        """[rows, width], with how often each value stands in each row, or the sum of its weights there."""
+        columns, ends = self.flat().astype(np.int32), _totals(self.lengths).astype(np.int32)
+        entries = np.ones(len(columns), np.float32) if weights is None else weights.astype(np.float32)
+        matrix = sp.csr_array((entries, columns, ends), (len(self), width))
+        matrix.sum_duplicates()
+        return matrix
 
     def marks(self, width: int) -> sp.csr_array:
         """[rows, width], with a 1 at each of a row's values."""
-        return self.counts(width).sign()
+        matrix = self.counts(width)
+        matrix.data[:] = 1
+        return matrix
 
     def filled(self, value: float) -> "Ragged":
         """Rows as long, of one value."""
@@ -174,6 +181,9 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 def lookup(matrix: sp.csr_array, columns: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
     """For each row of `columns`, those entries of the matrix's same row, or of the one in `rows`."""
+    if matrix.shape[0] * matrix.shape[1] <= _SMALL:
+        own = np.arange(len(columns)) if rows is None else rows
+        return matrix.toarray()[own[:, None], np.maximum(columns, 0)]
     wanted = Ragged.from_matrix(np.maximum(columns, 0))
     if rows is None and matrix.nnz > matrix.shape[1]:  # one pass keeps the few entries that are worth sorting
         matrix = matrix.multiply(wanted.marks(matrix.shape[1]))

@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import scipy.sparse as sp
 from jaxtyping import Float, Int
 
 from p5_jax.counts.histories import Histories
@@ -42,7 +43,8 @@ class HistoryFeatures:
         self._repeat_rates, self._trends = repeat_rates, trends
         targets, catalogue = histories.targets, histories.catalogue
         tables = neighbours.transitions, neighbours.text, neighbours.reverse
-        self._scores = [recent(targets, catalogue, most) @ x for most in (HISTORY, 1) for x in tables]
+        latest = [recent(targets, catalogue, most) for most in (HISTORY, 1)]
+        self._scores = [weights @ table for weights in latest for table in tables]
         if repeat_rates is not None:
             self._lately, self._context = (
                 recent(x, catalogue, *_LONG_MEMORY) for x in (targets, histories.context)
@@ -51,18 +53,18 @@ class HistoryFeatures:
 
     def suggestions(self, allowed: np.ndarray | None, with_seen: bool) -> Int[np.ndarray, "R C"]:
         """Padded with -1: each rule's best unseen items, and maybe the latest and the commonest seen ones."""
-        histories, seen = self._histories, self._histories.is_seen[self._histories.owner]
+        histories, repeats = self._histories, self._repeat_rates is not None
         columns = [histories.targets.tail(HISTORY).padded(HISTORY, fill=-1)] if with_seen else []
-        ranked = [scores - scores.multiply(seen) for scores in self._scores[:2]]
-        if self._repeat_rates is not None:
-            ranked.append(self._context - self._context.multiply(seen))
-        if self._repeat_rates is not None and with_seen:
-            ranked += [histories.kept_counts[histories.owner], self._lately.copy()]
-        for scores in ranked:
-            if allowed is not None:
-                scores.data *= allowed[scores.indices]
-            columns.append(Ragged.from_sparse(heaviest(scores, _SUGGESTED)).padded(_SUGGESTED, fill=-1))
-        return np.hstack(columns)
+        # The rules are stacked, since for a few histories each sparse operation costs more than its work.
+        rules = [*self._scores[:2], *([self._context] if repeats else [])]
+        scores = sp.vstack(rules, "csr")
+        scores -= scores.multiply(histories.is_seen[np.tile(histories.owner, len(rules))])
+        if repeats and with_seen:
+            scores = sp.vstack([scores, histories.kept_counts[histories.owner], self._lately], "csr")
+        if allowed is not None:
+            scores.data *= allowed[scores.indices]
+        best = Ragged.from_sparse(heaviest(scores, _SUGGESTED)).padded(_SUGGESTED, fill=-1)
+        return np.hstack([*columns, *best.reshape(-1, len(histories), _SUGGESTED)])
 
     def pool(self, items: Int[np.ndarray, "R C"], model: Float[np.ndarray, "R C"]) -> "CandidatePool":
         """For these items, and the model's log-probabilities of them."""

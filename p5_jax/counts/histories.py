@@ -47,9 +47,10 @@ class Histories:
     @cached_property
     def kept_counts(self) -> sp.csr_array:
         """How often each item was a target that was not returned."""
-        counts = self._targets.counts(self.catalogue) - self._of(self._codes == RETURNED).counts(
-            self.catalogue
-        )
+        counts, is_returned = self._targets.counts(self.catalogue), self._codes == RETURNED
+        if not is_returned.any():
+            return counts
+        counts -= self._of(is_returned).counts(self.catalogue)
         return counts.multiply(counts > 0).tocsr()
 
     @cached_property

@@ -1,6 +1,7 @@
 """Each item's nearest items under the two rules, in lists of bounded length."""
 
 import dataclasses
+import functools
 import itertools
 import weakref
 from typing import IO
@@ -104,7 +105,12 @@ def enlarged(table: sp.csr_array, items: int) -> sp.csr_array:
 
 def heaviest(matrix: sp.csr_array, count: int) -> sp.csr_array:
     """Each row's `count` largest entries above 0."""
-    return heaviest_product(matrix, sp.eye_array(matrix.shape[1], dtype=np.float32, format="csr"), count)
+    return heaviest_product(matrix, _identity(matrix.shape[1]), count)
+
+
+@functools.lru_cache(2)
+def _identity(size: int) -> sp.csr_array:
+    return sp.eye_array(size, dtype=np.float32, format="csr")
 
 
 def heaviest_product(left: sp.csr_array, right: sp.csr_array, count: int) -> sp.csr_array:

@@ -65,5 +65,4 @@ def recent(history: Ragged, catalogue: int, most: int = HISTORY, decay: float = 
     """[histories, items]: each history's last items, weighted by their age."""
     row, age = np.nonzero(np.arange(most) < history.lengths[:, None])
     items = history.values[(history.starts + history.lengths)[row] - 1 - age]
-    places = row.astype(np.int32), items.astype(np.int32)
-    return sp.csr_array(((decay**age).astype(np.float32), places), (len(history), catalogue))
+    return Ragged.of(items, np.minimum(history.lengths, most)).counts(catalogue, decay**age)

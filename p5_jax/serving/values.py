@@ -12,11 +12,13 @@ MOST_LISTED = 100_000  # items in one of a request's lists
 
 
 def checked_id(name: str, value: object) -> str:
+    if isinstance(value, str):
+        return checked_text(name, value).strip()
     if isinstance(value, float) and value.is_integer():  # as a table with gaps holds whole numbers
         value = int(value)
-    if isinstance(value, bool) or not isinstance(value, str | int | np.integer):
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise P5Error(f"An ID in {name} is {value!r:.60}. It must be text or a whole number.")
-    return checked_text(name, str(value).strip())
+    return str(value)
 
 
 def checked_ids(name: str, values: Any) -> list[str]:
