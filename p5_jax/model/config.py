@@ -38,7 +38,7 @@ class T5Config:
 
     # How the whole-word embedding starts; "normal" is the paper's N(0, 1).
     word_embeddings: Literal["zeros", "normal", "off"] = "zeros"
-    recency: bool = False  # embed each history item's age
+    recency: bool = False  # tell the T5 each history item's age
     rating_prior: bool = False  # embed the user's and the item's rating bias, where a rating is asked
     item_text: bool = False  # add the embeddings of an item's words to its ID embedding
     item_shortcuts: bool = False  # let the item head read the item tokens of the prompt directly
@@ -63,6 +63,7 @@ class ModelSpec(T5Config):
     query_gain: float = 1.0  # likewise for attention's queries
     bias_gain: float = 1.0  # and its biases
     item_word_gain: float = 1.0  # and for items' words
+    item_query_gain: float = 0.3  # and for the decoder's part of an item query
     item_bias_gain: float = 5.0  # and their biases
     embedding_rms: float = 1.0  # the size of token vectors, which added ones must match
     causal_history: bool = False  # whether histories are read as in history.py

@@ -77,7 +77,8 @@ class HistoryReader(nnx.Module):
 
     def __init__(self, spec: ModelSpec, rngs: nnx.Rngs) -> None:
         self.spec, sizes = spec, {"bucket": BUCKETS, "bias_head": spec.heads}
-        self.age_bias = normal(rngs, 0, **sizes)
+        if spec.recency:
+            self.age_bias = normal(rngs, 0, **sizes)
         self.marker = normal(rngs, 0, embed=spec.width)
         if spec.has_times:
             self.delay_bias = normal(rngs, 0, bucket=2 * BUCKETS, bias_head=spec.heads)
@@ -105,7 +106,7 @@ class HistoryReader(nnx.Module):
         return bias
 
     def memory_bias(self, view: View) -> Float[Array, "B H M S"]:
-        bias = self._by_head(self.age_bias, view.ages)
+        bias = self._by_head(self.age_bias, view.ages) if self.spec.recency else jnp.zeros(())
         if view.delays is not None:
             bias += self._by_head(self.delay_bias, view.delays)
         return bias

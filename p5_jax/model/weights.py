@@ -32,11 +32,15 @@ class AbstractModel:
         return nnx.merge(self._graph, nnx.from_flat_state(filled))
 
 
+def is_layer_matrix(name: str, weight: jax.Array | jax.ShapeDtypeStruct) -> bool:
+    return "_layers." in name and weight.ndim == 2
+
+
 def rounded(weights: Weights, spec: ModelSpec) -> Weights:
     """The weights to compute with. Under the dtype "mixed", the layers' matrices become bfloat16."""
     if not _rounds(spec):
         return weights
-    matrices = [k for k, x in weights.items() if k == "t5.lm_head" or ("_layers." in k and x.ndim == 2)]
+    matrices = [k for k, x in weights.items() if k == "t5.lm_head" or is_layer_matrix(k, x)]
     return weights | {name: weights[name].astype(jnp.bfloat16) for name in matrices}
 
 

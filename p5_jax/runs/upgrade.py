@@ -19,13 +19,13 @@ _ADDED: dict[str, Json] = {
     "model": {"fused_attention": False, "item_leads": False, "item_samples": None, "item_repeats": False},
     "prompts": {"word_noise": 0.0, "share_prefixes": False, "times": False},
     "training": {"item_learning_rate": None, "frozen_vocabulary": False, "use_cached": False}
-    | {"validations": 10, "patience": None, "prior": False},
+    | {"validations": 10, "patience": None, "prior": False, "muon": False},
 }
 _ADDED_TO_SPEC = {
     **{"item_groups": 0, "cluster_size": 0, "item_rows": 0},
     **{"item_word_gain": 1.0, "item_bias_gain": 10.0, "end_is_word": True},
     **{"has_events": False, "any_script": False, "cold_by_text": False},
-    **{"bias_gain": 1.0, "causal_history": False, "has_times": False},
+    **{"bias_gain": 1.0, "causal_history": False, "has_times": False, "item_query_gain": 0.3},
 }
 _DERIVED = vars(ModelSpec()).keys() - vars(T5Config()).keys()  # among the settings before format 4
 # How weights' names begin today, and how they did before format 4. The first that matches counts.

@@ -23,15 +23,10 @@ from p5_jax.model.sharding import row_shards, weight_shardings
 from p5_jax.model.weights import TOKEN_TABLES, AbstractModel, Weights, rounded
 from p5_jax.runs.checkpoints import State
 from p5_jax.runs.config import TrainConfig
+from p5_jax.training.optimizer import optimizer, schedule
 
 Gradients = tuple[jax.Array, Weights]  # after their loss
 _LONG_TARGETS = 24  # a row this long is sized for a rare long answer, so most of it is padding
-
-
-def schedule(config: TrainConfig, steps: int, factor: float = 1) -> optax.Schedule:
-    warmup = max(1, round(config.warmup * steps))
-    peak, fall = factor * config.learning_rate, steps - warmup + 1
-    return lambda step: peak * jnp.minimum((step + 1) / warmup, (steps - step) / fall)
 
 
 @jax.jit
@@ -77,14 +72,10 @@ class Trainer:
         self.steps, self.microbatches, self.row_shards = steps, config.microbatches or 1, row_shards(mesh)
         frozen = TOKEN_TABLES if config.frozen_vocabulary and config.starts_pretrained else ()
         self.trainable = [name for name in abstract_model.trainable if name not in frozen]
-        decayed = {name: not name.endswith("bias.table") for name in self.trainable}
-        adamw = optax.adamw(
-            schedule(config, steps, rate_factor),
-            eps=config.adam_epsilon,
-            weight_decay=config.weight_decay,
-            mask=decayed,
+        rate = schedule(config, steps, rate_factor)
+        self._optimizer = optimizer(
+            config, rate, {name: abstract_model.shapes[name] for name in self.trainable}
         )
-        self._optimizer = optax.chain(optax.clip_by_global_norm(config.clip_norm), adamw)
         shapes = jax.eval_shape(self._fresh, abstract_model.shapes)
         by_name, everywhere = weight_shardings(abstract_model, mesh), NamedSharding(mesh, PartitionSpec())
         # Adam's moments are dicts with the weights' own names, so they are sharded alike.
@@ -169,8 +160,8 @@ class Trainer:
             loss, gradients = _accumulated(of_batch, parameters, batches, seeds)
         gradients = optax.tree.cast(gradients, jnp.float32)
         with jax.named_scope("optimizer"):
-            updates, optimizer = self._optimizer.update(gradients, state["optimizer"], parameters)
+            updates, moments = self._optimizer.update(gradients, state["optimizer"], parameters)
         if self.config.item_learning_rate:
             faster = self.config.item_learning_rate / self.config.learning_rate
             updates |= {name: faster * x for name, x in updates.items() if name.startswith(PREFIX)}
-        return {"weights": weights | optax.apply_updates(parameters, updates), "optimizer": optimizer}, loss
+        return {"weights": weights | optax.apply_updates(parameters, updates), "optimizer": moments}, loss

@@ -16,6 +16,7 @@ from p5_jax.answers.rating import Rating
 from p5_jax.decoding.predictor import Predictor
 from p5_jax.decoding.trie import Trie
 from p5_jax.model.dropout import Dropout
+from p5_jax.model.history import view_of
 from p5_jax.prompts import examples
 from p5_jax.prompts.tokenizer import EOS
 from p5_jax.ragged import Ragged
@@ -29,7 +30,9 @@ def _logits(model, batch):
     hidden = model(batch, items, Dropout())
     if items is None:
         return model.t5.logits(hidden), None
-    query = model.item_head.ask(hidden, items, batch, batch["targets_segments"], Dropout())
+    query = model.item_head.ask(
+        hidden, items, batch, view_of(model.spec, batch, batch["targets_segments"]), Dropout()
+    )
     return model.t5.logits(hidden), model.item_head.root_logits(query, items)
 
 

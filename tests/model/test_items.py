@@ -12,6 +12,7 @@ from p5_jax.data.synthetic import write_shop
 from p5_jax.feeds.packing import RowShape, pack
 from p5_jax.model.dropout import Dropout
 from p5_jax.model.heads.head import ItemHead
+from p5_jax.model.history import view_of
 from p5_jax.model.kernels import matmul
 from p5_jax.model.loss import summed_loss
 
@@ -84,7 +85,9 @@ def test_a_long_list_moves_the_query_no_more_than_a_short_one(make_builder, make
     def query(count):
         ones = np.ones((1, count), np.int32)
         batch = {"inputs": ones * model.spec.vocab_size, "inputs_segments": ones, "inputs_recency": ones}
-        return model.item_head.ask(hidden, table, batch, ones[:, :1], Dropout()).vector
+        return model.item_head.ask(
+            hidden, table, batch, view_of(model.spec, batch, ones[:, :1]), Dropout()
+        ).vector
 
     np.testing.assert_allclose(query(100), query(10), atol=1e-5)
     assert not np.allclose(query(3), query(10), atol=1e-3)

@@ -12,8 +12,9 @@ from p5_jax.model.config import ModelSpec
 from p5_jax.model.sharding import make_mesh
 from p5_jax.model.weights import AbstractModel
 from p5_jax.runs.config import TrainConfig
+from p5_jax.training.optimizer import schedule
 from p5_jax.training.setup import starting_model
-from p5_jax.training.step import Trainer, schedule
+from p5_jax.training.step import Trainer
 
 
 @pytest.fixture(scope="module")

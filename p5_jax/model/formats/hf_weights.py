@@ -13,7 +13,7 @@ from p5_jax.counts.ratings import LEVELS, REACH
 from p5_jax.errors import P5Error
 from p5_jax.model.formats.names import STARTS_WORD, WORD_TABLE, layer_names
 from p5_jax.model.formats.renaming import Tensors
-from p5_jax.model.heads.head import ALL, COPY_GAIN, POOLING_GAIN, QUERY_GAIN, REPEAT_GAIN, ItemHead
+from p5_jax.model.heads.head import ALL, COPY_GAIN, POOLING_GAIN, REPEAT_GAIN, ItemHead
 from p5_jax.model.heads.tree import CLUSTERS, GROUPS, TreeHead
 from p5_jax.model.heads.vectors import unit
 from p5_jax.model.history import BUCKETS, HistoryReader
@@ -138,7 +138,7 @@ def _history(reader: HistoryReader, feature_gain: float) -> dict[str, Any]:
 def _item_head(head: ItemHead) -> dict[str, Any]:
     spec, items, none = head.spec, np.arange(head.count), np.zeros(BUCKETS, np.float32)
     theirs = {
-        "query.weight": head.query[...].T * (QUERY_GAIN * spec.width**-0.5),
+        "query.weight": head.query[...].T * (spec.item_query_gain * spec.width**-0.5),
         "pooling": head.pooling[...] * POOLING_GAIN if spec.item_shortcuts else none,
     }
     theirs["delay_weights"] = (

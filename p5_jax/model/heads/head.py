@@ -21,7 +21,7 @@ from p5_jax.model.layers import MASKED, Features, embed_feature, normal, project
 
 _POOLED_LIST = 10  # a longer list adds no more to a query, or its random items would swamp it
 # Adam moves every weight at about the same speed, so these set how fast each part of the head learns.
-QUERY_GAIN, POOLING_GAIN, COPY_GAIN, REPEAT_GAIN = 0.3, 2, 25, 5
+POOLING_GAIN, COPY_GAIN, REPEAT_GAIN = 2, 25, 5
 _MOST_GAIN = 30  # in logits, so that its exponential is finite
 ALL = slice(None)
 
@@ -112,7 +112,11 @@ class ItemHead(nnx.Module):
         logits get a bias, since a history's items are the likest to its query, yet seldom come next.
         An item's successor embedding, added with its vector, lets A lead to B without B leading to A.
         """
-        query = project(hidden, self.query).astype(jnp.float32) * QUERY_GAIN * hidden.shape[-1] ** -0.5
+        query = (
+            project(hidden, self.query).astype(jnp.float32)
+            * self.spec.item_query_gain
+            * hidden.shape[-1] ** -0.5
+        )
         items = batch["inputs"] - self.spec.vocab_size
         is_shown, items, copying = view.is_visible & (items >= 0)[:, None], jnp.maximum(items, 0), None
         if self.spec.item_shortcuts:
