@@ -108,7 +108,7 @@ class Similar(Related):
 
     @cached_property
     def _seen_with(self) -> sp.csr_array:
-        return self._shares(pairs_of(self.data)[1])[0]
+        return self._shares(pairs_of(self.data.original)[1])[0]
 
 
 class Together(Related):
@@ -127,7 +127,7 @@ class Together(Related):
 
     @cached_property
     def _companions(self) -> sp.csr_array:
-        neighbours, (ordered, doubt) = self._neighbours(), self._shares(pairs_of(self.data)[0])
+        neighbours, (ordered, doubt) = self._neighbours(), self._shares(pairs_of(self.data.original)[0])
         alike = without_own(neighbours.text).power(4) @ sp.diags_array(np.sqrt(self._popularity))
         guessed = self.TRANSITIONS * _summing_to_one(without_own(neighbours.transitions))
         guessed += self.TEXT * _summing_to_one(alike)

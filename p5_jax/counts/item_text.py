@@ -2,7 +2,6 @@
 
 import functools
 import unicodedata
-import weakref
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 import regex
 import scipy.sparse as sp
 
-from p5_jax.data.dataset import Dataset
+from p5_jax.data.dataset import Dataset, once_per_dataset
 
 TEXT_COLUMNS = ("title", "brand", "categories")
 # Scripts that put no space between words, or in Korean's case none inside compounds.
@@ -35,8 +34,8 @@ class ItemWords:
         from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
 
         self._columns = [name for name in TEXT_COLUMNS if name in data.items.column_names]
-        texts, self._any_script = self._texts(data), any_script
-        self._own_texts = pa.array(texts, pa.large_string())
+        self._own_texts, self._any_script = self._texts(data), any_script
+        texts = self._own_texts.to_pylist()
         analyzer = functools.partial(_terms, affixes=_has_compounds(texts)) if any_script else "word"
         self._vectorizer = vectorizer = TfidfVectorizer(analyzer=analyzer, min_df=min_items, dtype=np.float32)
         try:
@@ -49,17 +48,15 @@ class ItemWords:
         """Another catalogue's rows, in these words and with their weights."""
         if not self.words:
             return sp.csr_array((other.num_items, 0), dtype=np.float32)
-        texts = self._texts(other)
-        places = (
-            pc.index_in(pa.array(texts, pa.large_string()), self._own_texts).fill_null(-1).to_numpy().copy()
-        )
+        every = self._texts(other)
+        places = pc.index_in(every, self._own_texts).fill_null(-1).to_numpy().copy()
         if not len(unread := np.flatnonzero(places < 0)):
             return self.rows[places]
-        for item in unread[is_new[unread]] if self._any_script else ():
-            texts[item] = " ".join([texts[item], *self._known_parts(texts[item])])
+        texts = every.take(unread).to_pylist()
+        for at in np.flatnonzero(is_new[unread]) if self._any_script else ():
+            texts[at] = " ".join([texts[at], *self._known_parts(texts[at])])
         places[unread] = self.rows.shape[0] + np.arange(len(unread))
-        read = self._vectorizer.transform([texts[item] for item in unread])
-        return sp.vstack([self.rows, sp.csr_array(read)], "csr")[places]
+        return sp.vstack([self.rows, sp.csr_array(self._vectorizer.transform(texts))], "csr")[places]
 
     def _known_parts(self, text: str) -> list[str]:
         """The longest known word at each end of each unknown one: "shampoo" for "kräutershampoo"."""
@@ -70,30 +67,21 @@ class ItemWords:
                 parts += [end for end in ends if end in known][:1]
         return parts
 
-    def _texts(self, data: Dataset) -> list[str]:
-        columns = [data.items[name].to_pylist() for name in self._columns]
-        return [" ".join(filter(None, x)) for x in zip(*columns, strict=True)] or [""] * data.num_items
+    def _texts(self, data: Dataset) -> pa.ChunkedArray:
+        columns = [data.items[name].cast(pa.string()).fill_null("") for name in self._columns]
+        return pc.binary_join_element_wise(*columns or [pa.chunked_array([[""] * data.num_items])], " ")
 
 
-_fitted: weakref.WeakKeyDictionary[Dataset, dict[tuple[int, bool], ItemWords]] = weakref.WeakKeyDictionary()
-_rows: weakref.WeakKeyDictionary[Dataset, sp.csr_array] = weakref.WeakKeyDictionary()
-
-
+@once_per_dataset
 def item_words(data: Dataset, min_items: int = 1, any_script: bool = True) -> ItemWords:
-    """Fitted once for each open data set."""
-    fitted = _fitted.setdefault(data, {})
-    if (min_items, any_script) not in fitted:
-        fitted[min_items, any_script] = ItemWords(data, min_items, any_script)
-    return fitted[min_items, any_script]
+    return ItemWords(data, min_items, any_script)
 
 
+@once_per_dataset
 def text_rows(data: Dataset) -> sp.csr_array:
     """[items, words], whose products are cosines. Items that were added since move no word's weight."""
-    if data is data.original:
-        return item_words(data).rows
-    if data not in _rows:
-        _rows[data] = item_words(data.original).rows_of(data, is_reworded(data, data.original))
-    return _rows[data]
+    words = item_words(data.original)
+    return words.rows if data is data.original else words.rows_of(data, is_reworded(data, data.original))
 
 
 def is_reworded(data: Dataset, earlier: Dataset) -> np.ndarray:

@@ -88,8 +88,9 @@ def text_neighbours(data: Dataset, items: np.ndarray) -> sp.csr_array:
 
 def _nearest_texts(asked: sp.csr_array, rows: sp.csr_array, length: int) -> sp.csr_array:
     # A common word leads only to the items in which it weighs most, or the search would be quadratic.
-    postings = heaviest(rows.T.tocsr(), max(length, _MOST_PRODUCTS // max(rows.nnz, 1)))
-    return heaviest_product(asked, postings, length)
+    postings, most = rows.T.tocsr(), max(length, _MOST_PRODUCTS // max(asked.nnz, 1))
+    is_few = asked is not rows and most >= rows.shape[0]
+    return heaviest_product(asked, postings if is_few else heaviest(postings, most), length)
 
 
 def list_length(data: Dataset) -> int:

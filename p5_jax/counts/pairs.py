@@ -1,13 +1,12 @@
 """Which items share an order, and which are looked at in one visit, counted from training rows."""
 
 import dataclasses
-import weakref
 
 import numpy as np
 import scipy.sparse as sp
 
 from p5_jax.counts.neighbours import heaviest_product, list_length
-from p5_jax.data.dataset import TRAIN, Dataset
+from p5_jax.data.dataset import TRAIN, Dataset, once_per_dataset
 
 _LARGEST = 1000  # items in a group. A larger one says next to nothing of any pair, and costs its square.
 
@@ -29,16 +28,12 @@ class Pairs:
         return Pairs(without_own(votes), groups.sum(0))
 
 
-_found: weakref.WeakKeyDictionary[Dataset, tuple[Pairs, Pairs]] = weakref.WeakKeyDictionary()
-
-
+@once_per_dataset
 def pairs_of(data: Dataset) -> tuple[Pairs, Pairs]:
-    """In orders, and among the other events of visits. They cover the items of `data.original`."""
-    if (data := data.original) not in _found:
-        is_train, length = data.split == TRAIN, list_length(data)
-        orders, looks = (Pairs.of(by_visit(data, is_train & x), length) for x in ordered_and_seen(data))
-        _found[data] = orders, looks
-    return _found[data]
+    """In orders, and among the items that visits passed over."""
+    is_train, length = data.split == TRAIN, list_length(data)
+    orders, looks = (Pairs.of(by_visit(data, is_train & x), length) for x in ordered_and_seen(data))
+    return orders, looks
 
 
 def ordered_and_seen(data: Dataset) -> tuple[np.ndarray, np.ndarray]:

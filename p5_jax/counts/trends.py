@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float, Int
 
-from p5_jax.data.dataset import Dataset
+from p5_jax.data.dataset import Dataset, once_per_dataset
 
 # A target's weight falls by a factor of e while this share of all targets follows it.
 # Counting targets and not seconds suits a log of a week as well as one of ten years.
@@ -41,3 +41,8 @@ class Trends:
     def _keys(self, items: np.ndarray, times: np.ndarray) -> np.ndarray:
         """By item, and then by how many targets came earlier."""
         return items.astype(np.int64) * self._ticks + np.searchsorted(self._times, times)
+
+
+@once_per_dataset
+def trends_of(data: Dataset) -> Trends:
+    return Trends(data)

@@ -2,9 +2,13 @@
 
 import copy
 import dataclasses
+import functools
 import json
+import weakref
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
+from typing import Concatenate
 
 import numpy as np
 import pyarrow as pa
@@ -229,3 +233,19 @@ class Dataset:
                 f"The data has no {split} records. It was prepared with --split {self.manifest.split}."
             )
         return rows
+
+
+def once_per_dataset[**Rest, Result](
+    function: Callable[Concatenate[Dataset, Rest], Result],
+) -> Callable[Concatenate[Dataset, Rest], Result]:
+    """Keeps each result for as long as its data set is open. A result must not refer to the data set."""
+    results: weakref.WeakKeyDictionary[Dataset, dict[object, Result]] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(function)
+    def remembered(data: Dataset, /, *placed: Rest.args, **named: Rest.kwargs) -> Result:
+        own, key = results.setdefault(data, {}), (placed, *named.items())
+        if key not in own:
+            own[key] = function(data, *placed, **named)
+        return own[key]
+
+    return remembered

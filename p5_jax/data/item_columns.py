@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import weakref
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -13,7 +12,7 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from p5_jax.data import columns
-from p5_jax.data.dataset import Dataset
+from p5_jax.data.dataset import Dataset, once_per_dataset
 from p5_jax.errors import P5Error, unknown
 from p5_jax.ragged import Ragged
 
@@ -111,17 +110,17 @@ class ItemColumn:
         return values
 
 
-_read: weakref.WeakKeyDictionary[Dataset, dict[str, ItemColumn]] = weakref.WeakKeyDictionary()
-
-
 def item_column(data: Dataset, written: str) -> ItemColumn:
     """By its name in the prepared table, or by any name that `prepare` would have read as that."""
-    names, found = data.items.column_names, _read.setdefault(data, {})
+    names = data.items.column_names
     if (name := written) not in names and (name := prepared_names([written], names)[written]) not in names:
         raise unknown("item column", written[:100], names)
-    if name not in found:
-        found[name] = ItemColumn(name, data.items[name])
-    return found[name]
+    return _read(data, name)
+
+
+@once_per_dataset
+def _read(data: Dataset, name: str) -> ItemColumn:
+    return ItemColumn(name, data.items[name])
 
 
 def prepared_names(header: Sequence[str], known: Sequence[str]) -> dict[str, str]:

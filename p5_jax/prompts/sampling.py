@@ -11,7 +11,7 @@ from p5_jax import keyed_random
 from p5_jax.counts.events import RETURNED, TARGET, codes_by_name, event_codes
 from p5_jax.counts.histories import Histories
 from p5_jax.counts.repeats import Repeats
-from p5_jax.counts.trends import Trends
+from p5_jax.counts.trends import Trends, trends_of
 from p5_jax.data.columns import key
 from p5_jax.data.dataset import SPLITS, Dataset
 from p5_jax.errors import P5Error, unknown
@@ -100,7 +100,7 @@ class Sampler:
 
     @cached_property
     def trends(self) -> Trends:
-        return Trends(self.data)
+        return trends_of(self.data.original)
 
     @cached_property
     def _events(self) -> np.ndarray:

@@ -21,9 +21,9 @@ def remapped_builder(old: ExampleBuilder, data: Dataset) -> ExampleBuilder:
     items, users = (matches(data, old.data, kind) < 0 for kind in ("item", "user"))
     if items.all():
         raise P5Error(f"{data.path} has none of the run's items. IDs must be spelt as they were in its data.")
-    _log.info(
-        f"New to the run: {users.sum():,} of {len(users):,} users, {items.sum():,} of {len(items):,} items."
-    )
+    if data is data.original:
+        new = f"{users.sum():,} of {len(users):,} users, {items.sum():,} of {len(items):,} items"
+        _log.info(f"New to the run: {new}.")
     return ExampleBuilder(data, old.vocabulary.remapped(old.data, data), old.templates, old.config)
 
 
