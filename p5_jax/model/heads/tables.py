@@ -88,19 +88,25 @@ def with_cold_items(spec: ModelSpec, weights: Weights, data: Dataset) -> Weights
 def with_spare_rows(spec: ModelSpec, weights: Mapping[str, Any], items: int) -> P5:
     """A model for `items` items, of which the added ones can never be an answer."""
     cluster_size = spec.cluster_size and max(spec.cluster_size, 2 * BRANCHES)  # as far as a cluster grows
-    roomy = _abstract(ModelSpec.of(spec, num_items=items, cluster_size=cluster_size))
-    fills, padded = {f"{PREFIX}bias": -np.inf, f"{PREFIX}members": -1}, dict(weights)
-    for name, shape in roomy.shapes.items():
-        if (own := weights[name].shape) != shape.shape:
-            spare = [(0, wanted - size) for wanted, size in zip(shape.shape, own, strict=True)]
-            padded[name] = np.pad(np.asarray(weights[name]), spare, constant_values=fills.get(name, 0))
+    shapes, structure = _taken_apart(ModelSpec.of(spec, num_items=items, cluster_size=cluster_size))
+    fills, padded = {f"{PREFIX}bias": -np.inf, f"{PREFIX}members": -1}, []
+    for name, shape in shapes.items():
+        table = weights[name]
+        if table.shape != shape:
+            spare = [(0, wanted - size) for wanted, size in zip(shape, table.shape, strict=True)]
+            table = np.pad(np.asarray(table), spare, constant_values=fills.get(name, 0))
+        padded.append(table)
     # With the device named, a checkpoint's arrays and remapped ones count as alike to the compiler.
-    return roomy.model(jax.device_put(padded, jax.local_devices()[0]))
+    return jax.tree.unflatten(structure, jax.device_put(padded, jax.local_devices()[0]))
 
 
 @functools.lru_cache(2)
-def _abstract(spec: ModelSpec) -> AbstractModel:
-    return AbstractModel(spec)
+def _taken_apart(spec: ModelSpec) -> tuple[dict[str, tuple[int, ...]], Any]:
+    """Shapes in order, and the structure. Flax's own merge keeps weights until a garbage collection."""
+    abstract = AbstractModel(spec)
+    names: dict[str, Any] = {name: name for name in abstract.shapes}
+    order, structure = jax.tree.flatten(abstract.model(names))
+    return {name: abstract.shapes[name].shape for name in order}, structure
 
 
 def _add_tree(tables: Arrays, spec: ModelSpec, ids: ItemIds) -> ModelSpec:
