@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -22,9 +23,9 @@ _CURRENCY = re.compile(r"^(?:[$€£¥₹₽]|[A-Z]{3}\s)|(?:[$€£¥₹₽]|\s
 _SPELLINGS = (
     (re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?"), ",", "."),
     (re.compile(r"-?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})"), ",", "."),
-    (re.compile(r"-?(\d+,(\d{1,2}|\d{4,})|\d{1,3}(\.\d{3})+,\d+)"), ".", ","),
+    (re.compile(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,})|\d{1,3}((\.\d{3})+,\d+|(\.\d{3}){2,}))"), ".", ","),
 )
-_COMMA_AND_THREE = re.compile(r"-?\d{1,3},\d{3}")
+_IN_DOUBT = re.compile(r"-?[1-9]\d{0,2}[,.]\d{3}")
 
 
 class ItemColumn:
@@ -38,10 +39,23 @@ class ItemColumn:
 
     @cached_property
     def numbers(self) -> np.ndarray:
-        """NaN where a cell holds none. Unless the column has decimal commas, `1,250` is above a thousand."""
-        cells = self._distinct.to_pylist()
-        comma = "." if any(re.search(r",\d{1,2}(?!\d)", cell) for cell in cells) else ""
-        return self._read("numbers", lambda cell: as_number(cell, comma), np.nan)
+        """NaN where a cell holds none. Other cells say what the mark in `1,250` or `1.250` is."""
+        cells = [_bare(cell) for cell in self._distinct.to_pylist()]
+        sure = [cell for cell in cells if not _IN_DOUBT.fullmatch(cell) and not np.isnan(as_number(cell))]
+        point = next(
+            (
+                mark
+                for mark in ",."
+                if any(re.search(rf"[{mark}]\d+$", x) and x.count(mark) == 1 for x in sure)
+            ),
+            "",
+        )
+        for cell in (cell for cell in cells if not point and "." in cell and _IN_DOUBT.fullmatch(cell)):
+            raise P5Error(
+                f"The items' {self._name} has {cell}, whose point may mark thousands or decimals. "
+                "Write thousands without it, or decimals with another number of digits."
+            )
+        return self._read("numbers", lambda cell: as_number(cell, point or "."), np.nan)
 
     @cached_property
     def dates(self) -> np.ndarray:
@@ -134,15 +148,19 @@ def prepared_names(header: Sequence[str], known: Sequence[str]) -> dict[str, str
     return names
 
 
-def as_number(text: str, comma: str | None = None) -> float:
-    """NaN unless the text is one number, maybe with a currency. `comma` replaces the one in `1,250`."""
-    text = re.sub(r"\s", "", _CURRENCY.sub("", text.strip()))
-    if comma is not None and _COMMA_AND_THREE.fullmatch(text):
-        return float(text.replace(",", comma))
+def as_number(text: str, decimal_mark: str | None = None) -> float:
+    """NaN unless the text is one number, maybe with a currency. Without its mark, `1,250` is none."""
+    text = _bare(text)
+    if decimal_mark and _IN_DOUBT.fullmatch(text):
+        return float(re.sub("[,.]", "." if decimal_mark in text else "", text))
     for spelling, thousands, point in _SPELLINGS:
         if spelling.fullmatch(text):
             return float(text.replace(thousands, "").replace(point, "."))
     return np.nan
+
+
+def _bare(text: str) -> str:
+    return re.sub(r"\s", "", _CURRENCY.sub("", unicodedata.normalize("NFKC", text).strip()))
 
 
 def _as_date(cell: str) -> np.datetime64:

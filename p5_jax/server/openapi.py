@@ -39,7 +39,7 @@ _ASKED = _described(
     candidates=(_list(_ID), "The only items to rank."),
     k=({"type": "integer", "minimum": 1, "maximum": MOST_ITEMS}, "The length of the list."),
     where=(_OBJECT, f"Conditions on item columns, with the operators {', '.join(OPERATORS)}."),
-    boost=({"anyOf": [_BOOST, _list(_BOOST)]}, "Multiplies the odds of the items that meet `where` by `by`."),
+    boost=({"anyOf": [_BOOST, _list(_BOOST)]}, "Multiplies the odds of the items that meet a condition."),
     cap=(
         {**_OBJECT, "additionalProperties": {"type": "integer"}},
         "The most items for each value of a column.",

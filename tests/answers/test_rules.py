@@ -23,6 +23,8 @@ COLUMNS = {
     "stock": ["0", "3", "10", None, "-1"],
     "categories": ["Hair > Shampoo", "Hair > Oil | Bath", "Comedy, Drama", "Bath > Oil", None],
     "launched": ["2026-01-05", "2026-11-30 10:00", None, "2025-01-01", "2027-01-01"],
+    "euros": ["1.200", "9,50", "\uff11\uff12", "1,250", None],
+    "units": ["1.200", "3", None, None, None],
     "active": ["TRUE", "no", "1", None, "0"],
 }
 
@@ -40,6 +42,7 @@ def catalogue(shop):
         ('{"stock": {"gte": 0, "lt": "10"}}', [0, 1]),
         ({"stock": 10.0}, [2]),
         ({"price": {"gt": 10}}, [0, 2]),
+        ({"euros": {"gt": 10}}, [0, 2]),
         ({"brand": "acme"}, [0, 1]),
         ({"Manufacturer": {"not_in": ["Acme"]}}, [2, 3, 4]),
         ({"brand": "x' OR 1=1 --"}, [4]),
@@ -68,6 +71,7 @@ def test_conditions(catalogue, where, expected):
         ({"where": {"brand": {"gt": 1}}}, "and not numbers"),
         ({"where": {"stock": {"gt": math.nan}}}, "finite number"),
         ({"where": {"stock": {"gt": 10**400}}}, "finite number"),
+        ({"where": {"units": {"gt": 2}}}, "thousands or decimals"),
         ({"where": {"stock": None}}, "use exists"),
         ({"where": {"launched": {"gt": "2026-02-30"}}}, "no day of the calendar"),
         ({"where": {"any": [{"any": [{"any": [{"any": [{"stock": 1}]}]}]}]}}, "too large"),
