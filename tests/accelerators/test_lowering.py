@@ -66,8 +66,8 @@ def lower_all(shop, tmp_path, monkeypatch):
             trainer.lower(job.length.rows, job.feed.widths)
             model = trainer.abstract_model.model(trainer.abstract_model.shapes)
             job.validation(model)
-            prompts = job.builder.fill("rating", np.arange(2), 0, 0, "valid").examples
-            prompts.pop("targets")
+            examples = job.builder.fill("rating", np.arange(2), 0, 0, "valid").examples
+            prompts = {name: x for name, x in examples.items() if name.startswith("inputs")}
             predictor = Predictor(model)
             predictor.generate(prompts, 32)
             predictor.likelihoods(prompts, Ragged.from_matrix(np.full((2, 3), 5), np.ones((2, 3), bool)))
