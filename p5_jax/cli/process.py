@@ -6,6 +6,7 @@ import gc
 import logging
 import os
 import platform
+import sys
 from pathlib import Path
 
 from p5_jax.offline import quiet_tensorflow
@@ -26,6 +27,14 @@ def set_up() -> None:
     ours = logging.getLogger("p5_jax")
     ours.handlers, ours.propagate = [logging.StreamHandler()], False
     ours.setLevel(logging.INFO)
+    if sys.unraisablehook is sys.__unraisablehook__:
+        sys.unraisablehook = _report_unraisable
+
+
+def _report_unraisable(event: "sys.UnraisableHookArgs") -> None:
+    """When one array of a checkpoint cannot be read, the reads of the others end after Orbax has left."""
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)
 
 
 def forgo_own_cache() -> None:

@@ -63,6 +63,7 @@ def contents(path):
     ]
 
 
+@pytest.mark.filterwarnings("ignore:(?s).*Event loop is closed")  # which the command hides too
 def test_a_file_that_is_cut_short_is_refused_or_changes_nothing(run, caplog):
     whole, refused = contents(run), set()
     for file in [path for path in run.rglob("*") if path.is_file() and "optimizer" not in path.parts]:

@@ -57,7 +57,7 @@ class Bucket(ThreadingHTTPServer):
             self.uploads[place := f"/resume/{next(self.numbers)}"] = json.loads(body)["name"], bytearray()
             return 200, {}, {"Location": self.url + place}
         if query.get("uploadType") == "multipart":
-            _, head, data, _ = body.split(b"--==0==")
+            _, head, data, _ = body.split(f"--{headers.get_boundary()}".encode())
             return self.put(json.loads(head.split(b"\n\n")[1])["name"], data.split(b"\n\n", 1)[1][:-1])
         if method == "POST":
             return self.put(name, body)
