@@ -50,15 +50,15 @@ class Bucket(ThreadingHTTPServer):
             return self.put(name, bytes(content))
         listing, name = re.search(r"/b/[^/]+(/o)?/?(.*)", path).groups()
         name = unquote(name) or query.get("name", "")
+        if query.get("uploadType") == "multipart":
+            _, head, data, _ = body.split(f"--{headers.get_boundary()}".encode())
+            name, body = json.loads(head.split(b"\n\n")[1])["name"], data.split(b"\n\n", 1)[1][:-1]
         generation, content = self.objects.get(name, (0, b""))
         if int(query.get("ifGenerationMatch", generation)) != generation:
             return 412, {}
         if query.get("uploadType") == "resumable":
             self.uploads[place := f"/resume/{next(self.numbers)}"] = json.loads(body)["name"], bytearray()
             return 200, {}, {"Location": self.url + place}
-        if query.get("uploadType") == "multipart":
-            _, head, data, _ = body.split(f"--{headers.get_boundary()}".encode())
-            return self.put(json.loads(head.split(b"\n\n")[1])["name"], data.split(b"\n\n", 1)[1][:-1])
         if method == "POST":
             return self.put(name, body)
         if not name:
