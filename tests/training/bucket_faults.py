@@ -12,12 +12,12 @@ server = serve()
 
 
 @contextlib.contextmanager
-def before_next_upload(action):
-    """Calls `action` once, as the bucket gets the request that begins an upload."""
+def before_next(part_of_url, action):
+    """Calls `action` once, as the bucket gets such a request."""
     answer, actions = server.answer, [action]
 
     def answer_after(method, url, *rest):
-        if "uploadType" in url and actions:
+        if part_of_url in url and actions:
             actions.pop()()
         return answer(method, url, *rest)
 
@@ -34,12 +34,12 @@ def ctrl_c_leaves_the_old_object_or_all_of_the_new(folder):
     server.put("run/file", old)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # which a job in the background lacks
     with (
-        before_next_upload(lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)),
+        before_next("/resume/", lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)),
         pytest.raises(KeyboardInterrupt),
         replacing(folder / "file") as file,
     ):
         file.write(new)
-    assert len(server.objects["run/file"][1]) in (len(old), len(new))
+    assert (size := len(server.objects["run/file"][1])) in (len(old), len(new)), size
     with replacing(folder / "other") as file:
         file.write(new)
     assert server.objects["run/other"][1] == new
@@ -53,7 +53,7 @@ def only_one_of_two_trainers_wins(folder):
     for left_behind in (None, b"dead 7"):
         if left_behind:
             server.put("run/.lease", left_behind)
-        rival = before_next_upload(lambda: server.put("run/.lease", b"rival 0"))
+        rival = before_next("uploadType", lambda: server.put("run/.lease", b"rival 0"))
         with rival, pytest.raises(P5Error, match="Another process"), lock.locked(folder):
             pass
         assert server.objects.pop("run/.lease")[1] == b"rival 0"
@@ -61,7 +61,7 @@ def only_one_of_two_trainers_wins(folder):
     # One that stalled between reading its lease and renewing it does not take it back.
     taken = threading.Event()
     with lock.locked(folder) as check:
-        with before_next_upload(lambda: (server.put("run/.lease", b"rival 0"), taken.set())):
+        with before_next("uploadType", lambda: (server.put("run/.lease", b"rival 0"), taken.set())):
             assert taken.wait(60)
         with pytest.raises(P5Error, match="Another process"):
             check()
