@@ -24,6 +24,7 @@ from p5_jax.prompts.sampling import RecordBatch, Sampler
 from p5_jax.ragged import Ragged
 
 _TEXT_WEIGHTS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+_UNTUNED_WEIGHT = 0.8  # for data with no validation split
 _TUNING_USERS, _TUNING_RECORDS = 5000, 10_000
 _BLOCK_SCORES = 1 << 21
 _SMALL_CATALOGUE = 20_000
@@ -102,6 +103,8 @@ class RankingBaselines:
         sampler, gains = self._sampler, dict.fromkeys(_TEXT_WEIGHTS, 0.0)
         filters = Filters(hide_seen=not sampler.repeats.are_common)
         rows = sampler.some_users(self._data.rows("valid"), _TUNING_USERS)
+        if not len(rows):
+            return _UNTUNED_WEIGHT
         for block in self.blocks(sampler.plain(rows[:: len(rows) // _TUNING_RECORDS + 1])):
             assert block.text is not None
             records, hidden = block.records, filters.hidden(block.histories)

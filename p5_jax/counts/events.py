@@ -9,6 +9,7 @@ from p5_jax.data.dataset import TRAIN, Dataset
 # A return takes back the whole of the purchase before it, or a part. Named types of context follow these.
 TARGET, RETURNED, PARTLY_RETURNED, OTHER_CONTEXT = 1, 2, 3, 4
 EVENT_CODES = 16
+_ROUNDING = 1e-6  # in sums of quantities such as weights
 _MOST_NAMED = EVENT_CODES - OTHER_CONTEXT - 1
 
 
@@ -37,11 +38,15 @@ def event_codes(data: Dataset, names: Sequence[str]) -> np.ndarray:
 
 
 def _partial_returns(data: Dataset) -> np.ndarray:
-    """The rows that return fewer units than the purchase before them had."""
+    """The returns after which the user still has some units of their latest purchase of the item."""
     if "quantity" not in data.columns:
         return np.zeros(0, int)
     rows = np.flatnonzero(data.target | data.is_return)
     rows = rows[np.lexsort((data.item[rows], data.user[rows]))]
-    before, after, units = rows[:-1], rows[1:], np.abs(data.column("quantity").to_numpy())
-    same = (data.user[before] == data.user[after]) & (data.item[before] == data.item[after])
-    return after[same & data.target[before] & data.is_return[after] & (units[after] < units[before])]
+    units, is_return = np.abs(data.column("quantity").to_numpy()[rows]), data.is_return[rows]
+    latest = np.maximum.accumulate(np.where(is_return, 0, np.arange(len(rows))))  # purchase
+    bought = rows[latest]
+    same = data.target[bought] & (data.user[bought] == data.user[rows]) & (data.item[bought] == data.item[rows])
+    # A return with no quantity is of the whole purchase.
+    returned = np.cumsum(np.where(is_return, np.nan_to_num(np.where(np.isnan(units), units[latest], units)), 0))
+    return rows[is_return & same & (returned - returned[latest] < units[latest] - _ROUNDING)]

@@ -35,6 +35,9 @@ def test_no_id_is_taken_for_a_heading(tmp_path, text, ids):
     ("text", "message"),
     [
         ("item_id\nx\ny\n", r"No ID in .*/list\.txt \(such as 'x'\) is an item"),
+        ("a\n7\n", "has '7' where the data has '007'"),
+        ("A\n007\n", "has 'A' where the data has 'a'"),
+        ("a\n9.78045E+12\n", "has lost digits"),
         (
             "colour,size\nred,L\n",
             r"/list\.txt has no item column among 'colour', 'size'\. Name it item_id\.$",
@@ -44,4 +47,4 @@ def test_no_id_is_taken_for_a_heading(tmp_path, text, ids):
 )
 def test_a_wrong_list_stops_with_no_advice_on_flags(bench, text, message):
     with pytest.raises(P5Error, match=message):
-        read_items(bench.write("list.txt", text), bench.log("user,item\nu,a\n"))
+        read_items(bench.write("list.txt", text), bench.log("user,item\nu,a\nu,007\n"))

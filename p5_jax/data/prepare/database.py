@@ -55,7 +55,7 @@ class Database:
                 "temp_directory": str(scratch / "spill"),
                 "memory_limit": f"{options.memory_gb * 1000:.0f}MB",
                 # Each thread needs working memory of its own, which cannot spill.
-                "threads": max(1, min(os.cpu_count() or 1, int(options.memory_gb * 2))),
+                "threads": max(1, min(os.process_cpu_count() or 1, int(options.memory_gb * 2))),
             }
         )
         self.run("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false")

@@ -53,8 +53,11 @@ def choose_targets(db: Database, table: RawTable, fields: Mapping[str, str]) -> 
             raise P5Error("--target-event needs a column of events. Name it with --column event=NAME.")
         return [], []
     column = fields["event"]
-    rows = db.rows(f"""SELECT {type_of(table.cell(column))} AS type FROM {table.name} WHERE type NOTNULL
-                       GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT {MAX_TYPES + 1}""")
+    rows = db.rows(f"""
+        WITH spellings AS MATERIALIZED (
+            SELECT {table.cell(column)} AS text, count(*) AS n FROM {table.name} GROUP BY 1)
+        SELECT {type_of("text")} AS type FROM spellings
+        GROUP BY 1 HAVING type NOTNULL ORDER BY sum(n) DESC, 1 LIMIT {MAX_TYPES + 1}""")
     types = [name for (name,) in rows]
     if len(types) > MAX_TYPES:
         raise P5Error(f"{column} has over {MAX_TYPES:,} types of event. Pass --column event= if it has none.")

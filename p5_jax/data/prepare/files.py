@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 
 from p5_jax.errors import P5Error
@@ -136,6 +137,6 @@ def copy_as_utf8(path: Path, copy: Path, encoding: str, skip: int = 0) -> int:
             skip -= len(pieces) - 1
             if not skip:
                 out.write(pieces[-1])
-                written = pieces[-1].split(b"\n")
-                lines += len(written) - written.count(b"")
-    return lines
+                is_text = np.frombuffer(b"\n" + pieces[-1], np.uint8) != ord("\n")
+                lines += np.count_nonzero(is_text[1:] > is_text[:-1])
+    return int(lines)

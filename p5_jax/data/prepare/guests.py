@@ -20,8 +20,8 @@ def placeholders(db: Database, table: RawTable, fields: Mapping[str, str]) -> li
         return [name for name in db.options.guest_user if name]
     user = table.cell(fields["user"])
     suspects = db.rows(f"""
-        SELECT id, regexp_full_match(id, '{_NUMBERS}') FROM (SELECT DISTINCT {user} AS id FROM {table.name})
-        WHERE regexp_full_match(lower(id), '{_WORDS}|{_NUMBERS}') ORDER BY 1""")
+        SELECT DISTINCT {user}, regexp_full_match({user}, '{_NUMBERS}') FROM {table.name}
+        WHERE regexp_full_match({user}, '{_WORDS}|{_NUMBERS}', 'i') ORDER BY 1""")
     if not suspects:
         return []
     acts = [table.cell(fields[field]) for field in ("session", "basket", "time") if field in fields]

@@ -42,7 +42,7 @@ def order(
     `in_order` says that the file's order is the history's.
     """
     acts, visits = _acts(db), has_visits(db)
-    timed = db.value("SELECT count(time) > 0 FROM log")
+    [(timed, all_timed)] = db.rows("SELECT count(time) > 0, count(time) = count(*) FROM log")
     if not in_order:
         _note_times(db)
     arrival = "seq"  # orders the rows that have no time
@@ -50,14 +50,22 @@ def order(
         _check_file_order(db, fields, cells)
         act = f"coalesce({', '.join(acts.values())})"
         arrival = f"if({act} IS NULL, seq, min(seq) OVER (PARTITION BY user_id, {act}))"
-    untimed = "if(time IS NULL, arrival, 0)"
+
+    def by_time(key: str, otherwise: str) -> str:
+        """A sort key. Most logs have every time, and narrow keys sort faster."""
+        return key if all_timed else f"if(time IS NULL, {otherwise}, {key})"
+
+    untimed = by_time("0::TINYINT", "arrival")
     # Of rows that share a time, a view comes before a purchase, and a purchase before a return.
-    moment = "time NULLS FIRST, if(time IS NULL, arrival, role)"
-    order, content, step = f"{moment}, seq", "0", "position"
+    moment = f"time NULLS FIRST, {by_time('role', 'arrival')}"
+    order, step = f"{moment}, seq", "position"
+    tiebreak = "SELECT NULL::BIGINT AS seq, NULL::INT AS tiebreak"
     if rule == "last-basket":
         # Within a basket only the rows' contents set the order.
-        order = f"{moment}, if(time IS NULL, seq, i), rating, content"
-        content = f"md5_number(to_json([{', '.join(details)}]))" if details else "0"
+        order = f"{moment}, {by_time('i', 'seq')}, tiebreak"
+        content = f"md5_number(to_json([{', '.join(details)}]))" if details else "0::INT"
+        tiebreak = f"""SELECT seq, (dense_rank() OVER (ORDER BY rating, {content}))::INT AS tiebreak
+                       FROM log {"" if in_order else "SEMI JOIN twins USING (seq)"}"""
         step = f"dense_rank() OVER (PARTITION BY u ORDER BY time NULLS FIRST, {untimed}) - 1"
     elif in_order:
         order = "seq"
@@ -65,12 +73,13 @@ def order(
         order = f"time NULLS FIRST, {untimed}, seq"
     cells_of_acts = "".join(f", {sql} AS {name}" for name, sql in acts.items())
     db.run(f"""CREATE TABLE ordered AS
-        SELECT * EXCLUDE (content, arrival),
+        SELECT * EXCLUDE (tiebreak, arrival),
                (row_number() OVER (PARTITION BY u ORDER BY {order}) - 1)::INT AS position,
                ({"position" if visits else step})::INT AS step
         FROM (SELECT seq, users.n AS u, items.n AS i, time, rating, role,
-                     {content} AS content, {arrival} AS arrival {cells_of_acts}
-              FROM log JOIN users ON user_id = users.id JOIN items ON item_id = items.id)""")
+                     tiebreak, {arrival} AS arrival {cells_of_acts}
+              FROM log JOIN users ON user_id = users.id JOIN items ON item_id = items.id
+              LEFT JOIN ({tiebreak}) USING (seq))""")
     if visits:
         _group(db, fields, list(acts), join_ties=rule != "leave-one-out")
 
@@ -86,7 +95,8 @@ def _group(db: Database, fields: Mapping[str, str], acts: Sequence[str], join_ti
             SELECT u, {act}, max(position) AS {act}_end, count(*) AS size, max(time) - min(time) AS span
             FROM numbered WHERE {act} NOTNULL GROUP BY u, {act} HAVING size > 1""")
         _check_spans(db, act, fields[act])
-    bonds = [f"max({act}_end) OVER earlier >= position" for act in acts]
+    reach = f"greatest({', '.join(f'{act}_end' for act in acts)})"
+    bonds = [f"max({reach}) OVER earlier >= position"] if acts else []
     if join_ties:
         bonds.append("lag(time) OVER earlier = time")
     sessionless = "(session IS NULL OR lag(session) OVER earlier IS NULL)" if "session" in acts else "true"

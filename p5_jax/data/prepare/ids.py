@@ -4,7 +4,7 @@ from p5_jax.data.prepare.database import Database
 from p5_jax.data.prepare.table import RawTable
 from p5_jax.errors import P5Error
 
-_ROUNDED = r"-?\d([.,]\d+)?[eE]\+\d+"
+ROUNDED = r"-?\d([.,]\d+)?[eE]\+\d+"
 
 
 def restore(db: Database, table: RawTable, column: str) -> None:
@@ -12,8 +12,8 @@ def restore(db: Database, table: RawTable, column: str) -> None:
     cell = table.cell(column)
     [(has_floats, row)] = db.rows(f"""
         SELECT bool_or(ends_with({cell}, '.0') OR ends_with({cell}, '.00')),
-               min(rowid) FILTER (contains({cell}, '+') AND regexp_full_match({cell}, '{_ROUNDED}'))
-        FROM {table.name}""")
+               min(rowid) FILTER (regexp_full_match({cell}, '{ROUNDED}'))
+        FROM {table.name} WHERE contains({cell}, '.0') OR contains({cell}, '+')""")
     if row is not None:
         value = db.value(f"SELECT {cell} FROM {table.name} WHERE rowid = {row}")
         raise P5Error(

@@ -5,12 +5,16 @@ import re
 import tempfile
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from p5_jax.data import columns
 from p5_jax.data.dataset import Dataset
 from p5_jax.data.matching import numbers
 from p5_jax.data.prepare import readers, sources
 from p5_jax.data.prepare.database import Database
 from p5_jax.data.prepare.files import BadInput
+from p5_jax.data.prepare.ids import ROUNDED
 from p5_jax.data.prepare.options import Options
 from p5_jax.data.prepare.table import MissingColumn, NoRows, RawTable
 from p5_jax.errors import P5Error
@@ -27,10 +31,25 @@ def read_items(path: Path, data: Dataset) -> list[str]:
     whole = [re.sub(r"^(-?\d+)\.0+$", r"\1", name) for name in written]
     use_whole = (numbers(data, "item", written) < 0) & (numbers(data, "item", whole) >= 0)
     ids = [new if use else old for old, new, use in zip(written, whole, use_whole, strict=True)]
-    if ids and (numbers(data, "item", ids) < 0).all():
+    unknown = [name for name, number in zip(ids, numbers(data, "item", ids), strict=True) if number < 0]
+    _check_spelling(path, unknown, data)
+    if ids and len(unknown) == len(ids):
         example = data.items["item_id"][0].as_py()
         raise P5Error(f"No ID in {path} (such as {ids[0]!r}) is an item of the data (such as {example!r}).")
     return ids
+
+
+def _check_spelling(path: Path, unknown: list[str], data: Dataset) -> None:
+    """Stops at IDs that a spreadsheet or a typist has changed, which would leave their items unmatched."""
+    if not unknown:
+        return
+    if rounded := next((name for name in unknown if re.fullmatch(ROUNDED, name)), None):
+        raise P5Error(f"{path} has {rounded}, so it has lost digits of its IDs. Export it again as text.")
+    known = data.items["item_id"]
+    theirs, ours = (pc.utf8_ltrim(pc.utf8_lower(ids), "0") for ids in (pa.array(unknown), known))
+    for name, item in zip(unknown, known.take(pc.index_in(theirs, ours)).to_pylist(), strict=True):
+        if item is not None:
+            raise P5Error(f"{path} has {name!r} where the data has {item!r}. Spell its IDs as the data does.")
 
 
 def _read(path: Path, data: Dataset) -> list[str]:

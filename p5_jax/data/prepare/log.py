@@ -26,7 +26,7 @@ def build(db: Database, source: Source, fields: Mapping[str, str]) -> tuple[list
     """Returns the log's types of event, and those that are targets."""
     table = source.log
     cells = {field: table.cell(column) for field, column in fields.items()}
-    table.drop(db, f"coalesce({', '.join(map(table.cell, table.header))}) IS NULL", "empty")
+    table.drop(db, " AND ".join(f"{table.cell(column)} IS NULL" for column in table.header), "empty")
     heading = " AND ".join(f"{cells[field]} = {literal(fields[field])}" for field in ("user", "item"))
     table.drop(db, heading, "repeated header")
     for field in ("user", "item", "session", "basket"):
@@ -170,14 +170,17 @@ def _fill_times(db: Database, column: str) -> None:
 
 
 def drop_duplicates(db: Database, dropped: Counter[str]) -> None:
-    """Keeps the first of the rows that have a time and match in every column."""
+    """Keeps the first of the rows that have a time and match in every column.
+
+    It leaves the table `twins`, of the `seq` of each row that shares its user, item and time with another.
+    """
     every = ", ".join(column for column in db.columns("log") if column != "seq")
     # A hash narrows the search cheaply; the cells themselves decide.
     mark = "hash(user_id, item_id, time)"
-    db.run(f"""CREATE TABLE suspects AS
-               SELECT {mark} AS mark FROM log WHERE time IS NOT NULL GROUP BY 1 HAVING count(*) > 1""")
+    db.run(f"""CREATE TABLE twins AS SELECT seq FROM log WHERE time IS NOT NULL AND {mark} IN (
+        SELECT {mark} FROM log WHERE time IS NOT NULL GROUP BY 1 HAVING count(*) > 1)""")
     dropped["duplicate"] += db.value(f"""DELETE FROM log WHERE seq IN (
-        SELECT seq FROM log WHERE time IS NOT NULL AND {mark} IN (FROM suspects)
+        SELECT seq FROM log SEMI JOIN twins USING (seq)
         QUALIFY row_number() OVER (PARTITION BY {every} ORDER BY seq) > 1)""")
 
 

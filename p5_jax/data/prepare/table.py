@@ -10,7 +10,7 @@ import pyarrow as pa
 from p5_jax.data.columns import Format, key, match
 from p5_jax.data.prepare.database import Database, literals, quoted
 from p5_jax.data.prepare.files import MAX_ROW, TOO_LONG, BadInput
-from p5_jax.data.prepare.values import present
+from p5_jax.data.prepare.values import present, trimmed
 from p5_jax.errors import P5Error
 
 MAX_COLUMNS = 1000
@@ -77,9 +77,9 @@ class RawTable:
         """Some of a column's values, from all over the table. It is empty only if the column is."""
         cell = self.cell(column)
         if cell not in self._samples:
-            values = f"SELECT {cell} FROM {self.name} WHERE {present(cell)} IS NOT NULL"
-            spread = f"{values} AND hash(rowid) % {self.stored // SAMPLE_ROWS + 1} = 0"
-            rows = db.rows(spread) or db.rows(f"{values} LIMIT {SAMPLE_ROWS}")
+            values, filled = f"SELECT {cell} FROM {self.name} WHERE", f"{present(cell)} IS NOT NULL"
+            spread = f"if(hash(rowid) % {self.stored // SAMPLE_ROWS + 1} = 0, {filled}, false)"
+            rows = db.rows(f"{values} {spread}") or db.rows(f"{values} {filled} LIMIT {SAMPLE_ROWS}")
             self._samples[cell] = [value for (value,) in rows if key(value[:100]) != key(column)]
         return self._samples[cell]
 
@@ -99,9 +99,12 @@ class RawTable:
                 self._cells[key(name)] = f"c{len(self.header)}"
                 self.header.append(name.strip())
                 db.run(add.format(self.name, self.cell(name)))
-        select = ", ".join(f"nullif(trim({sql}), '') AS {self.cell(name)}" for name, sql in rows.cells)
+        cells = ", ".join(f"{sql} AS {self.cell(name)}" for name, sql in rows.cells)
+        select = ", ".join(f"{trimmed(cell)} AS {cell}" for cell in map(self.cell, names))
         start = self.stored
-        self.stored += db.value(f"INSERT INTO {self.name} BY NAME SELECT {select} FROM {rows.source}")
+        self.stored += db.value(
+            f"INSERT INTO {self.name} BY NAME SELECT {select} FROM (SELECT {cells} FROM {rows.source})"
+        )
         keys = frozenset(map(key, names))
         self.parts.append(Part(str(label), range(start, self.stored), keys, rows.locate, rows.typed))
         if not rows.sized:

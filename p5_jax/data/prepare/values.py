@@ -3,6 +3,12 @@
 _MISSING = "('na', 'n/a', '#n/a', 'nan', 'nat', 'null', 'none', '\\n', '-')"
 
 
+def trimmed(cell: str) -> str:
+    """Without the spaces around it. `trim` decodes every character, so ASCII with no space is spared it."""
+    may_change = f"contains({cell}, ' ') OR strlen({cell}) <> length({cell})"
+    return f"if({may_change}, nullif(trim({cell}), ''), nullif({cell}, ''))"
+
+
 def present(cell: str) -> str:
     """The cell, or NULL where it holds a usual mark for a missing number."""
     return f"if(strlen({cell}) < 5 AND lower({cell}) IN {_MISSING}, NULL, {cell})"
