@@ -36,7 +36,7 @@ SHARED = {
 HSTU = {"n_factors": 50, "n_negatives": 128, "dropout_rate": 0.2, "n_heads": 1, "n_blocks": 2}
 SASREC = {"n_factors": 64, "n_negatives": 256, "dropout_rate": 0.1, "n_heads": 1, "n_blocks": 2}
 MODELS = {"sasrec": SASREC, "hstu": HSTU, "hstu-large": HSTU | {"n_heads": 2, "n_blocks": 8}}
-SHORT_SASREC = {"dropout_rate": 0.2, "n_blocks": 1}
+SHORT_SASREC = {"n_factors": 256, "dropout_rate": 0.2, "n_blocks": 1}
 SHORT_HISTORY = 50
 
 
@@ -99,7 +99,8 @@ class Curve:
         valid, lists = self._valid.ndcg(self._valid.lists(model)), self._test.lists(model)
         line = dict(zip(("seconds", "cpu_seconds"), self._spent.round(1).tolist(), strict=True))
         line |= {"valid": round(valid, 5), "test": round(self._test.ndcg(lists), 5)}
-        print(json.dumps({"epoch": epoch, **line, "told_time": model.require_recommend_context}), flush=True)
+        line |= {"batches": trainer.global_step, "told_time": model.require_recommend_context}
+        print(json.dumps({"epoch": epoch, **line}), flush=True)
         if valid > self._best[0]:
             self._best = valid, epoch
             ranked = lists.groupby("user_id").agg(items=("item_id", list), scores=("score", list))
@@ -117,6 +118,7 @@ def main():
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--epochs", type=int, help="default: 100, or 200 for short histories")
     parser.add_argument("--minutes", type=float, default=np.inf, help="stop after the epoch that passes this")
+    parser.add_argument("--batches", type=int, help="cut each epoch short, to time the training alone")
     args = parser.parse_args()
     lightning.seed_everything(SEED, verbose=False)
     log, has_times = read_log(args.data)
@@ -128,6 +130,7 @@ def main():
             accelerator=args.device,
             devices=1,
             max_epochs=args.epochs or (200 if is_short else 100),
+            limit_train_batches=args.batches,
             callbacks=[
                 lightning.callbacks.LambdaCallback(on_train_epoch_end=lambda *x: curve.after_epoch(*x))
             ],

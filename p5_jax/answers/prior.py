@@ -32,7 +32,11 @@ class HistoryFeatures:
     """What the rules make of a block of histories. `repeat_rates` and `trends` each add their terms."""
 
     def __init__(
-        self, neighbours: Neighbours, histories: Histories, repeat_rates: np.ndarray | None, trends: Trends | None
+        self,
+        neighbours: Neighbours,
+        histories: Histories,
+        repeat_rates: np.ndarray | None,
+        trends: Trends | None,
     ) -> None:
         self._histories, self._popularity = histories, neighbours.popularity
         self._repeat_rates, self._trends = repeat_rates, trends

@@ -46,7 +46,11 @@ def _partial_returns(data: Dataset) -> np.ndarray:
     units, is_return = np.abs(data.column("quantity").to_numpy()[rows]), data.is_return[rows]
     latest = np.maximum.accumulate(np.where(is_return, 0, np.arange(len(rows))))  # purchase
     bought = rows[latest]
-    same = data.target[bought] & (data.user[bought] == data.user[rows]) & (data.item[bought] == data.item[rows])
+    same = (
+        data.target[bought] & (data.user[bought] == data.user[rows]) & (data.item[bought] == data.item[rows])
+    )
     # A return with no quantity is of the whole purchase.
-    returned = np.cumsum(np.where(is_return, np.nan_to_num(np.where(np.isnan(units), units[latest], units)), 0))
+    returned = np.cumsum(
+        np.where(is_return, np.nan_to_num(np.where(np.isnan(units), units[latest], units)), 0)
+    )
     return rows[is_return & same & (returned - returned[latest] < units[latest] - _ROUNDING)]

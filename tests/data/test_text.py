@@ -72,3 +72,10 @@ def test_features_are_nouns_that_reviews_judge():
 )
 def test_extraction(review, found):
     assert extract(review, {"strap", "tone"}) == found
+
+
+def test_a_price_that_is_a_plain_number_has_one_spelling(bench):
+    same = ["1200.25", "1200,25", "1.200,25", "1,200.25", "1 200,25"]
+    prices = dict.fromkeys(same, "1200.25") | {"1 200": "1200", "1,200": "1,200", "$1,200.25": "$1,200.25"}
+    data = bench.log("user;item;price\n" + "".join(f"u;i{n};{price}\n" for n, price in enumerate(prices)))
+    assert data.facts("item", "price") == {f"i{n}": read for n, read in enumerate(prices.values())}

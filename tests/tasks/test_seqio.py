@@ -31,9 +31,7 @@ def as_tuples(block):
 
 def read(name, count=-1, **options):
     dataset = seqio.get_mixture_or_task(name).get_dataset(LENGTHS, seed=0, **options).take(count)
-    return [
-        tuple(tuple(example[name]) for name in FEATURES) for example in dataset.as_numpy_iterator()
-    ]
+    return [tuple(tuple(example[name]) for name in FEATURES) for example in dataset.as_numpy_iterator()]
 
 
 @pytest.fixture

@@ -81,7 +81,7 @@ def describe(
 
 def _cleaned(field: str, cell: str) -> str:
     if field == "price":  # Amazon 2018 has scraps of web pages here
-        return f"if(contains({cell}, '{{'), NULL, clean({values.decimal_point(values.present(cell))}))"
+        return f"if(contains({cell}, '{{'), NULL, clean({values.price(cell)}))"
     if field == "categories":
         return f"clean_categories({cell})"
     return f"clean({cell})" if field in ("title", "brand", "name") else cell

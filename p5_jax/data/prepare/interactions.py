@@ -7,16 +7,16 @@ import pyarrow as pa
 from p5_jax.data import explanations
 from p5_jax.data.copies import DISTINCTIVE_BYTES
 from p5_jax.data.dataset import SPLITS, TRAIN
-from p5_jax.data.prepare.database import Database, quoted
+from p5_jax.data.prepare.database import BATCH_ROWS, Database, quoted
 from p5_jax.data.prepare.events import RETURN, TARGET
 
 VOCABULARY_REVIEWS = 200_000  # feature words are learnt from at most this many training reviews
 
 
-def query(
+def rows(
     db: Database, texts: Mapping[str, str], others: Mapping[str, str], visits: bool
-) -> tuple[str, dict[str, int]]:
-    """The query for the table, and how many rows have each field. `texts` and `others` map names to cells."""
+) -> tuple[pa.RecordBatchReader, dict[str, int]]:
+    """The table's rows, and how many have each field. `texts` and `others` map names to cells."""
     typed = [name for name in ("event", "quantity") if name in db.columns("log")]
     tables = []
     if texts:
@@ -53,11 +53,27 @@ def query(
         cells |= {"is_return": f"placed.role >= {RETURN}", "undone": "seq IN (FROM undone)"}
     select = "".join(f", {sql} AS {quoted(name)}" for name, sql in cells.items())
     joins = " ".join(f"LEFT JOIN {table} USING (seq)" for table in tables)
-    sql = f"""SELECT users.id AS user_id, items.id AS item_id, u AS "user", i AS item, position,
-                     {list(SPLITS)}[part + 1] AS split {select}
-              FROM placed {joins} JOIN users ON u = users.n JOIN items ON i = items.n
-              ORDER BY u, placed.position"""
-    return sql, filled
+    sql = f"""SELECT u AS "user", i AS item, position, part AS split {select}
+              FROM placed {joins} ORDER BY u, placed.position"""
+    # Smaller batches keep long reviews within Arrow's 2 GB for one array of strings.
+    return _with_names(db, sql, BATCH_ROWS // 4 if texts else BATCH_ROWS * 4), filled
+
+
+def _with_names(db: Database, sql: str, size: int) -> pa.RecordBatchReader:
+    """The query's rows, with their IDs and the names of their splits, which would be slow to sort along."""
+    users, items = (
+        db.batches(f"SELECT id FROM {table} ORDER BY n").read_all()["id"].combine_chunks()
+        for table in ("users", "items")
+    )
+
+    def named(batch: pa.RecordBatch) -> pa.RecordBatch:
+        columns = {"user_id": users.take(batch["user"]), "item_id": items.take(batch["item"])}
+        columns |= dict(zip(batch.schema.names, batch.columns, strict=True))
+        return pa.record_batch(columns | {"split": pa.array(SPLITS).take(batch["split"])})
+
+    numbered = db.batches(sql, size)
+    schema = named(pa.RecordBatch.from_pylist([], numbered.schema)).schema
+    return pa.RecordBatchReader.from_batches(schema, map(named, numbered))
 
 
 def _clear_copies(db: Database, texts: Mapping[str, str]) -> int:
@@ -84,10 +100,10 @@ def _explain(db: Database) -> None:
     features = explanations.learn_features(review for block in training for (review,) in block)
     db.run("CREATE TABLE explained (seq BIGINT, feature VARCHAR, explanation VARCHAR)")
     for reviews in db.blocks("SELECT seq, review FROM texts WHERE review IS NOT NULL"):
-        if rows := [
+        if found := [
             (seq, *pair) for seq, review in reviews if (pair := explanations.extract(review, features))
         ]:
-            block = pa.table(list(map(list, zip(*rows, strict=True))), db.columns("explained"))
+            block = pa.table(list(map(list, zip(*found, strict=True))), db.columns("explained"))
             db.connection.from_arrow(block).insert_into("explained")
     db.notes.append(
         f"Explanations were extracted with {len(features):,} feature words from training reviews."

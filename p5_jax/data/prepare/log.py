@@ -33,7 +33,9 @@ def build(db: Database, source: Source, fields: Mapping[str, str]) -> tuple[list
         if field in fields:
             ids.restore(db, table, fields[field])
 
-    text = {field: values.present(cells[field]) for field in ("time", "rating", "quantity") if field in cells}
+    text = {field: cells[field] for field in ("time", "rating", "quantity") if field in cells}
+    for cell in text.values():  # once, since the SQL that parses a cell reads it many times
+        db.run(f"UPDATE {table.name} SET {cell} = NULL WHERE {values.is_missing(cell)}")
     parsed = {"time": "NULL", "rating": values.number(text["rating"]) if "rating" in text else "NULL"}
     if "quantity" in text:
         parsed["quantity"] = values.quantity(text["quantity"])
@@ -102,7 +104,7 @@ def _typed_cells(
 
 def _with_date(db: Database, table: RawTable, column: str) -> str:
     """SQL for the time's text, after the date column's where it is only a time of day."""
-    time = values.present(table.cell(column))
+    time = table.cell(column)
     if (date := date_beside(db, table, column)) is None:
         return time
     # A short number beside a date (930, or a duration) is joined too, and so refused: alone it would

@@ -28,7 +28,7 @@ from p5_jax.data.prepare import (
     text,
     where,
 )
-from p5_jax.data.prepare.database import BATCH_ROWS, Database
+from p5_jax.data.prepare.database import Database
 from p5_jax.data.prepare.frames import Frame, as_arrow
 from p5_jax.data.prepare.options import DATE_ORDERS, SPLIT_RULES, Options
 from p5_jax.data.prepare.summary import Summary
@@ -194,9 +194,7 @@ class _Preparation:
         for kind, file in (("item", ITEMS), ("user", USERS)):
             query = catalogue.describe(db, kind, self.source, self.named, self.cells)
             digest.update(output.write_table(db.batches(query), folder / file))
-        query, filled = interactions.query(db, self.texts, self.others, visits)
-        # Smaller batches keep long reviews within Arrow's 2 GB for one array of strings.
-        batches = db.batches(query, BATCH_ROWS // 4 if self.texts else BATCH_ROWS * 4)
+        batches, filled = interactions.rows(db, self.texts, self.others, visits)
         digest.update(output.write_table(batches, folder / INTERACTIONS))
         return digest.hexdigest()[:32], filled
 
