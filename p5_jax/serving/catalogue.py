@@ -31,7 +31,7 @@ def changes_in(rows: Iterable[Any], data: Dataset) -> Changes:
 def changes_in_file(path: Path, loaded: LoadedRun) -> Changes:
     """From any table that `p5 prepare --items` takes. One with no row of use is the wrong file."""
     written = changes_in(lists.read_rows(path), loaded.catalogue)
-    changes = dict(zip(lists.respelt(list(written), loaded.catalogue), written.values(), strict=True))
+    changes = dict(zip(lists.respelt(path, list(written), loaded.catalogue), written.values(), strict=True))
     if changes and len(_unusable(loaded, changes)) == len(changes):
         raise P5Error(f"{path} has none of the run's items. {_reason(loaded, next(iter(changes)))}")
     return changes
