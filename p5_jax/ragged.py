@@ -69,7 +69,9 @@ class Ragged:
         """Row i is every part's row i, end to end."""
         stacked = Ragged.stack(parts)
         starts, lengths = (x.reshape(len(parts), -1) for x in (stacked.starts, stacked.lengths))
-        values = stacked.values.astype(dtype, copy=False).take(spans(starts.T.ravel(), lengths.T.ravel()))
+        values: np.ndarray = stacked.values.astype(dtype, copy=False).take(
+            spans(starts.T.ravel(), lengths.T.ravel())
+        )
         return Ragged.of(values, lengths.sum(0))
 
     def __len__(self) -> int:

@@ -154,7 +154,7 @@ class OnlinePredictor(Predictor):
         rows = np.pad(listed, ((0, 0), (0, -listed.shape[1] % width))).reshape(-1, width)
 
         def run(batch: Batch, index: np.ndarray) -> list[jax.Array]:
-            given = self._weights, self._items, batch, trie.levels, [], None, trie.paths(rows[index])
+            given = self._weights, self._items, batch, trie.levels, (), None, trie.paths(rows[index])
             return [self.programs.search(*given, width=0)[1]]
 
         owners = np.arange(len(listed)).repeat(len(rows) // len(listed))

@@ -14,8 +14,8 @@ from p5_jax.data.dataset import SPLITS, Dataset
 from p5_jax.decoding.predictor import Ranking
 from p5_jax.errors import P5Error
 from p5_jax.evaluation.eval_sets import EvalSet
-from p5_jax.serving.requests import checked_id
 from p5_jax.serving.shards import mark_of
+from p5_jax.serving.values import checked_id
 
 # What a line may predict, and a prompt of ours that is asked of the same records.
 PROMPTS = {"items": "2-3", "rating": "1-6", "explanation": "3-1", "summary": "4-1"}
