@@ -138,7 +138,7 @@ class Recommender:
             "time": time,
             "candidates": candidates,
         }
-        return _call(self._list_options(k, rules, prior=prior), _recommendation, **given)
+        return _call(self._list_options(k, rules, prior=prior, usual=None), _recommendation, **given)
 
     def rate(self, user: Ids | None, item: Ids) -> Any:
         """The expected rating."""
@@ -197,6 +197,7 @@ class Recommender:
         excluded: Iterable[Id] | None = None,
         hide_seen: bool | None = None,
         prior: bool | None = None,
+        usual: int | None = TOP_K,
     ) -> ServingOptions:
         loaded = self.loaded  # read once, since another thread may be adding items
         for name in sorted(rules.keys() - Rules.__annotations__.keys()):
@@ -204,7 +205,7 @@ class Recommender:
         lists = [
             None if x is None else _ids(name, x) for name, x in (("allowed", allowed), ("excluded", excluded))
         ]
-        filters = Filters.of(loaded.catalogue, loaded.hide_seen, None, *lists)
+        filters = Filters.of(loaded.catalogue, loaded.hide_seen, usual, *lists)
         options = Request.of({"k": k, "hide_seen": hide_seen, **rules}).options
         return ServingOptions(loaded.answerer(prior), None, options.added_to(filters, loaded.catalogue))
 

@@ -47,7 +47,6 @@ class _Programs:
         self.item_vectors, self.item_scores = compiled(P5.item_vectors), compiled(item_scores)
         self.search = compiled(search.__wrapped__, "width")  # type: ignore[attr-defined]
         self.greedy = compiled(greedy.__wrapped__, "length")  # type: ignore[attr-defined]
-        self.is_complete = False  # whether every shape has been compiled
 
 
 _programs: weakref.WeakValueDictionary[ModelSpec, _Programs] = weakref.WeakValueDictionary()

@@ -127,8 +127,8 @@ class Run:
 
     def neighbours(self, data: Dataset) -> Neighbours:
         """The stored ones for the run's own data, and otherwise that data's."""
-        is_own = data.original is self.builder.data
-        return amended(self._neighbours if is_own else neighbours_of(data.original), data)
+        is_stored = data.original is self.builder.data and self.recipe.training.prior
+        return amended(self._neighbours if is_stored else neighbours_of(data.original), data)
 
     @cached_property
     def _neighbours(self) -> Neighbours:

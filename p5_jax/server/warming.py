@@ -19,9 +19,9 @@ def warm(loaded: LiveRun) -> None:
     assert isinstance(predictor, OnlinePredictor)
     if predictor.is_closed:
         return
-    if not predictor.programs.is_complete:
+    if loaded.compiled_for != predictor.model.spec:
         _compile(loaded, predictor)
-    predictor.programs.is_complete = predictor.is_closed = True
+    loaded.compiled_for, predictor.is_closed = predictor.model.spec, True
     answer(loaded, list(_samples(loaded)))
 
 

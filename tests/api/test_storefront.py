@@ -19,6 +19,7 @@ from p5_jax.errors import P5Error
 from p5_jax.evaluation.related import related_tables
 from p5_jax.model.weights import weights_of
 from p5_jax.runs.checkpoints import UNTRAINED, Checkpoint, Checkpoints
+from p5_jax.runs.live import LiveRun
 from p5_jax.runs.run import Run
 from p5_jax.serving.requests import Request, ResolvedRequests
 
@@ -106,6 +107,16 @@ def test_similar_gives_the_same_kind_and_together_the_mate(recommender):
     assert basket.unknown_items == ["gone"] and recommender.together("gone").fallback == "popularity"
     with pytest.raises(P5Error, match="no item 'gone'"):
         recommender.similar("gone")
+
+
+def test_a_run_without_a_prior_has_them_too(run, tmp_path):
+    earlier = LiveRun(run)
+    made = Run.create(
+        tmp_path / "run", earlier.run.recipe.changed(prior=False), earlier.run.spec, earlier.builder, ""
+    )
+    with Checkpoints(made, writing=True) as checkpoints:
+        checkpoints.save({"weights": earlier.weights}, Checkpoint(UNTRAINED))
+    assert p5_jax.Recommender(made.path).together("i0").items[0] == MATE["i0"]
 
 
 def test_they_are_graded_beside_pair_counts_and_text(recommender):
