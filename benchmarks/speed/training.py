@@ -66,7 +66,7 @@ def compact(bench: Bench, data: str) -> None:
     ours, config, block = _ours(bench, data, recipe, 64, steps)
     lengths = [block[side].lengths for side in ("inputs", "targets")]
     peers = _sorted_peers(bench, config, block, steps, [_WHOLE] if bench.gpu else [64, 128, 512])
-    items = min(config.item_samples or config.num_items, config.num_items)
+    items = config.sampled_items
     flops = 3 * forward_flops(config, *lengths, lengths[1] * config.vocab_size + items)
     bench.show(f"Train compact, {lengths[0].mean():.0f} input tokens an example", ours, peers, flops)
     _show_compiled(bench, ours, config, block, steps)
@@ -149,7 +149,7 @@ class _Peer(torch.nn.Module):
         for module in self.t5.modules():
             if isinstance(getattr(module, "dropout", None), float) and not ours.attention_dropout:
                 module.dropout = 0.0
-        self.text, self.samples = ours.vocab_size, min(ours.item_samples or ours.num_items, ours.num_items)
+        self.text, self.samples = ours.vocab_size, ours.sampled_items
 
     def forward(self, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         before = torch.nn.functional.pad(targets[:, :-1], (1, 0))

@@ -46,7 +46,8 @@ class T5Config:
     item_leads: bool = False  # give those shortcuts a successor embedding for each item
     item_repeats: bool = False  # let them count how often a history has an item
     item_scale: Positive | None = None  # a logit is a bias plus this times a cosine; None follows the data
-    item_samples: Annotated[int, Ge(2)] | None = None  # for a sampled softmax in training; None takes all
+    # For a sampled softmax in training. None takes all items, and "auto" 1,024 to 2,048, by the catalogue.
+    item_samples: Annotated[int, Ge(2)] | Literal["auto"] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +73,13 @@ class ModelSpec(T5Config):
     any_script: bool = True  # False finds items' words only between spaces
     cold_by_text: bool = True  # whether an item with no training row is served as a new one
     end_is_word: bool = True  # False in P5's released models, which give the end mark word id 0
+
+    @property
+    def sampled_items(self) -> int:
+        """In a training step's softmax."""
+        if self.item_samples == "auto":
+            return min(max(self.num_items // 4, 1024), 2048, self.num_items)
+        return min(self.item_samples or self.num_items, self.num_items)
 
     @staticmethod
     def of(config: T5Config, **changes: Any) -> "ModelSpec":

@@ -39,12 +39,12 @@ def starting_model(recipe: Recipe, builder: ExampleBuilder) -> tuple[ModelSpec, 
         gains = {"embedding_gain": spec.width**0.5, "query_gain": spec.head_size**-0.5}
         spec = ModelSpec.of(spec, **gains, embedding_rms=1.0)
         if spec.causal_history:
-            spec = ModelSpec.of(spec, bias_gain=4.0)
+            spec = ModelSpec.of(spec, bias_gain=4.0, item_query_gain=1.0)
     if not vocabulary.item_ids.is_token:
         return spec, weights
     if spec.item_scale is None:
         # A sharper softmax fits more detail, which only more data can bear: 5 for 8,000 rows, 12 for 125,000.
-        scale = np.clip(0.23 * builder.data.manifest.counts["train"] ** (1 / 3), 3, 14)
+        scale = np.clip(0.23 * builder.data.manifest.counts["train"] ** (1 / 3), 3, 16)
         spec = ModelSpec.of(spec, item_scale=round(float(scale), 1))
     spec, tables = new_head(spec, builder.data, vocabulary.item_ids)
     return spec, weights | tables

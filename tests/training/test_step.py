@@ -54,6 +54,19 @@ def test_four_devices_give_one_devices_update_with_dropout_on(update, mesh, shar
         assert [piece.data.shape for piece in shards] == [shard] * 4
 
 
+def test_muon_moves_only_the_layers_matrices_and_alike_on_a_mesh(update):
+    usual, muon = update()[1], update(muon=True)[1]
+    assert_same(update(muon=True, mesh=(1, 2, 2))[1], muon)
+    moved = {name for name in usual if not np.allclose(usual[name], muon[name], atol=2e-5)}
+    assert moved and all("_layers." in name and usual[name].ndim == 2 for name in moved)
+    # Its step is nearly orthogonal, but for the weight decay.
+    assert (
+        np.linalg.cond(muon["t5.encoder_layers.0.mlp.up"])
+        < 5
+        < np.linalg.cond(usual["t5.encoder_layers.0.mlp.up"])
+    )
+
+
 def test_accumulation_gives_the_whole_batchs_update_through_either_decoder(update, make_builder):
     block = Feed(make_builder(), 0).examples(0, 200)
     rows = packing.pack(block, packing.RowShape(128, 32, 4))

@@ -32,7 +32,7 @@ class FlatHead(ItemHead):
 
     def _negatives(self, targets: Array, seed: Array | None) -> Array | None:
         """The item table is in hashed order, so a run of it from a random place is a fair sample."""
-        samples = self.spec.item_samples
-        if seed is None or samples is None or samples >= self.count:
+        samples = self.spec.sampled_items
+        if seed is None or samples == self.count:
             return None
         return ((seed % self.count).astype(jnp.int32) + jnp.arange(samples)) % self.count

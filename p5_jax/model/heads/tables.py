@@ -19,16 +19,22 @@ from p5_jax.prompts.item_ids import ItemIds
 
 PREFIX = "item_head."  # of its weights' names
 _MOST_ID_ROWS = 1 << 17  # of a tree head; Adam reads and writes every row at every step
+_WORD_ROWS = 200  # an item with this many training rows has an ID that says as much as its words
 Arrays = dict[str, np.ndarray]
 
 
 def new_head(spec: ModelSpec, data: Dataset, ids: ItemIds) -> tuple[ModelSpec, Arrays]:
     spec, tables = ModelSpec.of(spec, num_items=data.num_items), {}
     if spec.item_text and (words := ItemWords(data, 2, spec.any_script)).rows.nnz:
-        # Words should outweigh an item's ID embedding only where they tell items apart.
+        # Words should outweigh an item's ID embedding only where they tell items apart, and IDs are rare.
         has_titles = "title" in data.items.column_names
         is_titled = has_titles and 2 * len(data.items["title"].unique()) >= data.num_items
-        spec = ModelSpec.of(spec, item_words=len(words.words), item_word_gain=10.0 if is_titled else 1.0)
+        gain = (
+            float(np.clip(_WORD_ROWS / data.popularity[data.popularity > 0].mean(), 1, 10))
+            if is_titled
+            else 1.0
+        )
+        spec = ModelSpec.of(spec, item_words=len(words.words), item_word_gain=round(gain, 1))
         tables = heaviest_words(words.rows)
     if ids.paths.shape[1] > 1:
         groups, rows = int(ids.paths[:, GROUPS].max()) + 1, min(data.num_items, _MOST_ID_ROWS)
