@@ -74,8 +74,10 @@ def brute_force(answerer, prompts, field):
 @pytest.fixture(scope="module", params=["digits", "tokens"])
 def setting(request, make_builder, make_answerer):
     # So small a vocabulary spells numbers in several pieces, and some IDs begin others.
-    builder = make_builder(item_ids=request.param, rating_noise=True, vocabulary_size=520)
-    answerer = make_answerer(builder, decoder_layers=2)
+    builder = make_builder(
+        item_ids=request.param, rating_noise=True, vocabulary_size=520, share_prefixes=True, times=True
+    )
+    answerer = make_answerer(builder, decoder_layers=2, item_repeats=True)
     records = builder.sampler.plain(builder.data.rows("test")[:USERS])
     prompts = builder.inputs(builder.templates["2-3"], records)[0]
     assert (len(answerer.trie("item_number").levels) > 1) == (request.param == "digits")

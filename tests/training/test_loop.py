@@ -21,6 +21,8 @@ from p5_jax.training.log import read_log
 from p5_jax.training.step import Trainer
 from p5_jax.training.validation import Validation
 
+SHARED = {"share_prefixes": True, "times": True, "item_repeats": True}
+
 
 def same_weights(first, second):
     pairs = zip(*(jax.tree.leaves(LoadedRun(run, "latest").weights) for run in (first, second)), strict=True)
@@ -46,7 +48,7 @@ def test_training_learns_and_logs(trained_run):
 
 
 def test_a_run_resumed_on_the_seqio_feed_ends_as_an_unbroken_one(shop, make_recipe, tmp_path, monkeypatch):
-    recipe, step = make_recipe(feed="seqio"), Trainer.step
+    recipe, step = make_recipe(feed="seqio", muon=True, **SHARED), Trainer.step
     whole = train(shop.path, tmp_path / "whole", recipe).path
 
     def failing(self, state, batch, number):
@@ -122,7 +124,9 @@ def test_replacing_the_test_records_changes_nothing_learnt(
         and other.manifest.fingerprint != shop.manifest.fingerprint
     )
 
-    recipe = make_recipe(item_ids=scheme, every_prefix=every_prefix, prior=every_prefix)
+    recipe = make_recipe(
+        item_ids=scheme, every_prefix=every_prefix, prior=every_prefix, **(SHARED if every_prefix else {})
+    )
     runs = [train(data, tmp_path / name, recipe).path for name, data in (("a", shop.path), ("b", other.path))]
     assert same_weights(*runs)
     assert len({(run / "spiece.model").read_bytes() for run in runs}) == 1
