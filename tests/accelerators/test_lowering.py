@@ -42,6 +42,15 @@ class Lowerer:
         return lowered
 
 
+def put_shapes_too(device_put, tree, sharding=None):
+    """jax.device_put takes only arrays."""
+
+    def put(x):
+        return x.update(sharding=sharding) if isinstance(x, jax.ShapeDtypeStruct) else device_put(x, sharding)
+
+    return jax.tree.map(put, tree)
+
+
 @pytest.fixture
 def lower_all(shop, tmp_path, monkeypatch):
     """Gives the texts of a recipe's programs, by function."""
@@ -59,6 +68,7 @@ def lower_all(shop, tmp_path, monkeypatch):
             for attribute in [name for name, x in vars(module).items() if isinstance(x, Jitted)]:
                 monkeypatch.setattr(module, attribute, lowerer(getattr(module, attribute)))
         monkeypatch.setattr(jax, "jit", lambda *args, **kwargs: lowerer(jit(*args, **kwargs)))
+        monkeypatch.setattr(jax, "device_put", functools.partial(put_shapes_too, jax.device_put))
         monkeypatch.setattr(jax, "default_backend", lambda: BACKENDS[platform])
         with platform_context(platform):
             job.create_or_check("")
