@@ -143,5 +143,5 @@ def copy_as_utf8(path: Path, copy: Path, encoding: str, skip: int = 0) -> int:
             if not skip:
                 out.write(pieces[-1])
                 is_text = np.frombuffer(b"\n" + pieces[-1], np.uint8) != ord("\n")
-                lines += np.count_nonzero(is_text[1:] > is_text[:-1])
-    return int(lines)
+                lines += int(np.count_nonzero(is_text[1:] > is_text[:-1]))
+    return lines
