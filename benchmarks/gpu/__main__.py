@@ -1,4 +1,4 @@
-"""Everything that is measured on a GPU, side by side, within ten minutes. It prints docs/gpu.md's tables.
+"""Everything that is measured on a GPU, side by side, within ten minutes. It prints its tables as Markdown.
 
     python -m benchmarks.gpu KIT OUT --beauty DATA --instruments DATA --steam DATA
 
@@ -24,7 +24,7 @@ RUNS = {
     "compact-beauty": ("compact", "beauty", {}, ["2-3", "5-9"]),
     "small-instruments": ("small", "instruments", {}, [*TEXT_PROMPTS, "4-1"]),
     "small-steam": ("small", "steam", {}, TEXT_PROMPTS),
-    # The paper's ten epochs take an hour.
+    # The paper's ten epochs would not fit in the time.
     "paper-beauty": ("paper", "beauty", {"item_ids": "given", "steps": 3000, "validations": 1}, ["2-3"]),
 }
 SPEEDS = ("train", "train-small", "train-compact", "top", "greedy")
