@@ -8,6 +8,7 @@ import pytest
 
 from p5_jax.counts.item_text import ItemWords, words_of_item
 from p5_jax.data.dataset import Dataset
+from p5_jax.data.prepare.additions import with_items
 from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.prompts.keywords import Keywords
 from p5_jax.prompts.tokenizer import UNK
@@ -85,7 +86,7 @@ def test_each_item_is_most_like_the_other_of_its_kind(catalogue, titles):
 @pytest.mark.parametrize(("title", "word"), [("Kräutershampoo", "shampoo"), ("Teekanne groß", "kanne")])
 def test_a_new_compound_gets_the_known_word_in_it(catalogue, title, word):
     data = catalogue(["Shampoo mild", "Shampoo Duft", "Kanne blau", "Kanne rot"])
-    words, newer = ItemWords(data, 2), data.with_items(pa.table({"item_id": ["new"], "title": [title]}), "")
+    words, newer = ItemWords(data, 2), with_items(data, {"new": {"title": title}})
     row = words.rows_of(newer, np.arange(5) == 4)[[4]]
     assert [words.words[number] for number in row.indices] == [word]
 
