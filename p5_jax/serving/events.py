@@ -6,11 +6,14 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from p5_jax.data.columns import key
 from p5_jax.errors import P5Error, unknown
 from p5_jax.serving.values import checked_id, checked_list, checked_text
 
-_KEYS = {"itemid": "item_id", "event": "event", "eventtype": "event", "time": "time", "timestamp": "time"}
+_KEYS = {name: name for name in ("item_id", "event", "time")}
+_KEYS |= {"itemid": "item_id", "eventtype": "event", "timestamp": "time"}
 _LATEST = 1e11  # seconds, in the year 5138. A larger number is in a smaller unit.
 
 
@@ -32,23 +35,26 @@ def checked_events(name: str, given: Any) -> Sequence[Event]:
 
 def checked_time(name: str, given: Any) -> float:
     """In seconds since 1970. A time with no zone is in UTC, as it is in a log."""
-    time = given
-    if isinstance(time, str):
-        with contextlib.suppress(ValueError):
-            time = float(time) if "-" not in time and len(time) > 8 else datetime.datetime.fromisoformat(time)
-    if hasattr(time, "astype") and time.dtype.kind == "M":  # NumPy's
-        time = time.astype("M8[us]").item()
-    if type(time) is datetime.date:
-        time = datetime.datetime.combine(time, datetime.time())
-    if isinstance(time, datetime.datetime) and time == time:  # pandas' NaT is unequal to itself
-        return time.replace(tzinfo=time.tzinfo or datetime.UTC).timestamp()
-    time = time.item() if hasattr(time, "item") else time
+    time = given if type(given) in (int, float) else _as_moment(given)
     if type(time) in (int, float) and 0 <= time < _LATEST:
         return float(time)
+    if isinstance(time, datetime.datetime) and time == time:  # pandas' NaT is unequal to itself
+        return time.replace(tzinfo=time.tzinfo or datetime.UTC).timestamp()
     raise P5Error(
         f"{name} is {given!r:.60}. Give a time such as 2026-11-30T18:00:00Z, or seconds since 1970, "
         "and not milliseconds."
     )
+
+
+def _as_moment(given: Any) -> Any:
+    """Text, a date and NumPy's values as a datetime or a number, where they are one."""
+    if isinstance(given, str):
+        with contextlib.suppress(ValueError):
+            is_number = "-" not in given and len(given) > len("20261130")
+            return float(given) if is_number else datetime.datetime.fromisoformat(given)
+    if isinstance(given, np.generic):
+        return (given.astype("M8[us]") if isinstance(given, np.datetime64) else given).item()
+    return datetime.datetime.combine(given, datetime.time()) if type(given) is datetime.date else given
 
 
 def _event(name: str, entry: Any) -> Event:

@@ -153,7 +153,8 @@ class ResolvedRequests:
 
     def _known(self, lists: Sequence[Sequence[str]]) -> tuple[Ragged, np.ndarray]:
         """Each request's known items, and which of all the listed ones those are."""
-        ids = [item for one in lists for item in one]
+        if not (ids := [item for one in lists for item in one]):
+            return Ragged.repeat([], len(lists)), np.zeros(0, bool)
         listed = Ragged.of(numbers(self._builder.data, "item", ids), np.array([len(one) for one in lists]))
         if (known := listed.values >= 0).all():
             return listed, known
