@@ -21,7 +21,7 @@ from p5_jax.model.layers import MASKED, Features, embed_feature, normal, project
 
 _POOLED_LIST = 10  # a longer list adds no more to a query, or its random items would swamp it
 # Adam moves every weight at about the same speed, so these set how fast each part of the head learns.
-QUERY_GAIN, POOLING_GAIN, COPY_GAIN, REPEAT_GAIN = 0.3, 2, 25, 5
+POOLING_GAIN, COPY_GAIN, REPEAT_GAIN = 2, 25, 5
 _MOST_GAIN = 30  # in logits, so that its exponential is finite
 ALL = slice(None)
 
@@ -63,7 +63,7 @@ class ItemHead(nnx.Module):
                     normal(rngs, 0, event=EVENT_CODES) for _ in range(2)
                 )
             if spec.has_times:  # and likewise each delay
-                self.delay_weights = normal(rngs, 0, age=BUCKETS, shortcut=2)
+                self.delay_weights = normal(rngs, 0, age=2 * BUCKETS, shortcut=2)
             if spec.item_repeats:
                 self.repeat_gates = normal(rngs, 0, embed=spec.width, shortcut=2)
                 self.repeat_bias, self.recurrence = (
@@ -112,7 +112,11 @@ class ItemHead(nnx.Module):
         logits get a bias, since a history's items are the likest to its query, yet seldom come next.
         An item's successor embedding, added with its vector, lets A lead to B without B leading to A.
         """
-        query = project(hidden, self.query).astype(jnp.float32) * QUERY_GAIN * hidden.shape[-1] ** -0.5
+        query = (
+            project(hidden, self.query).astype(jnp.float32)
+            * self.spec.item_query_gain
+            * hidden.shape[-1] ** -0.5
+        )
         items = batch["inputs"] - self.spec.vocab_size
         is_shown, items, copying = view.is_visible & (items >= 0)[:, None], jnp.maximum(items, 0), None
         if self.spec.item_shortcuts:
@@ -136,14 +140,17 @@ class ItemHead(nnx.Module):
         by_age = jnp.stack([POOLING_GAIN * self.pooling[...], COPY_GAIN * self.copying[...]], 1)
         pooling, copying = by_bucket(by_age, view.ages)
         if view.delays is not None:
-            table = self.delay_weights[...] * jnp.array([POOLING_GAIN, REPEAT_GAIN])
-            more_pooling, more_copying = by_bucket(table.at[1].set(0), view.delays)
+            more_pooling, more_copying = by_bucket(self.by_delay(), view.delays)
             pooling, copying = pooling * (1 + more_pooling), copying + more_copying
         if self.spec.has_events:
             events = batch["inputs_event"][:, None]
             pooling *= 1 + POOLING_GAIN * embed_feature(self.event_pooling[...], events)
             copying += COPY_GAIN * embed_feature(self.event_copying[...], events)
         return pooling, copying
+
+    def by_delay(self) -> Float[Array, "buckets 2"]:
+        """How much more a token counts in pooling and in copying; nothing where its time is unknown."""
+        return (self.delay_weights[...] * jnp.array([POOLING_GAIN, REPEAT_GAIN])).at[1].set(0)
 
     def _repeats(
         self,
