@@ -95,12 +95,18 @@ class Curve:
     def after_epoch(self, trainer, module):
         self._spent += self._clocks() - self._start
         model, epoch = self._model, trainer.current_epoch + 1
+        line = dict(zip(("seconds", "cpu_seconds"), self._spent.round(1).tolist(), strict=True))
+        if self._args.batches:
+            print(
+                json.dumps({**line, "batches": trainer.global_step, "of": len(trainer.train_dataloader)}),
+                flush=True,
+            )
+            trainer.should_stop = True
+            return
         model.is_fitted = True  # or it refuses to recommend until the last epoch
         valid, lists = self._valid.ndcg(self._valid.lists(model)), self._test.lists(model)
-        line = dict(zip(("seconds", "cpu_seconds"), self._spent.round(1).tolist(), strict=True))
         line |= {"valid": round(valid, 5), "test": round(self._test.ndcg(lists), 5)}
-        line |= {"batches": trainer.global_step, "told_time": model.require_recommend_context}
-        print(json.dumps({"epoch": epoch, **line}), flush=True)
+        print(json.dumps({"epoch": epoch, **line, "told_time": model.require_recommend_context}), flush=True)
         if valid > self._best[0]:
             self._best = valid, epoch
             ranked = lists.groupby("user_id").agg(items=("item_id", list), scores=("score", list))
@@ -118,7 +124,7 @@ def main():
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--epochs", type=int, help="default: 100, or 200 for short histories")
     parser.add_argument("--minutes", type=float, default=np.inf, help="stop after the epoch that passes this")
-    parser.add_argument("--batches", type=int, help="cut each epoch short, to time the training alone")
+    parser.add_argument("--batches", type=int, help="only time this many batches of the first epoch")
     args = parser.parse_args()
     lightning.seed_everything(SEED, verbose=False)
     log, has_times = read_log(args.data)

@@ -119,7 +119,7 @@ def test_1500_chinese_titles_fit_the_vocabulary_and_lose_nothing(catalogue, make
 )
 def test_a_request_finds_its_words_inside_titles(catalogue, make_builder, titles, wanted, found):
     builder = make_builder(catalogue(titles))
-    question = Question(builder, f"Find me a {wanted} item")
+    question = Question(builder, f"I want some {wanted}")
     keywords = read_as(builder, question, nearest_template(builder, question)).record.keywords
     matching = builder.sampler.keywords.matching(keywords)[0]
     assert np.flatnonzero(matching[numbers(builder.data)]).tolist() == found
