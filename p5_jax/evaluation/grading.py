@@ -35,6 +35,8 @@ def told_the_time(answerer: Answerer, eval_set: EvalSet) -> Systems:
     builder, kind, records = answerer.builder, eval_set.kind, eval_set.records
     if not (isinstance(kind, AllItems) and kind.template.asks_next_item and builder.vocabulary.has_times):
         return {}
+    if builder.data.manifest.split == "time":  # its histories stop at a date, and a live service's do not
+        return {}
     answers = kind.measure(answerer, dataclasses.replace(records, asked_at=builder.data.time[records.row]))
     return eval_set.graded({f"{kind.template.id} + the request's time": [one.served for one in answers]})
 
