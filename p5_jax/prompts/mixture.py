@@ -19,7 +19,7 @@ _PLURALS = {
     **{"category": "item categories", "keywords": "item texts"},
 }
 MIXTURE = "p5"
-_SAMPLED_PASS = 80_000  # records
+_SAMPLED_PASS, _PER_WINDOW = 80_000, 6  # records, or as many for each window if that is more
 
 
 def task_name(family: str) -> str:
@@ -189,7 +189,8 @@ class Mixture:
         """Windows teach items cheaply, so beside them a large log's other prompts for items need a sample."""
         count, windowed = len(self.records(family, "train")), list(filter(self._has_windows, self.families))
         if windowed and any(template.answer_field in ID_FIELDS for template in self.prompts(family)):
-            return min(count, max(_SAMPLED_PASS, *(len(self.records(name, "train")) for name in windowed)))
+            most_windows = max(len(self.records(name, "train")) for name in windowed)
+            return min(count, max(_SAMPLED_PASS, _PER_WINDOW * most_windows))
         return count
 
     def ranking_prompt(self, named: bool = True) -> Template | None:
