@@ -1,15 +1,15 @@
-"""Draws docs/results.svg from the first table of docs/results.md."""
+"""Draws docs/results.svg from the next-item table of docs/results.md."""
 
 import re
 from pathlib import Path
 
 DOCS = Path(__file__).parents[1] / "docs"
-ROWS = ("With the prior", "The model alone", "Rule B", "Rule A", "RecBole's SASRec", "Popularity")
+ROWS = ("With the prior", "The model alone", "Buy again", "Rule B", "PCTM", "RecBole's SASRec", "Popularity")
 LEFT, PANEL, BAR, STEP = 125, 165, 115, 22
 
 
 def main() -> None:
-    table = re.search(r"^\| Seen items hidden.*?\n\n", (DOCS / "results.md").read_text(), re.M | re.S)[0]
+    table = re.search(r"^\| System \| MovieLens-1M.*?\n\n", (DOCS / "results.md").read_text(), re.M | re.S)[0]
     (_, *sets), _, *rows = (
         [cell.strip() for cell in line.split("|")[1:-1]] for line in table.strip().splitlines()
     )
@@ -23,7 +23,7 @@ def main() -> None:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"',
         '  font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
-        '<text x="8" y="18">Test NDCG@10 over all items, seen items hidden. Blue is p5-jax.</text>',
+        '<text x="8" y="18">Test NDCG@10 over all items. Blue is p5-jax.</text>',
     ]
     parts += [f'<text x="8" y="{63 + STEP * row}">{name}</text>' for row, name in enumerate(ROWS)]
     for column, title in enumerate(sets):

@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import os
 from pathlib import Path
 
@@ -139,3 +140,12 @@ def make_answerer(make_model):
 def trained_run(shop, make_recipe, tmp_path_factory):
     recipe = make_recipe(steps=400, eval_period=200, log_period=20, learning_rate=5e-3, prior=True)
     return train(shop.path, tmp_path_factory.mktemp("runs") / "run", recipe).path
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_for_programs():
+    """Each compiled program holds memory maps, of which Linux gives a process 65,530."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()

@@ -7,17 +7,21 @@ from typing import Any, cast
 
 import jax
 
+from p5_jax.model.config import ModelSpec
+
+
+def precision_of(spec: ModelSpec) -> contextlib.AbstractContextManager[None]:
+    """Unless told otherwise, a TPU multiplies float32 matrices in bfloat16, and a GPU in TF32."""
+    is_rounded = spec.dtype == "float32" and jax.default_backend() != "cpu"
+    return jax.default_matmul_precision("highest") if is_rounded else contextlib.nullcontext()
+
 
 def in_own_precision[F: Callable[..., Any]](function: F) -> F:
-    """For a function that is jitted, and whose first argument is a model.
-
-    Unless told otherwise, a TPU multiplies float32 matrices in bfloat16, and a GPU in TF32.
-    """
+    """For a function that is jitted, and whose first argument is a model."""
 
     @functools.wraps(function)
     def traced(model: Any, *args: Any, **kwargs: Any) -> Any:
-        is_rounded = model.spec.dtype == "float32" and jax.default_backend() != "cpu"
-        with jax.default_matmul_precision("highest") if is_rounded else contextlib.nullcontext():
+        with precision_of(model.spec):
             return function(model, *args, **kwargs)
 
     return cast(F, traced)

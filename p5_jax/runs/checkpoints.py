@@ -190,8 +190,11 @@ def _reading(folder: Path) -> Iterator[None]:
 def _renamed(state: State, names: dict[str, str]) -> State:
     """The optimiser's moments are dicts by the weights' names too."""
 
-    def rename(node: Any) -> Any:
-        return {names[name]: x for name, x in node.items()} if isinstance(node, dict) else node
+    def is_by_weight(node: Any) -> bool:
+        return isinstance(node, dict) and node.keys() <= names.keys()
 
-    parts = jax.tree.map(rename, list(state.values()), is_leaf=lambda node: isinstance(node, dict))
+    def rename(node: Any) -> Any:
+        return {names[name]: x for name, x in node.items()} if is_by_weight(node) else node
+
+    parts = jax.tree.map(rename, list(state.values()), is_leaf=is_by_weight)
     return dict(zip(state, parts, strict=True))

@@ -19,6 +19,7 @@ from p5_jax.model.heads.tables import PREFIX
 from p5_jax.model.kernels import ROWS
 from p5_jax.model.layers import Features
 from p5_jax.model.loss import answer_count, summed_loss
+from p5_jax.model.precision import precision_of
 from p5_jax.model.sharding import row_shards, weight_shardings
 from p5_jax.model.weights import TOKEN_TABLES, AbstractModel, Weights, rounded
 from p5_jax.runs.checkpoints import State
@@ -159,7 +160,7 @@ class Trainer:
         else:
             loss, gradients = _accumulated(of_batch, parameters, batches, seeds)
         gradients = optax.tree.cast(gradients, jnp.float32)
-        with jax.named_scope("optimizer"):
+        with jax.named_scope("optimizer"), precision_of(self.abstract_model.spec):
             updates, moments = self._optimizer.update(gradients, state["optimizer"], parameters)
         if self.config.item_learning_rate:
             faster = self.config.item_learning_rate / self.config.learning_rate

@@ -42,6 +42,7 @@ def test_logits_and_gradients_match_transformers(name):
     assert inputs[1][inputs[1] > 0].tolist() == [27, 7, 8, 5796, 1692, 58, 1] and inputs.shape[1] > 128
     batch = {"inputs": inputs, "targets": targets, "inputs_word_ids": np.ones_like(inputs)}
     batch |= {"inputs_segments": np.sign(inputs), "targets_segments": np.sign(targets)}
+    batch["inputs_recency"] = np.sign(inputs)
 
     def loss_and_logits(weights):
         model = abstract_model.model(weights)

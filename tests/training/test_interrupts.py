@@ -114,7 +114,11 @@ def test_a_run_keeps_its_length_on_devices_that_do_not_divide_its_batch(
     at_step[2] = terminate
     with pytest.raises(Terminated):
         train(shop.path, tmp_path / "run", recipe)
-    assert json.loads((tmp_path / "run/run.json").read_text())["length"] == {"rows": 16, "steps": 40}
+    assert json.loads((tmp_path / "run/run.json").read_text())["length"] == {
+        "rows": 16,
+        "steps": 40,
+        "rate_factor": 1,
+    }
     run = train(shop.path, tmp_path / "run", recipe.changed(mesh=(3, 1, 1))).path
     for line, expected in zip(read_log(run), read_log(whole), strict=True):
         assert line | {"seconds": 0} == pytest.approx(expected | {"seconds": 0}, rel=1e-4)
