@@ -146,6 +146,6 @@ def trained_run(shop, make_recipe, tmp_path_factory):
 def room_for_programs():
     """Each compiled program holds memory maps, of which Linux gives a process 65,530."""
     maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+    if maps.exists() and maps.read_bytes().count(b"\n") > 50_000:
         jax.clear_caches()
         gc.collect()

@@ -207,9 +207,10 @@ def test_prepare_ends_with_a_command_that_suits_the_data(p5, column, recipe_file
 
 
 def test_the_demo_and_its_stored_settings(p5):
-    status, output = p5(
-        "demo", "--out", "demo", "--gin.TRAIN_STEPS=4", "--gin.MESH=1,1,1", "--gin.T5Config.width=32"
-    )
+    sizes = {"width": 16, "heads": 1, "head_size": 16, "mlp_size": 16, "encoder_layers": 1}
+    small = [f"--gin.T5Config.{name}={size}" for name, size in sizes.items()]
+    small += ["--gin.TRAIN_STEPS=4", "--gin.MESH=1,1,1", "--gin.TrainConfig.validation_users=16"]
+    status, output = p5("demo", "--out", "demo", *small)
     assert status == 0, output
     for text in (
         "RMSE",
