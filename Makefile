@@ -9,7 +9,7 @@ WHEELS := --only-binary :all: --no-binary editdistance --no-binary promise --no-
 PLATFORMS := x86_64-manylinux_2_28 aarch64-manylinux_2_28 aarch64-apple-darwin
 OLDEST := out/oldest
 
-.PHONY: demo install test quick lint pins wheels oldest
+.PHONY: demo install test slow quick lint pins wheels oldest
 
 demo: install
 	$(BIN)/p5 demo
@@ -17,7 +17,11 @@ demo: install
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+# The few tests that take a minute each, or that read published data.
+slow: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
 
 # For use while working: every layer's own tests, without the slow references and whole commands.
 quick: .venv/installed-dev

@@ -27,6 +27,7 @@ def tiny_t5(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_the_gpu_list_runs_from_a_kit_and_prints_its_tables(shop, tiny_t5, tmp_path):
     kit = runpy.run_path(str(ROOT / "benchmarks" / "gpu" / "kit.py"))
     weights = load_file(tiny_t5 / "model.safetensors")

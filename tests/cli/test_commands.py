@@ -206,6 +206,7 @@ def test_prepare_ends_with_a_command_that_suits_the_data(p5, column, recipe_file
     assert (program, command, found, rest["data_dir"]) == ("p5", "train", recipe(recipe_file), "a b; $c")
 
 
+@pytest.mark.slow
 def test_the_demo_and_its_stored_settings(p5):
     sizes = {"width": 16, "heads": 1, "head_size": 16, "mlp_size": 16, "encoder_layers": 1}
     small = [f"--gin.T5Config.{name}={size}" for name, size in sizes.items()]

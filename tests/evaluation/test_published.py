@@ -22,11 +22,13 @@ def beauty(shared, tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 def test_the_rules_on_beauty(beauty, make_builder):
     found = {name: metrics["NDCG@10"] for name, metrics in graded(make_builder(beauty), "2-3").items()}
     assert found == pytest.approx({"popularity": 0.005, "rule A": 0.0529, "rule B": 0.0665}, abs=0.002)
 
 
+@pytest.mark.slow
 def test_the_audit_finds_the_leak_in_given_ids_and_none_in_digits(beauty, make_builder):
     given, digits = (audit(make_builder(beauty, item_ids=scheme)) for scheme in ("given", "digits"))
     assert given["number_arithmetic"]["NDCG@10"]["value"] == pytest.approx(0.0278, abs=0.0005)
@@ -36,6 +38,7 @@ def test_the_audit_finds_the_leak_in_given_ids_and_none_in_digits(beauty, make_b
     assert digits["tied_in_time"] == pytest.approx(9719 / 22363)
 
 
+@pytest.mark.slow
 def test_rating_baselines_on_musical_instruments(shared, tmp_path, make_builder):
     data = Dataset(
         prepare(shared / "amazon2014" / "reviews_Musical_Instruments_5.json.gz", tmp_path / "data").path

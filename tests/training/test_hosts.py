@@ -20,6 +20,7 @@ def free_port():
         return server.getsockname()[1]
 
 
+@pytest.mark.slow
 def test_two_hosts_lose_one_to_a_kill_and_end_as_an_unbroken_run(shop, start, tmp_path):
     def launch(name):
         port = free_port()
