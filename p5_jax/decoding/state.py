@@ -41,7 +41,7 @@ class DecoderState:
 
         def read(part: Features) -> _Read:
             encoded = model.encode(part, items, Dropout())
-            return model.t5.memory(encoded, queries), model.reading(part, encoded, _view(model, part))
+            return model.t5.memory(encoded, queries), model.reading(encoded, _view(model, part))
 
         if parts == 1:
             return DecoderState(model, items, batch, read(batch))

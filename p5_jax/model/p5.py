@@ -87,7 +87,7 @@ class P5(nnx.Module):
         x += self.feature_gain * self.history.embed(batch)
         return self.t5.encode(x, self.history.encoder_bias(batch), drop)
 
-    def reading(self, batch: Features, encoded: Float[Array, "B S D"], view: View) -> Reading:
+    def reading(self, encoded: Float[Array, "B S D"], view: View) -> Reading:
         """For the decoder positions of a view."""
         if self.history is None:
             return Reading(additive(view.is_visible), jnp.zeros((len(encoded), 1, 1)))
@@ -107,12 +107,12 @@ class P5(nnx.Module):
         memory = self.t5.memory(encoded, positions)
         before, segments_before = (jnp.pad(x[:, :-1], ((0, 0), (1, 0))) for x in (batch["targets"], segments))
         x = self.embed(jnp.where(segments == segments_before, before, PAD), items)
-        bias, start = self.reading(batch, encoded, view_of(self.spec, batch, segments))
+        bias, start = self.reading(encoded, view_of(self.spec, batch, segments))
         hidden = self.t5.decode(x + start, segments, memory, bias, drop)
         if "prefixes" not in batch:
             return hidden, None
         view = view_of(
             self.spec, batch, batch["prefixes_segments"], batch["prefixes_skip"] - 1, batch["prefixes_wait"]
         )
-        bias, start = self.reading(batch, encoded, view)
+        bias, start = self.reading(encoded, view)
         return hidden, self.t5.decode_first(self.t5.embed(jnp.array(PAD)) + start, memory, bias, drop)
