@@ -28,6 +28,10 @@ from p5_jax.training.setup import starting_model
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 if jax.__version_info__ < (0, 11):  # later ones abort at this flag
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+# Most of the rest is tracing, which is slowed by noting each operation's source and by searching for garbage.
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
+jax.config.update("jax_traceback_in_locations_limit", 0)
+gc.set_threshold(50_000)
 quiet_tensorflow()
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
@@ -115,7 +119,10 @@ def make_model(make_recipe):
     """A model with every weight random, those that start at zero too, so that every part matters."""
 
     def make(builder, **changes):
-        config, given = starting_model(make_recipe(**changes), builder)
+        config, given = starting_model(recipe := make_recipe(**changes), builder)
+        config = dataclasses.replace(
+            config, item_repeats=recipe.model.item_repeats
+        )  # even if no user repeats
         abstract_model, rng = AbstractModel(config), np.random.default_rng(0)
         weights = {
             name: rng.normal(0, 0.2, shape.shape).astype(np.float32)

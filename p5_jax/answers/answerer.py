@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from p5_jax.answers.calibration import Calibration
-from p5_jax.answers.prior import REPEAT_TERMS, TREND_TERMS, HistoryFeatures, Weights
+from p5_jax.answers.prior import PROFILE_TERM, REPEAT_TERMS, TREND_TERMS, HistoryFeatures, Weights
 from p5_jax.counts.histories import Histories
+from p5_jax.counts.item_text import text_rows
 from p5_jax.counts.neighbours import Neighbours
 from p5_jax.decoding.predictor import Predictor
 from p5_jax.decoding.trie import Trie
@@ -38,7 +39,8 @@ class Answerer:
             return None
         rates = None if terms.isdisjoint(REPEAT_TERMS) else self.builder.sampler.repeats.rates
         trends = None if terms.isdisjoint(TREND_TERMS) else self.builder.sampler.trends
-        return HistoryFeatures(self.neighbours(), histories, rates, trends)
+        texts = text_rows(self.builder.data) if PROFILE_TERM in terms else None
+        return HistoryFeatures(self.neighbours(), histories, rates, trends, texts)
 
     def trie(self, field: str) -> Trie:
         """All the answers that a target field allows."""

@@ -22,6 +22,8 @@ from p5_jax.ragged import Ragged, lookup
 REPEAT_TERMS = ("count", "lately", "repeat_rate", "context", "context_transitions")
 # Added where the log has times: popularity when the list is made, over two spans, and at the data's end.
 TREND_TERMS = ("trend", "slow_trend", "final_trend")
+# Added for listed candidates with texts. Few of them are among the neighbours that the other terms know.
+PROFILE_TERM = "profile"
 RATING_TERMS = ("offset", "model", "user", "item", "lately")
 Weights = Mapping[str, float]  # by term; one that is missing is 0
 _SUGGESTED = 20  # by each rule
@@ -30,7 +32,7 @@ _PULL = 1.0  # towards the model alone, as strong as about this many records
 
 
 class HistoryFeatures:
-    """What the rules make of a block of histories. `repeat_rates` and `trends` each add their terms."""
+    """What the rules make of a block of histories. Each argument that may be None adds its terms."""
 
     def __init__(
         self,
@@ -38,9 +40,10 @@ class HistoryFeatures:
         histories: Histories,
         repeat_rates: np.ndarray | None,
         trends: Trends | None,
+        texts: sp.csr_array | None,
     ) -> None:
         self._histories, self._popularity = histories, neighbours.popularity
-        self._repeat_rates, self._trends = repeat_rates, trends
+        self._repeat_rates, self._trends, self._texts = repeat_rates, trends, texts
         targets, catalogue = histories.targets, histories.catalogue
         tables = neighbours.transitions, neighbours.text, neighbours.reverse
         latest = [recent(targets, catalogue, most) for most in (HISTORY, 1)]
@@ -92,7 +95,9 @@ class HistoryFeatures:
             terms["context_transitions"] = _log(lookup(self._context_transitions, items))
         if self._trends is not None:
             terms["trend"], terms["slow_trend"] = np.log1p(self._trends.at(items, histories.listed_at))
-            terms["final_trend"] = np.log1p(self._trends.at(items, np.full(len(items), np.nan))[-1])
+            terms["final_trend"] = np.log1p(self._trends.final(items))
+        if self._texts is not None:
+            terms[PROFILE_TERM] = _profile_similarity(histories, self._texts, items)
         return CandidatePool(items, np.stack(list(terms.values()), -1, dtype=np.float32), tuple(terms))
 
 
@@ -157,6 +162,20 @@ class RatingTerms:
         x, errors = self.terms[part], (records.rating - self.alone)[part]
         best = np.linalg.solve(x.T @ x + _PULL * np.eye(x.shape[1]), x.T @ errors)
         return dict(zip(RATING_TERMS, best.tolist(), strict=True))
+
+
+def _profile_similarity(
+    histories: Histories, texts: sp.csr_array, items: Int[np.ndarray, "R C"]
+) -> Float[np.ndarray, "R C"]:
+    """Each item's summed cosine with the texts of a whole history, over the root of that history's weight."""
+    weights = recent(histories.targets, histories.catalogue, *_LONG_MEMORY)
+    profiles, words = weights @ texts, texts[np.maximum(items, 0).ravel()].tocoo()
+    if not words.nnz:
+        return np.zeros(items.shape)
+    profiles.sort_indices()
+    products = words.data * profiles[words.row // items.shape[1], words.col]
+    sums = np.bincount(words.row, products, items.size).reshape(items.shape)
+    return sums / np.sqrt(np.maximum(weights.sum(1), 1))[:, None]
 
 
 def _log(transitions: np.ndarray) -> np.ndarray:

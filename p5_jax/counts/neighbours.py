@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import weakref
 from typing import IO
 
 import numpy as np
@@ -11,7 +10,7 @@ import scipy.sparse as sp
 
 from p5_jax.counts.item_text import is_reworded, text_rows
 from p5_jax.counts.rules import Rules
-from p5_jax.data.dataset import Dataset
+from p5_jax.data.dataset import Dataset, once_per_dataset
 
 _MOST_PAIRS = 20_000_000  # in each table, which shortens a large catalogue's lists
 _LIST_LENGTHS = (20, 100)
@@ -21,7 +20,7 @@ _TABLES = ("transitions", "text", "reverse")
 _PARTS = ("data", "indices", "indptr")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Neighbours:
     """The rules' scores, cut to each item's best."""
 
@@ -43,41 +42,34 @@ class Neighbours:
         return Neighbours(transitions, text, reverse, popularity)
 
 
-_found: weakref.WeakKeyDictionary[Dataset, Neighbours] = weakref.WeakKeyDictionary()
-
-
+@once_per_dataset
 def neighbours_of(data: Dataset) -> Neighbours:
-    """From training rows and the catalogue. They are worked out once for each open data set."""
-    if data not in _found:
-        rules, length = Rules(data), list_length(data)
-        transitions = sp.vstack([heaviest(block, length) for block in rules.transition_blocks()], "csr")
-        text = _nearest_texts(rules.text, rules.text, length)
-        reverse = heaviest(transitions.T.tocsr(), length)
-        _found[data] = Neighbours(transitions, text, reverse, rules.popularity)
-    return _found[data]
+    """From training rows and the catalogue."""
+    rules, length = Rules(data), list_length(data)
+    transitions = sp.vstack([heaviest(block, length) for block in rules.transition_blocks()], "csr")
+    text = _nearest_texts(rules.text, rules.text, length)
+    return Neighbours(transitions, text, heaviest(transitions.T.tocsr(), length), rules.popularity)
 
 
-def amended(original: Neighbours, data: Dataset) -> Neighbours:
+@once_per_dataset
+def amended(data: Dataset, original: Neighbours) -> Neighbours:
     """For a copy that `with_items` made. Only the links of new and reworded items are worked out.
 
     An added item counts as being of middling popularity, since the prior would take none for a verdict.
     """
     if data is data.original:
         return original
-    if data not in _found:
-        changed, shape = is_reworded(data, data.original), (data.num_items, data.num_items)
-        transitions, text, reverse = (enlarged(getattr(original, name), data.num_items) for name in _TABLES)
-        if changed.any():
-            links = text_neighbours(data, np.flatnonzero(changed)).tocoo()
-            fresh = sp.csr_array(
-                (links.data, (np.flatnonzero(changed).astype(np.int32)[links.row], links.col)), shape
-            )
-            kept = sp.diags_array(~changed, dtype=np.float32)
-            text = (kept @ text @ kept + fresh + kept @ fresh.T).tocsr()
-        added = data.num_items - len(original.popularity)
-        popularity = np.pad(original.popularity, (0, added), constant_values=np.median(original.popularity))
-        _found[data] = Neighbours(transitions, text, reverse, popularity)
-    return _found[data]
+    changed, shape = is_reworded(data, data.original), (data.num_items, data.num_items)
+    transitions, text, reverse = (enlarged(getattr(original, name), data.num_items) for name in _TABLES)
+    if changed.any():
+        links = text_neighbours(data, np.flatnonzero(changed)).tocoo()
+        sources = np.flatnonzero(changed).astype(np.int32)[links.row]
+        fresh = sp.csr_array((links.data, (sources, links.col)), shape)
+        kept = sp.diags_array(~changed, dtype=np.float32)
+        text = (kept @ text @ kept + fresh + kept @ fresh.T).tocsr()
+    added = data.num_items - len(original.popularity)
+    popularity = np.pad(original.popularity, (0, added), constant_values=np.median(original.popularity))
+    return Neighbours(transitions, text, reverse, popularity)
 
 
 def text_neighbours(data: Dataset, items: np.ndarray) -> sp.csr_array:

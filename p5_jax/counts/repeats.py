@@ -7,6 +7,7 @@ import numpy as np
 from p5_jax.data.dataset import Dataset
 
 _COMMON = 0.05
+LEAST_REPEATS = 0.01  # of the targets. Below this, what is learnt or fitted about them is noise.
 _SHRINKAGE = 5  # an item's rate counts this many more targets at the overall rate
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from p5_jax.counts.item_text import ItemWords
+from p5_jax.counts.item_text import item_words
 from p5_jax.data.dataset import Dataset
 from p5_jax.ragged import Ragged
 
@@ -48,7 +48,7 @@ class Rules:
 
     @cached_property
     def text(self) -> sp.csr_array:
-        return ItemWords(self.data).rows
+        return item_words(self.data).rows
 
     def by_transitions(self, recent: sp.csr_array, items: np.ndarray | None = None) -> np.ndarray:
         """[histories, items], for all items or for these."""

@@ -26,6 +26,11 @@ class Trends:
             items, ticks = np.divmod(self._sorted, self._ticks)
             heights = ticks / (memory * self._ticks) + items * (1 / memory + _APART)
             self._log_counts.append((np.logaddexp.accumulate(heights) - heights).astype(np.float32))
+        self._final = self.at(np.arange(data.num_items + 1)[None], np.array([np.nan]))[-1][0]
+
+    def final(self, items: np.ndarray) -> np.ndarray:
+        """The counts after every target, under the longest memory. An item that was added since has none."""
+        return self._final.take(items, mode="clip")
 
     def at(self, items: Int[np.ndarray, "R C"], times: Float[np.ndarray, "R"]) -> list[np.ndarray]:
         """For each memory, the counts [R, C] just before these times. NaN means after every target."""

@@ -66,7 +66,7 @@ class OnlinePredictor(Predictor):
     def __init__(self, model: P5, usual: int, longest: int) -> None:
         super().__init__(model)
         self._weights, structure = jax.tree.flatten(self.model)
-        self.programs = _programs.setdefault(model.spec, _Programs(structure))
+        self.programs = _programs[model.spec] = _programs.get(model.spec) or _Programs(structure)
         self._for_items, self._for_others = shapes(usual, longest)
         self.is_closed = False  # once it is, a call that would need another shape is split up or refused
 

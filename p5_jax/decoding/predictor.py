@@ -164,7 +164,7 @@ class Predictor:
         """As many prompts as keep a batch's logits, and its beams' activations, within bounds."""
         first, *deeper = trie.levels
         if first.of_items:
-            width = self.model.spec.width
+            width = self.model.spec.item_size
             widest = max([first.widest, *(beams * level.widest * width // 2 for level in deeper)])
             return max(1, self._most_scores // widest)
         widest = max([len(first.vocabulary), *(len(level.vocabulary) * beams for level in deeper)])

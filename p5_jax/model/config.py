@@ -12,6 +12,7 @@ ARCHITECTURE = (
     *("width", "heads", "head_size", "mlp_size", "encoder_layers", "decoder_layers"),
     *("gated", "tied_head", "position_buckets", "max_distance"),
 )
+_SAMPLES = 2048
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,9 +45,10 @@ class T5Config:
     item_shortcuts: bool = False  # let the item head read the item tokens of the prompt directly
     shortcut_dropout_rate: PartialShare = 0.3
     item_leads: bool = False  # give those shortcuts a successor embedding for each item
-    item_repeats: bool = False  # let them count how often a history has an item
+    item_repeats: bool = False  # let them count how often a history has an item, where users repeat
+    item_width: Count | None = None  # of an item's embedding, at least the T5's; None follows the data
     item_scale: Positive | None = None  # a logit is a bias plus this times a cosine; None follows the data
-    # For a sampled softmax in training. None takes all items, and "auto" 1,024 to 2,048, by the catalogue.
+    # For a sampled softmax in training. None takes all items, and "auto" does up to 4,096 of them.
     item_samples: Annotated[int, Ge(2)] | Literal["auto"] | None = None
 
 
@@ -75,10 +77,15 @@ class ModelSpec(T5Config):
     end_is_word: bool = True  # False in P5's released models, which give the end mark word id 0
 
     @property
+    def item_size(self) -> int:
+        """The entries in an item's vector. The T5 reads the first `width` of them."""
+        return self.item_width or self.width
+
+    @property
     def sampled_items(self) -> int:
         """In a training step's softmax."""
         if self.item_samples == "auto":
-            return min(max(self.num_items // 4, 1024), 2048, self.num_items)
+            return self.num_items if self.num_items <= 2 * _SAMPLES else _SAMPLES
         return min(self.item_samples or self.num_items, self.num_items)
 
     @staticmethod

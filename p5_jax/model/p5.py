@@ -58,6 +58,11 @@ class P5(nnx.Module):
     def word_gain(self) -> float:
         return 1 if self.spec.word_embeddings == "normal" else self.feature_gain
 
+    @property
+    def item_gain(self) -> float:
+        """From an item's unit vector to the size of a token's."""
+        return self.spec.embedding_rms * self.spec.item_size**0.5
+
     def item_vectors(self) -> ItemVectors | None:
         """Every item's, for decoding."""
         return None if self.item_head is None else self.item_head.all_vectors()
@@ -67,7 +72,7 @@ class P5(nnx.Module):
         if items is None:
             return x
         item = tokens - self.spec.vocab_size
-        vectors = items[jnp.maximum(item, 0)] * (self.spec.embedding_rms * self.spec.width**0.5)
+        vectors = items[jnp.maximum(item, 0)][..., : self.spec.width] * self.item_gain
         return jnp.where(item[..., None] >= 0, vectors, x)
 
     def encode(self, batch: Features, items: ItemVectors | None, drop: Dropout) -> Float[Array, "B S D"]:

@@ -9,12 +9,13 @@ import numpy as np
 
 from p5_jax import keyed_random
 from p5_jax.counts.events import TARGET
+from p5_jax.counts.repeats import LEAST_REPEATS
 from p5_jax.data.dataset import Dataset
 from p5_jax.errors import P5Error, unknown
-from p5_jax.prompts import examples, timing
+from p5_jax.prompts import examples, history_features, timing
 from p5_jax.prompts.config import PromptConfig, Side
 from p5_jax.prompts.evidence_fields import EvidenceFields
-from p5_jax.prompts.examples import PREFIX_FEATURES, Examples, no_prefixes
+from p5_jax.prompts.examples import Examples, no_prefixes
 from p5_jax.prompts.fields import Fields
 from p5_jax.prompts.mixture import Mixture
 from p5_jax.prompts.sampling import EVAL_CANDIDATES, RecordBatch, Sampler
@@ -80,6 +81,11 @@ class ExampleBuilder:
         other.longest_prompt, other._strict = lengths["inputs"], False
         return other
 
+    @property
+    def has_repeats(self) -> bool:
+        """Whether a target is often in its own history, as an earlier target or in another kind of event."""
+        return self.vocabulary.context_names is not None or self.sampler.repeats.share > LEAST_REPEATS
+
     def template(self, prompt: str) -> Template:
         if prompt not in self.templates:
             raise unknown("prompt", prompt, self.templates)
@@ -124,9 +130,10 @@ class ExampleBuilder:
                 part = timing.as_requests_come(self.data, part)
             inputs, cut = self.inputs(template, part, training)
             targets, target_cut = self.targets(template, part, training)
-            prefixes = (
-                self._prefixes(shared, part, inputs) if shared else no_prefixes(self.vocabulary, len(part))
-            )
+            if shared:
+                prefixes = history_features.of_prefixes(self.data, self.vocabulary, shared, part, inputs)
+            else:
+                prefixes = no_prefixes(self.vocabulary, len(part))
             blocks.append({**inputs, "targets": targets, **prefixes})
             cuts.append(cut | target_cut)
             asked.append(part.row)
@@ -134,23 +141,6 @@ class ExampleBuilder:
         prompts = np.array([template.id for template in templates])[chosen]
         in_order = examples.take(examples.stack(blocks), back)
         return Filled(in_order, prompts, np.concatenate(asked)[back], np.concatenate(cuts)[back])
-
-    def _prefixes(self, windows: Ragged, records: RecordBatch, inputs: Examples) -> Examples:
-        """Every target of each window but its last, which `records` and `inputs` are for."""
-        data, earlier = self.data, windows.head(windows.lengths - 1)
-        rows, owners, recency = earlier.flat(), earlier.row_numbers(), inputs["inputs_recency"]
-        skipped = data.history_end[records.row][owners] - data.history_end[rows]
-        is_shown = skipped < recency.row_sums(recency.flat() > 1)[owners]
-        rows, owners, skipped = rows[is_shown], owners[is_shown], skipped[is_shown]
-        waits = timing.told_times(data, rows, records.key[owners]) - records.times.from_end(
-            owners, 1 + skipped, np.nan
-        )
-        columns = self.vocabulary.tokenizer.size + data.item[rows], 1 + skipped, examples.time_feature(waits)
-        lengths = earlier.row_sums(is_shown)
-        return {
-            name: Ragged.of(x.astype(np.int32), lengths)
-            for name, x in zip(PREFIX_FEATURES, columns, strict=True)
-        }
 
     def most_history(self, template: Template, training: bool = False) -> int:
         """Items. Unless the length is set, a prompt that trains one target at a time gets few in training."""
@@ -219,7 +209,7 @@ class ExampleBuilder:
             none = Ragged.repeat(np.zeros(inputs.lengths.max(initial=0)), len(records))
             aged = [ages.get(index, none).head(piece.lengths) for index, piece in enumerate(pieces)]
             age = Ragged.join([*aged, none.head(1)]).values
-            features = self._history_features(records, inputs.row_numbers(), age)
+            features = history_features.of_tokens(self.vocabulary, records, inputs.row_numbers(), age)
         if not set(RATING_FIELDS).isdisjoint(template.target_fields):
             names_user = self.config.user_ids and template.input_fields & {"user", "name"}
             items = records.item if template.input_fields.intersection(ITEM_FIELDS) else None
@@ -227,24 +217,6 @@ class ExampleBuilder:
             levels = self.fields.rating_biases.levels(users, items, records.row)
             features["leaning"] = inputs.spread(2 + levels)
         return examples.encoder_features(self.vocabulary, inputs, **features)
-
-    def _history_features(
-        self, records: RecordBatch, owners: np.ndarray, ages: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        """For tokens, from each one's record and the age of its item, which is 0 outside a history."""
-        is_item, own = ages > 0, {}
-        places = owners[is_item], ages[is_item]
-        own["recency"] = 1 + ages[is_item]
-        if self.vocabulary.context_names is not None:
-            own["event"] = records.events.from_end(*places, TARGET)
-        if self.vocabulary.has_times:
-            newest = records.times.last(np.nan)
-            own["delay"] = examples.time_feature(newest[places[0]] - records.times.from_end(*places, np.nan))
-            own["wait"] = examples.time_feature(records.asked_at - newest)[places[0]]
-        features = {name: np.ones(len(ages), np.int32) for name in own}
-        for name, values in own.items():
-            features[name][is_item] = values
-        return features
 
     def targets(
         self, template: Template, records: RecordBatch, training: bool = False

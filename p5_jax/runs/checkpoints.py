@@ -22,7 +22,8 @@ from p5_jax.runs.integrity import foreign
 from p5_jax.runs.run import Run
 from p5_jax.runs.upgrade import FORMAT_VERSION, stored_name, upgraded_checkpoint
 
-State = dict[str, Any]  # "weights" and "optimizer"
+# "weights" are served. Where they are an average, "iterate" has those that the "optimizer" steps from.
+State = dict[str, Any]
 Progress = dict[str, Any]  # a line of train.jsonl
 # Only in a checkpoint that SIGTERM made, between validations: the losses since the last line of the log.
 UNLOGGED = "unlogged_losses"

@@ -128,7 +128,7 @@ class Run:
     def neighbours(self, data: Dataset) -> Neighbours:
         """The stored ones for the run's own data, and otherwise that data's."""
         is_stored = data.original is self.builder.data and self.recipe.training.prior
-        return amended(self._neighbours if is_stored else neighbours_of(data.original), data)
+        return amended(data, self._neighbours if is_stored else neighbours_of(data.original))
 
     @cached_property
     def _neighbours(self) -> Neighbours:

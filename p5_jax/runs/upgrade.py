@@ -11,15 +11,16 @@ from typing import Any
 from p5_jax.answers.calibration import Calibration
 from p5_jax.model.config import ModelSpec, T5Config
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 Json = dict[str, Any]
 
 # What each setting was, in effect, before it existed.
 _ADDED: dict[str, Json] = {
-    "model": {"fused_attention": False, "item_leads": False, "item_samples": None, "item_repeats": False},
+    "model": {"fused_attention": False, "item_leads": False, "item_samples": None, "item_repeats": False}
+    | {"item_width": None},
     "prompts": {"word_noise": 0.0, "share_prefixes": False, "times": False},
     "training": {"item_learning_rate": None, "frozen_vocabulary": False, "use_cached": False}
-    | {"validations": 10, "patience": None, "prior": False, "muon": False},
+    | {"validations": 10, "patience": None, "prior": False, "muon": False, "averaging": 0.0},
 }
 _ADDED_TO_SPEC = {
     **{"item_groups": 0, "cluster_size": 0, "item_rows": 0},

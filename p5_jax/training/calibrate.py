@@ -6,30 +6,34 @@ import numpy as np
 
 from p5_jax.answers.all_items import AllItems
 from p5_jax.answers.answerer import Answerer
-from p5_jax.answers.calibration import HIDDEN, KEPT, MODES, Calibration
+from p5_jax.answers.calibration import BLIND, HIDDEN, KEPT, LISTED, MODES, Calibration
 from p5_jax.answers.kind import Answers, Kind
 from p5_jax.answers.metrics import LOWER_IS_BETTER
-from p5_jax.answers.prior import REPEAT_TERMS, TREND_TERMS, Weights
+from p5_jax.answers.prior import PROFILE_TERM, REPEAT_TERMS, TREND_TERMS, Weights
 from p5_jax.answers.quotes import QUOTABLE
 from p5_jax.answers.ranking import Listed
 from p5_jax.answers.rating import Rating
 from p5_jax.answers.text import Text
+from p5_jax.counts.item_text import text_rows
+from p5_jax.counts.repeats import LEAST_REPEATS
 from p5_jax.prompts.builder import ExampleBuilder
 from p5_jax.prompts.sampling import RecordBatch
 
 _TEXTS = 256  # of each kind, at most
 _LEAST_VARIETY = 0.6  # of the rule's distinct answers, since a stock answer can win on ROUGE
-_LEAST_REPEATS = 0.01  # of the targets. Below this, two fits of the prior differ by noise alone.
 
 
 def trial(builder: ExampleBuilder, with_prior: bool) -> Calibration:
     """What validation answers under: all that it may choose is on, and the prior's terms are counted."""
     weights, modes = {"model": 1.0}, MODES if with_prior else ()
-    if builder.vocabulary.context_names is not None or builder.sampler.repeats.share > _LEAST_REPEATS:
+    if builder.has_repeats:
         weights |= dict.fromkeys(REPEAT_TERMS, 0.0)
     if builder.vocabulary.has_times:
         weights |= dict.fromkeys(TREND_TERMS, 0.0)
-    return Calibration(None, dict.fromkeys(modes, weights), modes, dict.fromkeys(QUOTABLE, True))
+    by_mode = dict.fromkeys(modes, weights)
+    if with_prior and text_rows(builder.data).nnz:
+        by_mode |= dict.fromkeys((LISTED, BLIND), weights | {PROFILE_TERM: 0.0})
+    return Calibration(None, by_mode, modes, dict.fromkeys(QUOTABLE, True))
 
 
 class Calibrator:
@@ -52,7 +56,7 @@ class Calibrator:
                 histories.at(histories.is_seen, records.item[:, None]).mean()
             )
             self._measure(AllItems(builder, template), records, "NDCG@10")
-            hide_seen = repeats < _LEAST_REPEATS or self._served[HIDDEN] >= self._served[KEPT]
+            hide_seen = repeats < LEAST_REPEATS or self._served[HIDDEN] >= self._served[KEPT]
         if self._answerer.prior(HIDDEN):
             # Of the prompts that pick from a list, the weightiest with a history and the weightiest without.
             lists = [t for t in mixture.trained.values() if Listed.takes(t) and "candidates" in t.fields]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from p5_jax.model.weights import is_layer_matrix
@@ -16,6 +17,12 @@ def schedule(config: TrainConfig, steps: int, factor: float = 1) -> optax.Schedu
     warmup = max(1, round(config.warmup * steps))
     peak, fall = factor * config.learning_rate, steps - warmup + 1
     return lambda step: peak * jnp.minimum((step + 1) / warmup, (steps - step) / fall)
+
+
+def share_in_average(config: TrainConfig, step: int) -> np.float32:
+    """Of this step's weights. It falls as 1 / step, so the average's mean age stays a share of the run."""
+    span = config.averaging / (1 - config.averaging) * step
+    return np.float32(1 / max(span, 1))
 
 
 def optimizer(

@@ -46,6 +46,7 @@ def starting_model(recipe: Recipe, builder: ExampleBuilder) -> tuple[ModelSpec, 
         # A sharper softmax fits more detail, which only more data can bear: 5 for 8,000 rows, 12 for 125,000.
         scale = np.clip(0.23 * builder.data.manifest.counts["train"] ** (1 / 3), 3, 16)
         spec = ModelSpec.of(spec, item_scale=round(float(scale), 1))
+    spec = ModelSpec.of(spec, item_repeats=spec.item_repeats and builder.has_repeats)
     spec, tables = new_head(spec, builder.data, vocabulary.item_ids)
     return spec, weights | tables
 

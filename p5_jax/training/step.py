@@ -24,7 +24,7 @@ from p5_jax.model.sharding import row_shards, weight_shardings
 from p5_jax.model.weights import TOKEN_TABLES, AbstractModel, Weights, rounded
 from p5_jax.runs.checkpoints import State
 from p5_jax.runs.config import TrainConfig
-from p5_jax.training.optimizer import optimizer, schedule
+from p5_jax.training.optimizer import optimizer, schedule, share_in_average
 
 Gradients = tuple[jax.Array, Weights]  # after their loss
 _LONG_TARGETS = 24  # a row this long is sized for a rare long answer, so most of it is padding
@@ -93,7 +93,7 @@ class Trainer:
         shape = functools.partial(jax.ShapeDtypeStruct, dtype=jnp.int32, sharding=self._batch_sharding)
         batch = {name: shape((*self._split(rows), width)) for name, width in widths.items()}
         seeds = jax.ShapeDtypeStruct((self.microbatches,), jnp.uint32)
-        return self._update.lower(self.abstract_state, batch, seeds)
+        return self._update.lower(self.abstract_state, batch, seeds, jax.ShapeDtypeStruct((), jnp.float32))
 
     def compile(self, rows: int, widths: Mapping[str, int], microbatches: int) -> jax.stages.Compiled:
         """Makes this the step that is taken."""
@@ -128,7 +128,7 @@ class Trainer:
         split = {name: x.reshape(self.microbatches, -1, x.shape[1]) for name, x in batch.items()}
         seeds = keyed_random.fold(self.config.seed, "dropout", step, np.arange(self.microbatches))
         placed = jax.make_array_from_process_local_data(self._batch_sharding, split)
-        return self._compiled(state, placed, seeds.astype(np.uint32))
+        return self._compiled(state, placed, seeds.astype(np.uint32), share_in_average(self.config, step))
 
     def is_finite(self, state: State) -> bool:
         return bool(_all_finite(state["weights"]))
@@ -138,13 +138,16 @@ class Trainer:
         return self.microbatches, -(-rows // (self.microbatches * self.row_shards)) * self.row_shards
 
     def _fresh(self, weights: Weights) -> State:
-        return {"weights": weights, "optimizer": self._optimizer.init(self._trainable(weights))}
+        state = {"weights": weights, "optimizer": self._optimizer.init(self._trainable(weights))}
+        return state | ({"iterate": self._trainable(weights)} if self.config.averaging else {})
 
     def _trainable(self, weights: Weights) -> Weights:
         return {name: weights[name] for name in self.trainable}
 
-    def _updated(self, state: State, batches: Features, seeds: jax.Array) -> tuple[State, jax.Array]:
-        weights = state["weights"]
+    def _updated(
+        self, state: State, batches: Features, seeds: jax.Array, in_average: jax.Array
+    ) -> tuple[State, jax.Array]:
+        weights = state["weights"] | state.get("iterate", {})
         parameters, count = self._trainable(weights), jnp.maximum(answer_count(batches), 1)
         factors = rounded(weights, self.abstract_model.spec)  # once, for all microbatches
 
@@ -165,4 +168,8 @@ class Trainer:
         if self.config.item_learning_rate:
             faster = self.config.item_learning_rate / self.config.learning_rate
             updates |= {name: faster * x for name, x in updates.items() if name.startswith(PREFIX)}
-        return {"weights": weights | optax.apply_updates(parameters, updates), "optimizer": moments}, loss
+        iterate = optax.apply_updates(parameters, updates)
+        if not self.config.averaging:
+            return {"weights": weights | iterate, "optimizer": moments}, loss
+        average = optax.incremental_update(iterate, self._trainable(state["weights"]), in_average)
+        return {"weights": weights | average, "optimizer": moments, "iterate": iterate}, loss

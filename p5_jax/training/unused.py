@@ -17,6 +17,8 @@ def check_all_used(recipe: Recipe, spec: ModelSpec, inherited: Recipe | None = N
     given, defaults, training = recipe.settings, Recipe().settings, recipe.training
     if spec.fused_attention and spec.attention_dropout and spec.dropout_rate:
         raise P5Error("T5Config.fused_attention needs T5Config.attention_dropout=False.")
+    if spec.item_size < spec.width:
+        raise P5Error(f"T5Config.item_width must be at least the T5's width, which is {spec.width}.")
     item_settings = [name for name in given if name.startswith(("item_", "shortcut_")) and name != "item_ids"]
     sizes = [name for name in ARCHITECTURE if given[name] != getattr(spec, name)]
     for applies, reason, names in (

@@ -17,6 +17,7 @@ def test_counts_decay_and_hold_only_earlier_training_targets(shop):
             np.testing.assert_allclose(
                 counts, np.bincount(shop.item[earlier], weights, items.shape[1]), 1e-4, 1e-6
             )
+    np.testing.assert_array_equal(Trends(shop).final(items[0]), counts)
 
 
 def test_a_held_out_list_knows_no_trend_after_its_history(shop, make_builder):

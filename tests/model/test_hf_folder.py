@@ -35,9 +35,9 @@ CAUSAL = {"share_prefixes": True, "item_repeats": True}
 RUNS = {
     "plain": NO_ADDITIONS | {"word_embeddings": "off"},
     "digits": {"item_ids": "digits", "separators": (",",), "tied_head": False, "gated": True},
-    "tokens": {"item_ids": "tokens", "item_leads": True},
-    "codes": {"item_ids": "codes", "tied_head": False} | CAUSAL,
-    "causal": CAUSAL | {"item_ids": "tokens", "times": True},
+    "tokens": {"item_ids": "tokens", "item_leads": True, "item_width": 32},
+    "codes": {"item_ids": "codes", "tied_head": False, "item_width": 40} | CAUSAL,
+    "causal": CAUSAL | {"item_ids": "tokens", "times": True, "item_width": 48},
 }
 
 

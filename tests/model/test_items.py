@@ -1,4 +1,5 @@
 import copy
+import functools
 
 import jax
 import numpy as np
@@ -9,12 +10,14 @@ from p5_jax.counts.clusters import BRANCHES, cluster_items, join_clusters
 from p5_jax.data.dataset import Dataset
 from p5_jax.data.prepare.pipeline import prepare
 from p5_jax.data.synthetic import write_shop
-from p5_jax.feeds.packing import RowShape, pack
+from p5_jax.feeds.packing import RowShape, pack, take_rows
+from p5_jax.model.config import ModelSpec
 from p5_jax.model.dropout import Dropout
 from p5_jax.model.heads.head import ItemHead
 from p5_jax.model.history import view_of
 from p5_jax.model.kernels import matmul
 from p5_jax.model.loss import summed_loss
+from p5_jax.training.setup import starting_model
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +79,37 @@ def test_a_sampled_softmax_estimates_the_whole_from_few_vectors(large, make_buil
     )
     monkeypatch.setattr(ItemHead, "vectors_for", lambda self, *_: self.vectors())
     assert float(jax.jit(lambda: summed_loss(model, batch, 8, np.uint32(0)))()) == pytest.approx(estimates[0])
+
+
+def test_many_targets_take_several_samples_so_that_every_item_is_a_negative(large, make_builder, make_model):
+    builder = make_builder(large, prompts=["2-14"], share_prefixes=True)
+    settings = {"dropout_rate": 0.0, "shortcut_dropout_rate": 0.0, "item_scale": 2.0}
+    settings |= {"encoder_layers": 0, "decoder_layers": 0}
+    model = make_model(builder, item_samples=large.num_items // 4 + 1, **settings)
+    model.item_head.bias[...] *= 0.1
+    model.item_head.copying[...] *= 0.05
+    block = builder.fill("sequential", np.arange(200), 0, 0).examples
+    batch = take_rows(pack(block, RowShape(128, 16, 8, 100)), slice(8))
+    loss = functools.partial(summed_loss, batch=batch, item_slots=8)
+    sampled, gradients = jax.jit(jax.value_and_grad(loss, allow_int=True))(model, seed=np.uint32(7))
+    assert float(sampled) == pytest.approx(float(jax.jit(loss)(model)), rel=0.01)
+    assert (gradients.item_head.bias[...] != 0).all()
+
+
+def test_the_item_head_follows_the_data(large, make_builder, make_recipe, tmp_path):
+    def spec(data, **changes):
+        changes |= {"item_repeats": True, "item_samples": "auto"}
+        return starting_model(make_recipe(**changes), make_builder(data, **changes))[0]
+
+    lines = [f"u{user},i{(user + place % 3) % 9}" for user in range(20) for place in range(8)]
+    (tmp_path / "log.csv").write_text("\n".join(["user,item", *lines]))
+    groceries = spec(Dataset(prepare(tmp_path / "log.csv", tmp_path / "data").path))
+    assert (groceries.item_repeats, groceries.item_size) == (True, groceries.width)
+    sparse = spec(large)
+    assert (sparse.item_repeats, sparse.item_size) == (False, 2 * sparse.width)
+    assert spec(large, item_width=40).item_size == 40
+    assert spec(large, item_ids="codes").item_size == sparse.width
+    assert [ModelSpec.of(sparse, num_items=n).sampled_items for n in (4096, 4097)] == [4096, 2048]
 
 
 def test_a_long_list_moves_the_query_no_more_than_a_short_one(make_builder, make_model):

@@ -48,7 +48,7 @@ def test_training_learns_and_logs(trained_run):
 
 
 def test_a_run_resumed_on_the_seqio_feed_ends_as_an_unbroken_one(shop, make_recipe, tmp_path, monkeypatch):
-    recipe, step = make_recipe(feed="seqio", muon=True, **SHARED), Trainer.step
+    recipe, step = make_recipe(feed="seqio", muon=True, averaging=0.4, **SHARED), Trainer.step
     whole = train(shop.path, tmp_path / "whole", recipe).path
 
     def failing(self, state, batch, number):

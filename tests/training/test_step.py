@@ -12,7 +12,7 @@ from p5_jax.model.config import ModelSpec
 from p5_jax.model.sharding import make_mesh
 from p5_jax.model.weights import AbstractModel
 from p5_jax.runs.config import TrainConfig
-from p5_jax.training.optimizer import schedule
+from p5_jax.training.optimizer import schedule, share_in_average
 from p5_jax.training.setup import starting_model
 from p5_jax.training.step import Trainer
 
@@ -65,6 +65,33 @@ def test_muon_moves_only_the_layers_matrices_and_alike_on_a_mesh(update):
         < 5
         < np.linalg.cond(usual["t5.encoder_layers.0.mlp.up"])
     )
+
+
+def test_averaging_serves_a_mean_of_the_weights_and_changes_no_step(make_builder, make_recipe):
+    builder, name = make_builder(prompts=["2-14"]), "item_head.id_embedding"
+    feed = Feed(builder, 0)
+
+    def states(averaging):
+        recipe = make_recipe(averaging=averaging, learning_rate=0.1, encoder_layers=0, decoder_layers=0)
+        spec, given = starting_model(recipe, builder)
+        trainer = Trainer(AbstractModel(spec), recipe.training, make_mesh((1, 1, 1)), 5, feed.shape.examples)
+        state = trainer.initial_state(given)
+        for step in range(1, 5):
+            state, _ = trainer.step(state, feed.batch(4, step), step)
+            yield jax.tree.map(np.array, state)
+
+    plain, (*_, averaged) = [state["weights"][name] for state in states(0)], states(0.5)
+    np.testing.assert_allclose(averaged["iterate"][name], plain[-1], atol=1e-5)
+    # A mean age of half the run weighs every step alike.
+    np.testing.assert_allclose(averaged["weights"][name], np.mean(plain, 0), atol=1e-5)
+    assert np.abs(plain[-1] - np.mean(plain, 0)).max() > 0.01
+
+
+def test_the_averages_mean_age_is_the_set_share_of_the_run():
+    mean_step = 0
+    for step in range(1, 2001):
+        mean_step += share_in_average(TrainConfig(averaging=0.15), step) * (step - mean_step)
+    assert 1 - mean_step / 2000 == pytest.approx(0.15, abs=0.001)
 
 
 def test_accumulation_gives_the_whole_batchs_update_through_either_decoder(update, make_builder):

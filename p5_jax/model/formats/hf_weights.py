@@ -51,8 +51,8 @@ def tensors(model: P5, builder: ExampleBuilder) -> Tensors:
             f"encoder.history.{name}": x for name, x in _history(model.history, model.feature_gain).items()
         }
     if model.item_head is not None:
-        length = spec.embedding_rms * spec.width**0.5
-        theirs["shared.weight"] = np.vstack([embedding, length * np.asarray(model.item_head.vectors())])
+        read, rest = np.hsplit(model.item_gain * np.asarray(model.item_head.vectors()), [spec.width])
+        theirs["shared.weight"], theirs["item_head.rest"] = np.vstack([embedding, read]), rest
         theirs |= {f"item_head.{name}": x for name, x in _item_head(model.item_head).items()}
     return {name: np.ascontiguousarray(value) for name, value in theirs.items()}
 
@@ -100,6 +100,7 @@ def settings(model: P5, builder: ExampleBuilder) -> dict[str, Any]:
         "has_times": spec.has_times,
         "embedding_rms": spec.embedding_rms,
         "item_repeats": spec.item_repeats and spec.item_shortcuts,
+        "item_width": spec.item_size,
         "item_scale": spec.item_scale or 1.0,
         "item_leads": spec.item_leads and spec.item_shortcuts,
         "max_history": builder.mixture.max_history,

@@ -127,7 +127,7 @@ class ItemLevel(nn.Module):
         super().__init__()
         self.parents, nodes = [1, *config.item_levels][level : level + 2]
         leaves = level == len(config.item_levels) - 1
-        self.vectors = None if leaves else nn.Parameter(torch.zeros(nodes, config.d_model))
+        self.vectors = None if leaves else nn.Parameter(torch.zeros(nodes, config.item_width))
         self.bias = nn.Parameter(torch.zeros(nodes))
         self.copying = nn.Parameter(torch.zeros(_BUCKETS))  # for a node in the prompt, by its age
         self.register_buffer("node", torch.zeros(config.item_levels[-1], dtype=torch.long))  # each item's
@@ -148,7 +148,8 @@ class Repeats(nn.Module):
 
     def __init__(self, config: P5Config) -> None:
         super().__init__()
-        self.gates, self.recurrence = nn.Linear(config.d_model, 2, bias=False), nn.Linear(config.d_model, 1)
+        self.gates = nn.Linear(config.d_model, 2, bias=False)
+        self.recurrence = nn.Linear(config.item_width, 1)
 
     def forward(
         self, hidden: Tensor, shown: Tensor, vectors: Tensor, counted: Tensor, copying: Tensor
@@ -166,18 +167,20 @@ class ItemHead(nn.Module):
     def __init__(self, config: P5Config) -> None:
         super().__init__()
         self.config, sizes = config, config.item_levels
-        self.query = nn.Linear(config.d_model, config.d_model, bias=False)
+        self.query = nn.Linear(config.d_model, config.item_width, bias=False)
+        # What an item's vector has beyond the part that the T5 reads as its token's embedding.
+        self.rest = nn.Parameter(torch.zeros(sizes[-1], config.item_width - config.d_model))
         self.pooling = nn.Parameter(torch.zeros(_BUCKETS))
         self.delay_weights = nn.Parameter(torch.zeros(_BUCKETS, 2))  # in pooling and in copying
         self.repeats = Repeats(config) if config.item_repeats else None
-        self.leads = nn.Parameter(torch.zeros(sizes[-1], config.d_model)) if config.item_leads else None
+        self.leads = nn.Parameter(torch.zeros(sizes[-1], config.item_width)) if config.item_leads else None
         self.levels = nn.ModuleList(ItemLevel(config, level) for level in range(len(sizes)))
 
     def forward(self, hidden: Tensor, embeddings: Tensor, prompt: P5EncoderOutput) -> Tensor:
         """Log-probabilities [B, T, items], given that an item comes next."""
         config = self.config
         assert prompt.tokens is not None and prompt.ages is not None
-        items = functional.normalize(embeddings[config.text_vocab_size :], dim=-1)
+        items = functional.normalize(torch.cat([embeddings[config.text_vocab_size :], self.rest], 1), dim=-1)
         shown = prompt.tokens - config.text_vocab_size
         is_item, shown, ages = shown >= 0, shown.clamp(min=0), prompt.ages
         vectors = items[shown] if self.leads is None else items[shown] + self.leads[shown]

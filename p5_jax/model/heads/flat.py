@@ -1,15 +1,18 @@
-"""One softmax over all items. The axes are head.py's."""
+"""One softmax over all items. The axes are head.py's, and G groups of rows."""
 
 import math
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float, Int
 
 from p5_jax.model.heads.head import ItemHead, Query
 from p5_jax.model.heads.vectors import ItemVectors, SomeVectors
-from p5_jax.model.kernels import cross_entropy
+from p5_jax.model.kernels import attention_scores, cross_entropy, logits
 from p5_jax.model.layers import MASKED
+
+_TARGETS_PER_NEGATIVE = 0.5  # at most, in a group of rows
 
 
 class FlatHead(ItemHead):
@@ -20,19 +23,33 @@ class FlatHead(ItemHead):
         return self._shared_logits(query, vectors, self._item_biases(query))
 
     def losses(self, query: Query, vectors: ItemVectors, targets: Array, seed: Array | None) -> Array:
-        if (sample := self._negatives(targets, seed)) is None:
+        if (samples := self._negatives(targets, seed)) is None:
             return cross_entropy(self.root_logits(query, vectors), targets)
-        positive = self.child_logits(query, vectors, 0, targets[..., None])[..., 0]
-        places = (query.items - sample[0]) % self.count
-        biases = self._item_biases(query)._replace(static=self.bias[...][sample], shown=places)
-        negatives = self._shared_logits(query, vectors[sample], biases)
-        negatives = jnp.where(sample == targets[..., None], MASKED, negatives)
-        estimate = jax.nn.logsumexp(negatives, -1) + math.log(self.count / len(sample))
-        return jax.nn.softplus(estimate - positive)
+        own = samples.repeat(len(targets) // len(samples), 0)  # each row's
+        places = (query.items - own[:, :1]) % self.count
+        biases = self._item_biases(query)._replace(static=self.bias[...][own][:, None], shown=places)
+        negatives = self._with_biases(_cosines(query.vector, vectors[samples]), biases)
+        negatives = jnp.where(own[:, None] == targets[..., None], MASKED, negatives)
+        estimate = jax.nn.logsumexp(negatives, -1) + math.log(self.count / samples.shape[1])
+        return jax.nn.softplus(estimate - self.child_logits(query, vectors, 0, targets[..., None])[..., 0])
 
-    def _negatives(self, targets: Array, seed: Array | None) -> Array | None:
-        """The item table is in hashed order, so a run of it from a random place is a fair sample."""
-        samples = self.spec.sampled_items
-        if seed is None or samples == self.count:
+    def _negatives(self, targets: Array, seed: Array | None) -> Int[Array, "G C"] | None:
+        """A sample for each group of rows. The item table is in hashed order, so any run of it is a fair one.
+
+        If many targets shared one sample, an item would be pushed down hard in some steps and not at all in
+        the others, and that noise would drown its gradient.
+        """
+        size, rows = self.spec.sampled_items, len(targets)
+        if seed is None or size == self.count:
             return None
-        return ((seed % self.count).astype(jnp.int32) + jnp.arange(samples)) % self.count
+        least = min(targets.size / (_TARGETS_PER_NEGATIVE * size), rows)
+        groups = next(count for count in range(1, rows + 1) if count >= least and rows % count == 0)
+        start = (seed % self.count).astype(jnp.int32)
+        return (start + jnp.arange(groups * size).reshape(groups, size)) % self.count
+
+
+def _cosines(queries: Float[Array, "B M D"], samples: Float[Array, "G C D"]) -> Float[Array, "B M C"]:
+    if len(samples) == 1:  # which leaves the rows split among the devices
+        return logits(queries, samples[0])
+    grouped = queries.reshape(len(samples), -1, queries.shape[-1])
+    return attention_scores(grouped, samples).reshape(*queries.shape[:2], -1)

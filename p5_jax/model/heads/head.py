@@ -39,7 +39,7 @@ class Query(NamedTuple):
 class Biases(NamedTuple):
     """What is added to the cosines of one level's nodes."""
 
-    static: Float[Array, "C"]
+    static: Float[Array, "... C"]
     shown: Int[Array, "B S"]  # the node of each item in the prompts
     copying: Float[Array, "B M S"] | None  # and what that node gains by it, under the shortcuts
 
@@ -49,10 +49,10 @@ class ItemHead(nnx.Module):
 
     def __init__(self, spec: ModelSpec, rngs: nnx.Rngs) -> None:
         self.spec, self.count = spec, spec.num_items
-        sizes = {"vocab": spec.item_rows or spec.num_items, "embed": spec.width}
+        sizes = {"vocab": spec.item_rows or spec.num_items, "embed": spec.item_size}
         self.id_embedding = normal(rngs, 0.02, **sizes)
         self.successor_embedding = normal(rngs, 0, **sizes) if spec.item_leads else None
-        self.query = nnx.Param(jnp.eye(spec.width), axes=("embed", None))
+        self.query = nnx.Param(jnp.eye(spec.width, spec.item_size), axes=("embed", None))
         self.bias = normal(rngs, 0, vocab=spec.num_items)
         if spec.item_shortcuts:
             age = jnp.arange(BUCKETS) - 2  # 0 for a history's newest item
@@ -66,12 +66,10 @@ class ItemHead(nnx.Module):
                 self.delay_weights = normal(rngs, 0, age=2 * BUCKETS, shortcut=2)
             if spec.item_repeats:
                 self.repeat_gates = normal(rngs, 0, embed=spec.width, shortcut=2)
-                self.repeat_bias, self.recurrence = (
-                    normal(rngs, 0, shortcut=1),
-                    normal(rngs, 0, embed=spec.width),
-                )
+                self.repeat_bias = normal(rngs, 0, shortcut=1)
+                self.recurrence = normal(rngs, 0, embed=spec.item_size)
         if spec.item_words:
-            self.word_embedding = normal(rngs, 0.05, vocab=spec.item_words, embed=spec.width)
+            self.word_embedding = normal(rngs, 0.05, vocab=spec.item_words, embed=spec.item_size)
             self.word_numbers = fixed_table(WORDS_PER_ITEM, spec.num_items)
             self.word_weights = fixed_table(WORDS_PER_ITEM, spec.num_items, dtype=jnp.float32)
 
@@ -215,7 +213,10 @@ class ItemHead(nnx.Module):
         self, query: Query, vectors: Float[Array, "C D"], biases: Biases
     ) -> Float[Array, "B M C"]:
         """For nodes that every query shares."""
-        total = logits(query.vector, vectors) + self.spec.item_bias_gain * biases.static
+        return self._with_biases(logits(query.vector, vectors), biases)
+
+    def _with_biases(self, cosines: Float[Array, "B M C"], biases: Biases) -> Float[Array, "B M C"]:
+        total = cosines + self.spec.item_bias_gain * biases.static
         if biases.copying is None:
             return total
         add = jax.vmap(lambda row, places, x: row.at[:, places].add(x, mode="drop"))

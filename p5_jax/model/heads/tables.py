@@ -23,6 +23,7 @@ from p5_jax.prompts.item_ids import ItemIds
 PREFIX = "item_head."  # of its weights' names
 _MOST_ID_ROWS = 1 << 17  # of a tree head; Adam reads and writes every row at every step
 _WORD_ROWS = 200  # an item with this many training rows has an ID that says as much as its words
+_WIDE, _WIDE_FROM_GAIN = 256, 5
 Arrays = dict[str, np.ndarray]
 
 
@@ -32,12 +33,12 @@ def new_head(spec: ModelSpec, data: Dataset, ids: ItemIds) -> tuple[ModelSpec, A
         # Words should outweigh an item's ID embedding only where they tell items apart, and IDs are rare.
         has_titles = "title" in data.items.column_names
         is_titled = has_titles and 2 * len(data.items["title"].unique()) >= data.num_items
-        gain = (
-            float(np.clip(_WORD_ROWS / data.popularity[data.popularity > 0].mean(), 1, 10))
-            if is_titled
-            else 1.0
-        )
+        rows_per_item = data.popularity[data.popularity > 0].mean()
+        gain = float(np.clip(_WORD_ROWS / rows_per_item, 1, 10)) if is_titled else 1.0
         spec = ModelSpec.of(spec, item_words=len(words.words), item_word_gain=round(gain, 1))
+        # Many words need more room than few IDs do, but in a large catalogue that costs too much memory.
+        if gain >= _WIDE_FROM_GAIN and ids.paths.shape[1] == 1 and not spec.item_width:
+            spec = ModelSpec.of(spec, item_width=max(min(2 * spec.width, _WIDE), spec.width))
         tables = heaviest_words(words.rows)
     if ids.paths.shape[1] > 1:
         groups, rows = int(ids.paths[:, GROUPS].max()) + 1, min(data.num_items, _MOST_ID_ROWS)
@@ -61,7 +62,7 @@ def remapped_head(
         if not to_train:
             head["id_row"][places < 0] = spec.item_rows
     else:
-        noise = keyed_random.generator(0, "new items").normal(0, 0.02, ((places < 0).sum(), spec.width))
+        noise = keyed_random.generator(0, "new items").normal(0, 0.02, ((places < 0).sum(), spec.item_size))
         head["id_embedding"] = _rows(head["id_embedding"], places, noise if to_train else 0)
         if spec.item_leads:
             head["successor_embedding"] = _rows(head["successor_embedding"], places, 0)

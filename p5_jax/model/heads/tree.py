@@ -21,7 +21,7 @@ class TreeHead(ItemHead):
     def __init__(self, spec: ModelSpec, rngs: nnx.Rngs) -> None:
         super().__init__(spec, rngs)
         sizes = (spec.item_groups, spec.item_groups * BRANCHES)
-        self.node_embeddings = nnx.List([normal(rngs, 0.02, vocab=size, embed=spec.width) for size in sizes])
+        self.node_embeddings = nnx.List([normal(rngs, 0.02, vocab=n, embed=spec.item_size) for n in sizes])
         self.node_biases = nnx.List([normal(rngs, 0, vocab=size) for size in sizes])
         self.node_copying = normal(rngs, 0, level=2, age=BUCKETS)
         self.cluster = fixed_table(spec.num_items)
