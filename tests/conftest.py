@@ -44,8 +44,10 @@ ADDED = {"recency": True, "item_text": True, "item_shortcuts": True, "item_leads
 
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
-    """Shared by the tests and the commands that they start, and by nothing else."""
-    folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+    """Shared by this session's workers and the commands that they start, and by nothing else."""
+    own = tmp_path_factory.getbasetemp()
+    session = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = str(session / "compiled")
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 

@@ -77,7 +77,7 @@ def setting(request, make_builder, make_answerer):
     builder = make_builder(
         item_ids=request.param, rating_noise=True, vocabulary_size=520, share_prefixes=True, times=True
     )
-    answerer = make_answerer(builder, decoder_layers=2, item_repeats=True)
+    answerer = make_answerer(builder, decoder_layers=2, item_repeats=True, item_width=32)
     records = builder.sampler.plain(builder.data.rows("test")[:USERS])
     prompts = builder.inputs(builder.templates["2-3"], records)[0]
     assert (len(answerer.trie("item_number").levels) > 1) == (request.param == "digits")

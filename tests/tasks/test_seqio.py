@@ -233,7 +233,7 @@ def test_a_users_task_is_read_the_same_from_any_place(builder):
         assert as_tuples(source.between(start, stop)) == whole[start:stop]
 
 
-@pytest.mark.parametrize("variable", ["P5_DATA_DIR", "P5_MODEL_DIR"])
+@pytest.mark.parametrize("variable", ["P5_DATA_DIR", pytest.param("P5_MODEL_DIR", marks=pytest.mark.slow)])
 def test_seqios_own_inspector_works(shop, trained_run, variable):
     command = [sys.executable, "-m", "seqio.scripts.inspect_tasks_main", "--module_import=p5_jax.tasks"]
     command += [

@@ -101,7 +101,9 @@ def test_a_loss_that_is_not_finite_stops_before_it_is_saved(shop, make_recipe, t
     assert LoadedRun(tmp_path / "run", "latest").step == 3
 
 
-@pytest.mark.parametrize(("scheme", "every_prefix"), [("tokens", True), ("digits", False)])
+@pytest.mark.parametrize(
+    ("scheme", "every_prefix"), [("tokens", True), pytest.param("digits", False, marks=pytest.mark.slow)]
+)
 def test_replacing_the_test_records_changes_nothing_learnt(
     shop, shop_files, make_recipe, tmp_path, scheme, every_prefix
 ):

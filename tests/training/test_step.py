@@ -37,6 +37,11 @@ def update(make_builder, make_recipe):
     return run
 
 
+@pytest.fixture(scope="module")
+def usual(update):
+    return update()[1]
+
+
 def assert_same(update, expected):
     assert np.abs(expected["t5.embedding"]).max() > 1e-2
     for name, value in expected.items():
@@ -46,16 +51,16 @@ def assert_same(update, expected):
 @pytest.mark.parametrize(
     ("mesh", "shard"), [((-1, 1, 1), (32, 64)), ((1, 4, 1), (8, 64)), ((1, 2, 2), (16, 32))]
 )
-def test_four_devices_give_one_devices_update_with_dropout_on(update, mesh, shard):
+def test_four_devices_give_one_devices_update_with_dropout_on(update, usual, mesh, shard):
     state, sharded = update(mesh=mesh)
-    assert_same(sharded, update()[1])
+    assert_same(sharded, usual)
     for tree in (state["weights"], state["optimizer"][1][0].mu):
         shards = tree["t5.encoder_layers.0.mlp.up"].addressable_shards
         assert [piece.data.shape for piece in shards] == [shard] * 4
 
 
-def test_muon_moves_only_the_layers_matrices_and_alike_on_a_mesh(update):
-    usual, muon = update()[1], update(muon=True)[1]
+def test_muon_moves_only_the_layers_matrices_and_alike_on_a_mesh(update, usual):
+    muon = update(muon=True)[1]
     assert_same(update(muon=True, mesh=(1, 2, 2))[1], muon)
     moved = {name for name in usual if not np.allclose(usual[name], muon[name], atol=2e-5)}
     assert moved and all("_layers." in name and usual[name].ndim == 2 for name in moved)
@@ -104,8 +109,8 @@ def test_accumulation_gives_the_whole_batchs_update_through_either_decoder(updat
     assert_same(update(batch, microbatches=4, **settings)[1], update(batch, **settings)[1])
 
 
-def test_only_the_item_tables_take_their_own_rate(update):
-    usual, faster = update()[1], update(item_learning_rate=0.3)[1]
+def test_only_the_item_tables_take_their_own_rate(update, usual):
+    faster = update(item_learning_rate=0.3)[1]
     assert_same(faster, {name: x * (3 if name.startswith("item_head.") else 1) for name, x in usual.items()})
 
 
@@ -118,7 +123,7 @@ def test_only_a_pretrained_vocabulary_is_frozen(make_recipe, pretrained):
     assert ("t5.embedding" in moments) == ("t5.lm_head" in moments) == (pretrained is None)
 
 
-@pytest.mark.parametrize("mesh", [(1, 1, 1), (1, 2, 2)])
+@pytest.mark.parametrize("mesh", [(1, 1, 1), pytest.param((1, 2, 2), marks=pytest.mark.slow)])
 def test_rounding_the_factors_barely_changes_the_update(update, monkeypatch, mesh):
     monkeypatch.setattr(cpu, "has_bfloat16", lambda: True)
     settings = {"tied_head": False, "microbatches": 2, "mesh": mesh}
