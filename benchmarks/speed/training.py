@@ -60,8 +60,9 @@ def small(bench: Bench, data: str, recipe: Recipe) -> None:
 
 
 def compact(bench: Bench, data: str) -> None:
-    """With one target an example, since the peer cannot share a pass among a history's prefixes."""
-    recipe = p5_jax.recipe("compact", share_prefixes=False, times=False)
+    """Without what the peer cannot do: shared prefixes, item vectors wider than the T5, Muon and averaging."""
+    same = {"share_prefixes": False, "times": False, "item_width": 128, "muon": False, "averaging": 0}
+    recipe = p5_jax.recipe("compact", **same)
     steps = bench.count(16) // (8 if bench.gpu else 1)
     ours, config, block = _ours(bench, data, recipe, 64, steps)
     lengths = [block[side].lengths for side in ("inputs", "targets")]

@@ -1,5 +1,7 @@
 """Operations that XLA needs help with, to be fast on a CPU or lean on a mesh."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -37,6 +39,14 @@ def logits(queries: Float[Array, "... D"], table: Float[Array, "V D"]) -> Float3
         transposed = jax.lax.optimization_barrier(cpu.matmul(table, flat.T))
         return _by_rows(transposed.T.reshape(*queries.shape[:-1], -1))
     return matmul(queries, table.T, jnp.dtype(jnp.float32))
+
+
+def grouped_logits(queries: Float[Array, "B M D"], tables: Float[Array, "G V D"]) -> Float32[Array, "B M V"]:
+    """Each of G equal runs of rows against its own table. A run that spans devices is cut between them."""
+    mesh = jax.sharding.get_abstract_mesh()
+    runs = math.lcm(len(tables), math.prod(mesh.shape.get(axis, 1) for axis in ROWS))
+    by_run = queries.reshape(runs, -1, queries.shape[-1])
+    return attention_scores(by_run, tables.repeat(runs // len(tables), 0)).reshape(*queries.shape[:2], -1)
 
 
 def rms_norm(x: Array, scale: Array) -> Array:

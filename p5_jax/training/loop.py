@@ -95,7 +95,7 @@ def run_training(job: TrainingJob, check_lock: Callable[[], None], gin_text: str
                 checkpoint = report(state, losses_only=not saving)
                 if saving and checkpoint:
                     save(state, checkpoint)
-                    if _stalled(saved, config, period):
+                    if step < steps and _stalled(saved, config, period):
                         _log.info(f"Stopping at step {step:,}: validation has stopped improving.")
                         return
             # Several hosts go by their vote alone, which they all read at the same step.

@@ -9,6 +9,7 @@ from p5_jax.feeds import packing
 from p5_jax.feeds.feed import Feed
 from p5_jax.model import cpu
 from p5_jax.model.config import ModelSpec
+from p5_jax.model.heads import flat
 from p5_jax.model.sharding import make_mesh
 from p5_jax.model.weights import AbstractModel
 from p5_jax.runs.config import TrainConfig
@@ -57,6 +58,14 @@ def test_four_devices_give_one_devices_update_with_dropout_on(update, usual, mes
     for tree in (state["weights"], state["optimizer"][1][0].mu):
         shards = tree["t5.encoder_layers.0.mlp.up"].addressable_shards
         assert [piece.data.shape for piece in shards] == [shard] * 4
+
+
+def test_groups_of_negatives_need_not_divide_among_the_devices(update, make_builder, monkeypatch, capfd):
+    monkeypatch.setattr(flat, "_TARGETS_PER_NEGATIVE", 1)  # which makes two groups
+    batch = Feed(make_builder(), 0).batch(4, 0)
+    settings = {"item_samples": 39, "encoder_layers": 0, "decoder_layers": 0}
+    assert_same(update(batch, mesh=(-1, 1, 1), **settings)[1], update(batch, **settings)[1])
+    assert "rematerialization" not in capfd.readouterr().err
 
 
 def test_muon_moves_only_the_layers_matrices_and_alike_on_a_mesh(update, usual):

@@ -5,11 +5,11 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
 from p5_jax.model.heads.head import ItemHead, Query
 from p5_jax.model.heads.vectors import ItemVectors, SomeVectors
-from p5_jax.model.kernels import attention_scores, cross_entropy, logits
+from p5_jax.model.kernels import cross_entropy, grouped_logits
 from p5_jax.model.layers import MASKED
 
 _TARGETS_PER_NEGATIVE = 0.5  # at most, in a group of rows
@@ -28,7 +28,7 @@ class FlatHead(ItemHead):
         own = samples.repeat(len(targets) // len(samples), 0)  # each row's
         places = (query.items - own[:, :1]) % self.count
         biases = self._item_biases(query)._replace(static=self.bias[...][own][:, None], shown=places)
-        negatives = self._with_biases(_cosines(query.vector, vectors[samples]), biases)
+        negatives = self._with_biases(grouped_logits(query.vector, vectors[samples]), biases)
         negatives = jnp.where(own[:, None] == targets[..., None], MASKED, negatives)
         estimate = jax.nn.logsumexp(negatives, -1) + math.log(self.count / samples.shape[1])
         return jax.nn.softplus(estimate - self.child_logits(query, vectors, 0, targets[..., None])[..., 0])
@@ -46,10 +46,3 @@ class FlatHead(ItemHead):
         groups = next(count for count in range(1, rows + 1) if count >= least and rows % count == 0)
         start = (seed % self.count).astype(jnp.int32)
         return (start + jnp.arange(groups * size).reshape(groups, size)) % self.count
-
-
-def _cosines(queries: Float[Array, "B M D"], samples: Float[Array, "G C D"]) -> Float[Array, "B M C"]:
-    if len(samples) == 1:  # which leaves the rows split among the devices
-        return logits(queries, samples[0])
-    grouped = queries.reshape(len(samples), -1, queries.shape[-1])
-    return attention_scores(grouped, samples).reshape(*queries.shape[:2], -1)
