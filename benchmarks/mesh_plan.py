@@ -17,7 +17,8 @@ import jax
 
 from p5_jax.model import cpu
 from p5_jax.model.config import ModelSpec
-from p5_jax.model.sharding import make_mesh, row_shards
+from p5_jax.model.kernels import row_shards
+from p5_jax.model.sharding import make_mesh
 from p5_jax.model.weights import AbstractModel
 from p5_jax.runs.config import TrainConfig
 from p5_jax.training.step import Trainer

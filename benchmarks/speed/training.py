@@ -60,7 +60,7 @@ def small(bench: Bench, data: str, recipe: Recipe) -> None:
 
 
 def compact(bench: Bench, data: str) -> None:
-    """Without what the peer cannot do: shared prefixes, item vectors wider than the T5, Muon and averaging."""
+    """Without what the peer cannot do: shared prefixes, wider item vectors, Muon and averaging."""
     same = {"share_prefixes": False, "times": False, "item_width": 128, "muon": False, "averaging": 0}
     recipe = p5_jax.recipe("compact", **same)
     steps = bench.count(16) // (8 if bench.gpu else 1)

@@ -5,7 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.sharding import PartitionSpec
+from jax.sharding import AbstractMesh, Mesh, PartitionSpec
 from jaxtyping import Float, Float32, Int
 
 from p5_jax.model import cpu
@@ -13,6 +13,10 @@ from p5_jax.model import cpu
 ROWS = ("data", "fsdp")  # the mesh axes that split a batch
 _EPSILON = 1e-6
 _FEW_QUERIES = 64
+
+
+def row_shards(mesh: Mesh | AbstractMesh) -> int:
+    return math.prod(mesh.shape.get(axis, 1) for axis in ROWS)
 
 
 def matmul(x: Array, weight: Array, dtype: jnp.dtype | None = None) -> Array:
@@ -43,8 +47,7 @@ def logits(queries: Float[Array, "... D"], table: Float[Array, "V D"]) -> Float3
 
 def grouped_logits(queries: Float[Array, "B M D"], tables: Float[Array, "G V D"]) -> Float32[Array, "B M V"]:
     """Each of G equal runs of rows against its own table. A run that spans devices is cut between them."""
-    mesh = jax.sharding.get_abstract_mesh()
-    runs = math.lcm(len(tables), math.prod(mesh.shape.get(axis, 1) for axis in ROWS))
+    runs = math.lcm(len(tables), row_shards(jax.sharding.get_abstract_mesh()))
     by_run = queries.reshape(runs, -1, queries.shape[-1])
     return attention_scores(by_run, tables.repeat(runs // len(tables), 0)).reshape(*queries.shape[:2], -1)
 

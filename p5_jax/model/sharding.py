@@ -9,7 +9,6 @@ from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from p5_jax.errors import P5Error
-from p5_jax.model.kernels import ROWS
 from p5_jax.model.weights import AbstractModel
 
 MESH_AXES = ("data", "fsdp", "tensor")
@@ -32,10 +31,6 @@ def _arranged(shape: Sequence[int], devices: Sequence[jax.Device]) -> np.ndarray
         return mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
     except (AssertionError, NotImplementedError):  # TPU chips that are not one whole block
         return np.array(devices).reshape(shape)
-
-
-def row_shards(mesh: Mesh) -> int:
-    return math.prod(mesh.shape[axis] for axis in ROWS)
 
 
 def weight_shardings(model: AbstractModel, mesh: Mesh) -> dict[str, NamedSharding]:

@@ -16,7 +16,7 @@ from p5_jax.data.dataset import Dataset
 from p5_jax.feeds.feed import Feed
 from p5_jax.feeds.sources import Source
 from p5_jax.model.config import ModelSpec
-from p5_jax.model.sharding import row_shards
+from p5_jax.model.kernels import row_shards
 from p5_jax.model.weights import AbstractModel
 from p5_jax.paths import check_free
 from p5_jax.prompts.builder import ExampleBuilder

@@ -16,11 +16,11 @@ from p5_jax.errors import P5Error
 from p5_jax.feeds.feed import HostShare
 from p5_jax.feeds.packing import Batch
 from p5_jax.model.heads.tables import PREFIX
-from p5_jax.model.kernels import ROWS
+from p5_jax.model.kernels import ROWS, row_shards
 from p5_jax.model.layers import Features
 from p5_jax.model.loss import answer_count, summed_loss
 from p5_jax.model.precision import precision_of
-from p5_jax.model.sharding import row_shards, weight_shardings
+from p5_jax.model.sharding import weight_shardings
 from p5_jax.model.weights import TOKEN_TABLES, AbstractModel, Weights, rounded
 from p5_jax.runs.checkpoints import State
 from p5_jax.runs.config import TrainConfig
