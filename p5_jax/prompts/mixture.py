@@ -185,6 +185,11 @@ class Mixture:
             raise P5Error(f"The chosen prompts leave nothing to train on. {' '.join(self.left_out())}")
         return {name: self.config.rates.get(name, 1) * self._pass_size(name) for name in families}
 
+    def answers(self, family: str) -> float:
+        """A trained family's targets in one epoch, of which a window has many."""
+        windows = self.windows(family, "train")
+        return self.rates[family] * (1.0 if windows is None else float(windows.lengths.mean()))
+
     def _pass_size(self, family: str) -> int:
         """Windows teach items cheaply, so beside them a large log's other prompts for items need a sample."""
         count, windowed = len(self.records(family, "train")), list(filter(self._has_windows, self.families))

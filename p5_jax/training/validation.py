@@ -72,7 +72,7 @@ class Validation:
         return figures | calibrator.figures | {"valid/score": score}, calibration
 
     def _losses(self, predictor: Predictor) -> dict[str, float]:
-        """Each family's, and their mean in the mixture."""
+        """Each family's, and their mean by the families' shares of training targets."""
 
         def summed(batches: Sequence[Batch]) -> list[np.ndarray]:
             placed = map(predictor.devices.split, batches)
@@ -84,8 +84,8 @@ class Validation:
         for family, batches in self._batches.items():
             total = sum(hosts.divide(summed, batches))
             losses[f"valid/loss/{family}"] = float(total / sum(example_count(batch) for batch in batches))
-        rates = [self._builder.mixture.rates[family] for family in self._batches]
-        return losses | {"valid/loss": float(np.average(list(losses.values()), weights=rates))}
+        shares = [self._builder.mixture.answers(family) for family in self._batches]
+        return losses | {"valid/loss": float(np.average(list(losses.values()), weights=shares))}
 
     def _thinned(self, records: np.ndarray, share: float) -> np.ndarray:
         return records[:: len(records) // max(int(share * self._users), _LEAST_RECORDS) + 1]

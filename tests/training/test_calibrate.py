@@ -2,10 +2,13 @@
 
 import itertools
 
+import numpy as np
 import pytest
 
+from p5_jax.answers.calibration import Calibration
 from p5_jax.answers.metrics import Outcomes
 from p5_jax.runs.loaded import LoadedRun
+from p5_jax.training import validation
 from p5_jax.training.calibrate import Calibrator, trial
 from p5_jax.training.log import read_log
 
@@ -44,3 +47,15 @@ def test_a_checkpoint_holds_its_calibration_and_the_log_shows_it(trained_run):
     weights = loaded.checkpoint.calibration.prior_weights
     assert set(weights) == {"hidden", "kept", "listed", "blind", "rating"}
     assert all(line[f"prior/{mode}/{term}"] == x for mode in weights for term, x in weights[mode].items())
+
+
+def test_families_weigh_by_their_targets_and_not_by_their_windows(make_builder, make_model, monkeypatch):
+    builder = make_builder(prompts=["2-3", "4-2"], share_prefixes=True, rates={"sequential": 2})
+    monkeypatch.setattr(validation, "_loss", lambda _, batch, item_slots: batch["inputs_segments"].sum())
+    figures, _ = validation.Validation(builder, 16, False, Calibration())(
+        make_model(builder), losses_only=True
+    )
+    rows, losses = builder.data.rows("train"), [figures[f"valid/loss/{x}"] for x in ("sequential", "review")]
+    targets = [2 * (len(rows) - builder.data.num_users), builder.mixture.rates["review"]]
+    assert builder.mixture.rates["sequential"] < targets[0] / 2 and losses[0] != losses[1]
+    assert figures["valid/loss"] == pytest.approx(np.average(losses, weights=targets))
