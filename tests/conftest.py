@@ -122,9 +122,8 @@ def make_model(make_recipe):
 
     def make(builder, **changes):
         config, given = starting_model(recipe := make_recipe(**changes), builder)
-        config = dataclasses.replace(
-            config, item_repeats=recipe.model.item_repeats
-        )  # even if no user repeats
+        # The repeat terms are tested even where no user repeats.
+        config = dataclasses.replace(config, item_repeats=recipe.model.item_repeats)
         abstract_model, rng = AbstractModel(config), np.random.default_rng(0)
         weights = {
             name: rng.normal(0, 0.2, shape.shape).astype(np.float32)

@@ -5,6 +5,7 @@ Axes: R records, C candidates, T terms.
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -49,10 +50,12 @@ class HistoryFeatures:
         latest = [recent(targets, catalogue, most) for most in (HISTORY, 1)]
         self._scores = [weights @ table for weights in latest for table in tables]
         if repeat_rates is not None:
-            self._lately, self._context = (
-                recent(x, catalogue, *_LONG_MEMORY) for x in (targets, histories.context)
-            )
+            self._context = recent(histories.context, catalogue, *_LONG_MEMORY)
             self._context_transitions = recent(histories.context, catalogue) @ neighbours.transitions
+
+    @cached_property
+    def _lately(self) -> sp.csr_array:
+        return recent(self._histories.targets, self._histories.catalogue, *_LONG_MEMORY)
 
     def suggestions(self, allowed: np.ndarray | None, with_seen: bool) -> Int[np.ndarray, "R C"]:
         """Padded with -1: each rule's best unseen items, and maybe the latest and the commonest seen ones."""
@@ -97,7 +100,7 @@ class HistoryFeatures:
             terms["trend"], terms["slow_trend"] = np.log1p(self._trends.at(items, histories.listed_at))
             terms["final_trend"] = np.log1p(self._trends.final(items))
         if self._texts is not None:
-            terms[PROFILE_TERM] = _profile_similarity(histories, self._texts, items)
+            terms[PROFILE_TERM] = _profile_similarity(self._lately, self._texts, items)
         return CandidatePool(items, np.stack(list(terms.values()), -1, dtype=np.float32), tuple(terms))
 
 
@@ -165,10 +168,9 @@ class RatingTerms:
 
 
 def _profile_similarity(
-    histories: Histories, texts: sp.csr_array, items: Int[np.ndarray, "R C"]
+    weights: sp.csr_array, texts: sp.csr_array, items: Int[np.ndarray, "R C"]
 ) -> Float[np.ndarray, "R C"]:
     """Each item's summed cosine with the texts of a whole history, over the root of that history's weight."""
-    weights = recent(histories.targets, histories.catalogue, *_LONG_MEMORY)
     profiles, words = weights @ texts, texts[np.maximum(items, 0).ravel()].tocoo()
     if not words.nnz:
         return np.zeros(items.shape)

@@ -25,9 +25,8 @@ class TrainConfig:
     learning_rate: Positive = 1e-3
     item_learning_rate: Positive | None = None  # of the item head, which is never pretrained; None: the same
     muon: bool = False  # for the matrices of the T5's layers, in place of AdamW
-    averaging: PartialShare = (
-        0.0  # serve an average of the weights, whose mean age is this share of the steps
-    )
+    # Serve an average of the weights, whose mean age is this share of the steps.
+    averaging: PartialShare = 0.0
     frozen_vocabulary: bool = False  # keep any pretrained token vectors, in and out, as they are
     warmup: PartialShare = 0.05  # of the steps; the rate then falls in a line to 0
     weight_decay: NonNegative = 0.01
